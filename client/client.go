@@ -1,0 +1,80 @@
+// Package client is the Go API of rp-dag: the Recorder that a runtime logs with, its trigger cache,
+// and typed commands and queries. It needs only a NATS connection and, for some parts, Valkey.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// DefaultTimeout bounds a call whose context has no deadline.
+const DefaultTimeout = 30 * time.Second
+
+// A Client sends commands and queries over a NATS connection. It is safe for concurrent use.
+type Client struct {
+	nc *nats.Conn
+	js jetstream.JetStream
+}
+
+// New returns a Client on nc, which stays the caller's to close.
+func New(nc *nats.Conn) (*Client, error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{nc: nc, js: js}, nil
+}
+
+// Ask runs a query. The worker's refusals, and the absence of a worker, are a *wire.Error.
+func Ask[Req, Reply any](ctx context.Context, c *Client, q wire.Query[Req, Reply], req Req) (Reply, error) {
+	var reply Reply
+	err := c.Request(ctx, wire.QueryPrefix+q.Name, req, &reply)
+	return reply, err
+}
+
+// Request is Ask without types. Pass a *json.RawMessage as reply to get the body as it came.
+func (c *Client) Request(ctx context.Context, subject string, req, reply any) error {
+	body, err := wire.Encode(req)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	msg, err := c.nc.RequestWithContext(ctx, subject, body)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return wire.Errorf(wire.Unavailable, "no rp-dag worker answers on %s", subject)
+	case errors.Is(err, nats.ErrMaxPayload):
+		return c.tooLarge(body)
+	case err != nil:
+		return fmt.Errorf("%s: %w", subject, err)
+	}
+	if code := msg.Header.Get(micro.ErrorCodeHeader); code != "" {
+		failed := wire.ErrorReply{Error: &wire.Error{Code: wire.Code(code)}}
+		if err := json.Unmarshal(msg.Data, &failed); err != nil || failed.Error == nil {
+			return wire.Errorf(wire.Internal, "%s: %s", subject, msg.Header.Get(micro.ErrorHeader))
+		}
+		return failed.Error
+	}
+	return json.Unmarshal(msg.Data, reply)
+}
+
+func (c *Client) tooLarge(body []byte) error {
+	return wire.Errorf(wire.TooLarge, "the message has %d bytes and the NATS server takes %d", len(body), c.nc.MaxPayload())
+}
+
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, DefaultTimeout)
+}

@@ -1,0 +1,152 @@
+package wire
+
+import "encoding/json"
+
+// Queries on the execution log.
+var (
+	ListExecutions = Query[ListExecutionsRequest, Page[Run]]{
+		Name: "listExecutions",
+		Doc:  "Runs, newest startedAt first, without their params.",
+	}
+	ExecutionTree = Query[TreeRequest, Tree]{
+		Name: "executionTree",
+		Doc:  "A run's nodes and those of its children, flattened depth-first, a page at a time.",
+	}
+	GetEntry = Query[EntryRequest, EntryChunk]{
+		Name: "entry",
+		Doc:  "The stored bytes of one log key, exactly as the runtime wrote them.",
+	}
+	GetStats = Query[Empty, Stats]{
+		Name: "stats",
+		Doc:  "Counts of runs by status, by UTC day and by workflow.",
+	}
+)
+
+// States of runs and nodes. Unknown is a run whose own entry never came.
+const (
+	Running = "running"
+	Done    = "done"
+	Failed  = "failed"
+	Unknown = "unknown"
+)
+
+// Kinds of node. A sub node delegates to a child run.
+const (
+	KindNode = "node"
+	KindSub  = "sub"
+)
+
+// Reasons why a row's child is not shown beneath it.
+const (
+	LinkMissing = "missing"
+	LinkCycle   = "cycle"
+	LinkTooDeep = "tooDeep"
+)
+
+// A Run is a run's entry and the worker's marks on it. Times are Unix milliseconds.
+type Run struct {
+	ID                string            `json:"id"`
+	Workflow          string            `json:"workflow,omitempty"`
+	Status            string            `json:"status"`
+	Params            json.RawMessage   `json:"params,omitempty"`
+	StartedAt         int64             `json:"startedAt"`
+	EndedAt           *int64            `json:"endedAt"`
+	Error             string            `json:"error,omitempty"`
+	ParentExecutionID string            `json:"parentExecutionId,omitempty"`
+	ParentNode        string            `json:"parentNode,omitempty"`
+	ParentSeq         *int              `json:"parentSeq,omitempty"`
+	Labels            map[string]string `json:"labels,omitempty"`
+
+	Stalled bool           `json:"stalled,omitempty"`
+	Omitted map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
+}
+
+// A Row is a node's entry, its place in a tree and the worker's marks on it.
+type Row struct {
+	Seq              int             `json:"seq"`
+	Node             string          `json:"node"`
+	Kind             string          `json:"kind"`
+	State            string          `json:"state"`
+	StartedAt        int64           `json:"startedAt"`
+	EndedAt          *int64          `json:"endedAt"`
+	Input            json.RawMessage `json:"input,omitempty"`
+	Result           json.RawMessage `json:"result,omitempty"`
+	Error            string          `json:"error,omitempty"`
+	ChildExecutionID string          `json:"childExecutionId,omitempty"`
+
+	Depth       int            `json:"depth"`
+	ExecutionID string         `json:"executionId"`
+	Interrupted bool           `json:"interrupted,omitempty" jsonschema:"open, but its run has closed"`
+	GapBefore   int            `json:"gapBefore,omitempty" jsonschema:"sequence numbers before it that never arrived"`
+	Link        string         `json:"link,omitempty" jsonschema:"missing, cycle or tooDeep"`
+	Omitted     map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
+}
+
+// ListExecutionsRequest selects runs.
+type ListExecutionsRequest struct {
+	Paging
+	Filter json.RawMessage `json:"filter,omitempty" jsonschema:"conditions on run fields, as {\"field\":{\"op\":value}}"`
+	Search string          `json:"search,omitempty" jsonschema:"a case-insensitive substring of any name, error, label, parameter, input or result"`
+}
+
+// TreeRequest asks for one page of a run's tree.
+type TreeRequest struct {
+	ID     string `json:"id"`
+	Limit  int    `json:"limit,omitempty" jsonschema:"rows to return: 1000 unless set"`
+	Cursor string `json:"cursor,omitempty" jsonschema:"the nextCursor of the page before"`
+}
+
+// A Tree is one page of a run and its descendants.
+type Tree struct {
+	Execution  Run          `json:"execution"`
+	Executions []Run        `json:"executions" jsonschema:"the runs that this page touches, the root first"`
+	Rows       []Row        `json:"rows"`
+	TotalRows  int          `json:"totalRows"`
+	Failure    *TreeFailure `json:"failure,omitempty"`
+	NextCursor string       `json:"nextCursor,omitempty"`
+}
+
+// TreeFailure is a failed run's last failed node, followed down through failed children.
+type TreeFailure struct {
+	ExecutionID string `json:"executionId"`
+	Seq         int    `json:"seq"`
+	Node        string `json:"node"`
+	Error       string `json:"error"`
+}
+
+// EntryRequest asks for an entry's bytes from an offset on.
+type EntryRequest struct {
+	Key    string `json:"key"`
+	Offset int    `json:"offset,omitempty"`
+}
+
+// An EntryChunk is as much of an entry as fits a message.
+type EntryChunk struct {
+	Size       int    `json:"size"`
+	Data       []byte `json:"data"`
+	NextOffset int    `json:"nextOffset,omitempty"`
+}
+
+// Stats counts the retained runs.
+type Stats struct {
+	Executions RunCounts      `json:"executions"`
+	Daily      []DayCounts    `json:"daily" jsonschema:"30 UTC days, oldest first"`
+	ByWorkflow map[string]int `json:"byWorkflow"`
+}
+
+// RunCounts counts runs by status. A stalled run is also counted under its status.
+type RunCounts struct {
+	Total   int `json:"total"`
+	Running int `json:"running"`
+	Done    int `json:"done"`
+	Failed  int `json:"failed"`
+	Stalled int `json:"stalled"`
+}
+
+// DayCounts counts the runs that started on one UTC day.
+type DayCounts struct {
+	Date   string `json:"date"`
+	Total  int    `json:"total"`
+	Done   int    `json:"done"`
+	Failed int    `json:"failed"`
+}

@@ -1,0 +1,64 @@
+package wire
+
+import "time"
+
+// Queries about the worker itself.
+var (
+	GetStatus = Query[Empty, Status]{
+		Name: "status",
+		Doc:  "Version, backlog per stream, failed keys by reason, store size and the state of each dependency.",
+	}
+	ListRejects = Query[Paging, Page[Reject]]{
+		Name: "listRejects",
+		Doc:  "Messages that were refused in whole or in part, newest first.",
+	}
+)
+
+// Status is the worker's health at a glance.
+type Status struct {
+	Version      string            `json:"version"`
+	Ready        bool              `json:"ready"`
+	Cause        string            `json:"cause,omitempty" jsonschema:"why the worker is not ready"`
+	StartedAt    time.Time         `json:"startedAt"`
+	Streams      []StreamStatus    `json:"streams"`
+	FailedKeys   map[string]uint64 `json:"failedKeys" jsonschema:"log keys that were not committed, by reason"`
+	StoreBytes   int64             `json:"storeBytes"`
+	Stores       []StoreStatus     `json:"stores"`
+	Dependencies []Dependency      `json:"dependencies"`
+}
+
+// StreamStatus is how far the worker has come in one stream.
+type StreamStatus struct {
+	Name         string `json:"name"`
+	Sequence     uint64 `json:"sequence" jsonschema:"the last message that is fully handled"`
+	Backlog      uint64 `json:"backlog" jsonschema:"messages that wait"`
+	BacklogAgeMs int64  `json:"backlogAgeMs" jsonschema:"age of the oldest message that waits"`
+	Rejected     uint64 `json:"rejected"`
+	Trimmed      uint64 `json:"trimmed" jsonschema:"messages that left the stream before the worker saw them"`
+	Rewound      uint64 `json:"rewound" jsonschema:"times that the stream lost its newest messages"`
+	Recreated    uint64 `json:"recreated" jsonschema:"times that the stream was made anew"`
+	Error        string `json:"error,omitempty" jsonschema:"why the stream is not being consumed"`
+}
+
+// StoreStatus is the size of one store file.
+type StoreStatus struct {
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+}
+
+// A Dependency is something that the worker needs, such as NATS, Valkey or its disk.
+type Dependency struct {
+	Name  string `json:"name"`
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+}
+
+// A Reject is a message that could never succeed, or whose Keys could not.
+type Reject struct {
+	Stream   string    `json:"stream"`
+	Sequence uint64    `json:"sequence"`
+	Time     time.Time `json:"time"`
+	Subject  string    `json:"subject"`
+	Reason   string    `json:"reason"`
+	Keys     []Failure `json:"keys,omitempty" jsonschema:"the first keys that failed, when the rest of the message took effect"`
+}
