@@ -1,0 +1,181 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+const (
+	// prefetchBytes bounds what is on its way from the server.
+	prefetchBytes = 2 << 20
+	// inspectEvery is how often a quiet consumer is checked for having been deleted or left behind.
+	inspectEvery = time.Second
+)
+
+// A session is one unbroken run of deliveries, from the stored position on.
+type session struct {
+	*Consumer
+	feed  Feed
+	pull  jetstream.Consumer
+	start store.Position
+	// tail is the stream's last sequence when the session began.
+	tail uint64
+	// reconnects is the connection's count when the session began.
+	reconnects uint64
+	inbox      *inbox
+	// delivered is the consumer sequence of the latest delivery, and received its stream sequence.
+	delivered, received atomic.Uint64
+	// suspect is the delivery that the last inspection found overdue, or zero.
+	suspect uint64
+}
+
+// openSession puts the JetStream consumer at the stored position.
+func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error) {
+	if err := c.config.Permit(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	s := &session{Consumer: c, feed: feed, inbox: newInbox(c.config.GroupBytes), reconnects: c.config.Conn.Stats().Reconnects}
+	stream, err := c.config.EnsureStream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.start, err = c.reconcile(ctx, stream); err != nil {
+		return nil, err
+	}
+	from := s.start.Sequence
+	if c.config.RepeatUnsettled {
+		from = s.start.Settled
+	}
+	c.settled.Store(from)
+	s.received.Store(from)
+
+	if err := stream.DeleteConsumer(ctx, Name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil, fmt.Errorf("reset the consumer: %w", err)
+	}
+	s.pull, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		Durable:       Name,
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy,
+		OptStartSeq:   from + 1,
+		// The consumer is new with each session, so no other process holds a message that one
+		// acknowledgement could cover, and nothing depends on redelivery.
+		AckPolicy:     jetstream.AckAllPolicy,
+		AckWait:       24 * time.Hour,
+		MaxAckPending: 65536,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("create the consumer: %w", err)
+	}
+	s.tail = stream.CachedInfo().State.LastSeq
+	if s.start.Sequence >= s.tail {
+		c.markCaughtUp()
+	}
+	return s, nil
+}
+
+// fetch fills the inbox until ctx ends or the deliveries can no longer be trusted to be complete.
+func (s *session) fetch(ctx context.Context) error {
+	defer s.inbox.close()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	connection := s.config.Conn.StatusChanged(nats.RECONNECTING, nats.CLOSED)
+	defer s.config.Conn.RemoveStatusListener(connection)
+
+	consuming, err := s.pull.Consume(func(delivery jetstream.Msg) {
+		if ctx.Err() != nil {
+			return
+		}
+		if err := s.receive(delivery); err != nil {
+			interrupt(err)
+		}
+	},
+		jetstream.PullMaxBytes(max(prefetchBytes, 2*int(s.config.Conn.MaxPayload()))),
+		jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { interrupt(err) }),
+	)
+	if err != nil {
+		return err
+	}
+	defer consuming.Stop()
+
+	for seen := uint64(0); ; {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-connection:
+			return errDisconnected
+		case <-time.After(inspectEvery):
+		}
+		if now := s.delivered.Load(); now != seen {
+			seen = now
+		} else if err := s.inspect(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+var errDisconnected = errors.New("the connection to NATS broke")
+
+func (s *session) receive(delivery jetstream.Msg) error {
+	meta, err := delivery.Metadata()
+	if err != nil {
+		return err
+	}
+	// A server that restarted may have given a sequence to another message.
+	if s.config.Conn.Stats().Reconnects != s.reconnects {
+		return errDisconnected
+	}
+	if meta.Sequence.Consumer != s.delivered.Add(1) || meta.Sequence.Stream <= s.received.Load() {
+		return fmt.Errorf("message %d was delivered out of turn", meta.Sequence.Stream)
+	}
+	s.received.Store(meta.Sequence.Stream)
+	s.inbox.put(&Message{
+		Subject:  delivery.Subject(),
+		Data:     delivery.Data(),
+		Sequence: meta.Sequence.Stream,
+		Time:     meta.Timestamp,
+		Repeat:   meta.Sequence.Stream <= s.start.Sequence,
+		delivery: delivery,
+	})
+	return nil
+}
+
+// inspect checks that a session is quiet because nothing waits, or because it is busy.
+func (s *session) inspect(ctx context.Context) error {
+	delivered := s.delivered.Load()
+	if s.settled.Load() != s.received.Load() {
+		return nil
+	}
+	if err := s.saveSettled(); errors.Is(err, store.ErrUnsynced) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	info, err := s.pull.Info(ctx)
+	if err != nil {
+		return err
+	}
+	behind := info.NumPending > 0 || info.Delivered.Consumer != delivered
+	if !behind {
+		// The messages that were awaited, or that were failing, may have left the stream.
+		s.markCaughtUp()
+		s.preparing.Report(nil)
+		s.applying.Report(nil)
+		s.settling.Report(nil)
+	}
+	if behind && s.suspect == delivered+1 {
+		return errors.New("deliveries have stopped coming")
+	}
+	if s.suspect = 0; behind {
+		s.suspect = delivered + 1
+	}
+	return nil
+}

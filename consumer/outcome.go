@@ -1,0 +1,96 @@
+package consumer
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// maxRejectKeys is how many failed keys a reject lists.
+const maxRejectKeys = 10
+
+type outcome struct {
+	requestID string
+	body      []byte
+}
+
+// Each calls apply for the messages that the batch completes, in order; i counts them from zero. It
+// passes over a message whose requestId is invalid or was answered before.
+//
+// apply returns the message's outcome. A *wire.Error refuses the message, and apply must then have
+// changed nothing for it. Any other error abandons the transaction.
+func (tx *Tx) Each(apply func(i int, m *Message) (any, error)) error {
+	for i, m := range tx.messages {
+		id, err := RequestID(m.Data)
+		if id != "" && tx.config.RememberOutcomes {
+			if first := store.Outcome(tx.Tx, id); first != nil {
+				tx.outcomes = append(tx.outcomes, outcome{id, bytes.Clone(first)})
+				continue
+			}
+		}
+		var result any
+		if err == nil {
+			result, err = apply(i, m)
+		}
+		if refusal, ok := errors.AsType[*wire.Error](err); ok {
+			result, err = wire.Result{Error: refusal}, tx.Reject(m, string(refusal.Code)+": "+refusal.Message, nil)
+		}
+		if err != nil {
+			return err
+		}
+		if id != "" && !m.Repeat {
+			if err := tx.answer(id, result); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (tx *Tx) answer(requestID string, result any) error {
+	body, err := wire.Encode(result)
+	if err != nil {
+		return err
+	}
+	tx.outcomes = append(tx.outcomes, outcome{requestID, body})
+	if !tx.config.RememberOutcomes {
+		return nil
+	}
+	return store.RememberOutcome(tx.Tx, requestID, body)
+}
+
+// Reject lists a message for operators to see. Each does so for a refused message; a feed does for
+// one that took effect but for some of its keys.
+func (tx *Tx) Reject(m *Message, reason string, keys []wire.Failure) error {
+	if m.Repeat {
+		return nil
+	}
+	tx.rejected++
+	return store.AddReject(tx.Tx, wire.Reject{
+		Stream:   tx.config.Stream,
+		Sequence: m.Sequence,
+		Time:     m.Time.UTC(),
+		Subject:  m.Subject,
+		Reason:   reason,
+		Keys:     keys[:min(len(keys), maxRejectKeys)],
+	})
+}
+
+// RequestID returns a message's requestId, which may be absent, or a bad_request.
+func RequestID(body []byte) (string, error) {
+	if !bytes.Contains(body, []byte(`"requestId"`)) {
+		return "", nil
+	}
+	id := gjson.GetBytes(body, "requestId")
+	if id.Type == gjson.Null {
+		return "", nil
+	}
+	if err := wire.CheckRequestID(id.Str); err != nil {
+		return "", err
+	}
+	return id.Str, nil
+}

@@ -1,0 +1,131 @@
+package consumer
+
+import (
+	"context"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/failpoint"
+)
+
+// A step is a batch on its way through the pipeline, with the messages that it completes.
+type step struct {
+	Batch
+	messages []*Message
+}
+
+// run works until the deliveries break off or a transaction fails. When ctx ends it stops fetching
+// and finishes what it holds, within stopTimeout.
+func (s *session) run(ctx context.Context) error {
+	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	stages, work := errgroup.WithContext(work)
+	// Unbuffered: while a stage is busy, messages gather in the inbox and the next group grows.
+	prepared, applied := make(chan step), make(chan step)
+	stages.Go(func() error {
+		defer close(prepared)
+		return s.prepare(work, prepared)
+	})
+	stages.Go(func() error {
+		defer close(applied)
+		return s.apply(work, prepared, applied)
+	})
+	stages.Go(func() error { return s.settle(work, applied) })
+
+	intake, stopIntake := context.WithCancel(ctx)
+	defer stopIntake()
+	defer context.AfterFunc(work, stopIntake)()
+	interrupted := s.fetch(intake)
+	grace := stopTimeout
+	if s.preparing.Err() != nil || s.settling.Err() != nil || s.applying.Err() != nil {
+		grace = 0
+	}
+	defer time.AfterFunc(grace, abandon).Stop()
+	if err := stages.Wait(); err != nil {
+		return err
+	}
+	return interrupted
+}
+
+func (s *session) prepare(ctx context.Context, out chan<- step) error {
+	for group := s.inbox.take(); group != nil; group = s.inbox.take() {
+		failpoint.Reach(s.config.Stream, "after-fetch")
+		err := s.preparing.Retry(ctx, func() error {
+			return s.feed.Prepare(ctx, group, func(batch Batch) error {
+				s.preparing.Report(nil)
+				next := step{batch, group[:batch.Completes]}
+				group = group[batch.Completes:]
+				return send(ctx, out, next)
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) error {
+	for next := range in {
+		if s.config.Permit() != nil {
+			if err := s.applying.Retry(ctx, s.config.Permit); err != nil {
+				return err
+			}
+		}
+		tx := &Tx{config: &s.config, messages: next.messages}
+		err := s.config.Store.Update(func(btx *bolt.Tx) error {
+			tx.Tx = btx
+			if err := next.Apply(tx); err != nil {
+				return err
+			}
+			return s.advance(tx)
+		})
+		if s.applying.Report(err); err != nil {
+			return err
+		}
+		failpoint.Reach(s.config.Stream, "after-fsync")
+		if n := len(next.messages); n > 0 && next.messages[n-1].Sequence >= s.tail {
+			s.markCaughtUp()
+		}
+		for _, o := range tx.outcomes {
+			// A sender that misses its outcome sends again.
+			_ = s.config.Conn.Publish(wire.ResultPrefix+o.requestID, o.body)
+		}
+		next.Apply = nil // lets go of what only the transaction needed
+		if err := send(ctx, out, next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) settle(ctx context.Context, in <-chan step) error {
+	for next := range in {
+		if next.After != nil {
+			failpoint.Reach(s.config.Stream, "before-after-commit")
+			if err := s.settling.Retry(ctx, func() error { return next.After(ctx) }); err != nil {
+				return err
+			}
+		}
+		if n := len(next.messages); n > 0 {
+			failpoint.Reach(s.config.Stream, "before-ack")
+			last := next.messages[n-1]
+			s.settled.Store(last.Sequence)
+			// A lost acknowledgement costs nothing: the stored position decides what comes next.
+			_ = last.delivery.Ack()
+		}
+	}
+	return nil
+}
+
+func send(ctx context.Context, to chan<- step, next step) error {
+	select {
+	case to <- next:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

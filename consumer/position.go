@@ -1,0 +1,172 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// Counters that the consumer keeps in the store.
+const (
+	countRejected  = "stream.rejected"
+	countTrimmed   = "stream.trimmed"
+	countRewound   = "stream.rewound"
+	countRecreated = "stream.recreated"
+)
+
+// reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
+func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
+	stored, err := c.config.Store.Position()
+	if err != nil {
+		return stored, err
+	}
+	stored.Settled = min(max(stored.Settled, c.settled.Load()), stored.Sequence)
+	info := stream.CachedInfo()
+	p := stored
+	p.StreamCreated = info.Created.UnixNano()
+
+	var event string
+	if stored.StreamCreated != 0 {
+		if event, err = whatHappened(ctx, stream, stored); err != nil {
+			return p, err
+		}
+	}
+	switch {
+	case event == countRecreated && !info.State.FirstTime.Before(info.Created):
+		p.Sequence, p.Settled = 0, 0
+	case event != "":
+		// The stream may still hold messages that were applied: it was rewound, or restored from a copy.
+		if p.Sequence, p.Time, err = lastUpTo(ctx, stream, stored.Time); err != nil {
+			return p, err
+		}
+		p.Settled = min(p.Settled, p.Sequence)
+	}
+	var trimmed uint64
+	if first := info.State.FirstSeq; first > p.Sequence+1 {
+		if stored.StreamCreated != 0 {
+			trimmed = first - 1 - p.Sequence
+		}
+		p.Sequence, p.Settled = first-1, first-1
+	}
+	if p == stored {
+		return p, nil
+	}
+	err = c.config.Store.Update(func(tx *bolt.Tx) error {
+		if event != "" {
+			if err := store.Count(tx, event, 1); err != nil {
+				return err
+			}
+		}
+		return errors.Join(c.countTrimmed(tx, trimmed), store.WritePosition(tx, p))
+	})
+	if err == nil && event != "" {
+		c.config.Log.Warn().Str("event", event).Uint64("was", stored.Sequence).Uint64("now", p.Sequence).
+			Msg("the stream has lost messages that were applied; carrying on with what is new in it")
+	}
+	return p, err
+}
+
+// whatHappened names the counter of what befell the stream since p was stored, or returns "".
+func whatHappened(ctx context.Context, stream jetstream.Stream, p store.Position) (string, error) {
+	info := stream.CachedInfo()
+	intact := info.State.LastSeq >= p.Sequence
+	if intact && p.Sequence > 0 {
+		msg, err := stream.GetMsg(ctx, p.Sequence)
+		switch {
+		case err == nil && msg.Time.UnixNano() == p.Time:
+			return "", nil
+		case err == nil:
+			intact = false
+		case !errors.Is(err, jetstream.ErrMsgNotFound):
+			return "", fmt.Errorf("read message %d: %w", p.Sequence, err)
+		}
+	}
+	switch {
+	case info.Created.UnixNano() != p.StreamCreated:
+		return countRecreated, nil
+	case !intact:
+		return countRewound, nil
+	}
+	return "", nil
+}
+
+// lastUpTo finds the last message that the stream stored no later than limit, by bisection.
+func lastUpTo(ctx context.Context, stream jetstream.Stream, limit int64) (sequence uint64, time int64, err error) {
+	state := stream.CachedInfo().State
+	low, high := max(state.FirstSeq, 1), state.LastSeq
+	sequence, time = low-1, limit
+	for low <= high {
+		middle := low + (high-low)/2
+		msg, err := messageFrom(ctx, stream, middle)
+		if err != nil {
+			return 0, 0, err
+		}
+		if msg == nil || msg.Time.UnixNano() > limit {
+			high = middle - 1
+		} else {
+			sequence, time, low = msg.Sequence, msg.Time.UnixNano(), msg.Sequence+1
+		}
+	}
+	return sequence, time, nil
+}
+
+// messageFrom returns the first message at or after a sequence, or nil.
+func messageFrom(ctx context.Context, stream jetstream.Stream, sequence uint64) (*jetstream.RawStreamMsg, error) {
+	msg, err := stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(">"))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	return msg, err
+}
+
+// advance stores the position after the messages of a batch.
+func (c *Consumer) advance(tx *Tx) error {
+	p, err := store.ReadPosition(tx.Tx)
+	if err != nil {
+		return err
+	}
+	var trimmed uint64
+	for _, m := range tx.messages {
+		if !m.Repeat {
+			trimmed += m.Sequence - p.Sequence - 1
+			p.Sequence, p.Time = m.Sequence, m.Time.UnixNano()
+			p.Applied++
+		}
+	}
+	p.Settled = c.settled.Load()
+	return errors.Join(
+		c.countTrimmed(tx.Tx, trimmed),
+		store.Count(tx.Tx, countRejected, tx.rejected),
+		store.WritePosition(tx.Tx, p),
+	)
+}
+
+func (c *Consumer) countTrimmed(tx *bolt.Tx, n uint64) error {
+	if n > 0 {
+		tx.OnCommit(func() {
+			c.calm.Warn().Uint64("messages", n).Msg("messages left the stream before the worker saw them")
+		})
+	}
+	return store.Count(tx, countTrimmed, int(n))
+}
+
+// saveSettled records that the last batch is settled, which otherwise rides on the next one.
+func (c *Consumer) saveSettled() error {
+	p, err := c.config.Store.Position()
+	if err != nil || !c.config.RepeatUnsettled || p.Settled >= c.settled.Load() || c.config.Permit() != nil {
+		return err
+	}
+	return c.config.Store.Update(func(tx *bolt.Tx) error {
+		p, err := store.ReadPosition(tx)
+		if err != nil {
+			return err
+		}
+		p.Settled = c.settled.Load()
+		return store.WritePosition(tx, p)
+	})
+}

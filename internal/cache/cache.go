@@ -1,0 +1,135 @@
+// Package cache connects to Valkey or Redis, whenever it comes up, and watches its health.
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/internal/health"
+)
+
+// CallTimeout bounds one round trip to Valkey, however many commands it carries.
+const CallTimeout = 15 * time.Second
+
+const (
+	pingEvery   = 500 * time.Millisecond
+	pingTimeout = 3 * time.Second
+)
+
+// A Cache is a connection to Valkey that need not exist yet. It is safe for concurrent use.
+type Cache struct {
+	option   valkey.ClientOption
+	embedded *embedded
+	health   *health.Monitor
+	pinged   atomic.Bool
+
+	mu     sync.Mutex
+	client valkey.Client
+}
+
+// New checks the URL and connects to nothing. The URL "embedded" starts an in-process stand-in.
+func New(url string, log zerolog.Logger) (*Cache, error) {
+	c := &Cache{health: health.NewMonitor(log, "reaching Valkey")}
+	var err error
+	if url == Embedded {
+		if c.embedded, err = startEmbedded(); err != nil {
+			return nil, err
+		}
+		url = "valkey://" + c.embedded.Addr()
+	}
+	if c.option, err = ParseURL(url); err != nil {
+		return nil, err
+	}
+	// The stand-in answers CLUSTER SLOTS and would pass for a cluster.
+	c.option.ForceSingleClient = c.embedded != nil
+	return c, nil
+}
+
+// ParseURL turns a Valkey or Redis URL into client options. Its errors never quote the URL, which
+// may hold a password.
+func ParseURL(url string) (valkey.ClientOption, error) {
+	option, err := valkey.ParseURL(url)
+	if err != nil {
+		return option, errors.New(`--valkey must be "embedded" or a URL such as valkey://user:password@host:6379/0`)
+	}
+	option.DisableCache = true
+	// Callers retry whole steps, and report the cause meanwhile.
+	option.DisableRetry = true
+	option.Dialer.Timeout = pingTimeout
+	return option, nil
+}
+
+// Addr is where Valkey is expected, without credentials.
+func (c *Cache) Addr() string { return c.option.InitAddress[0] }
+
+// Client returns the connection, and makes it on first use. Give each call on it a deadline.
+func (c *Cache) Client() (valkey.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client == nil {
+		client, err := valkey.NewClient(c.option)
+		if err != nil {
+			if c.option.ForceSingleClient && client != nil {
+				client.Close()
+			}
+			return nil, fmt.Errorf("valkey at %s: %w", c.Addr(), err)
+		}
+		c.client = client
+	}
+	return c.client, nil
+}
+
+// Watch pings Valkey until ctx ends, and so keeps Err current.
+func (c *Cache) Watch(ctx context.Context) {
+	for {
+		err := c.ping(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		c.health.Report(err)
+		c.pinged.Store(true)
+		if health.Pause(ctx, pingEvery) != nil {
+			return
+		}
+	}
+}
+
+func (c *Cache) ping(ctx context.Context) error {
+	client, err := c.Client()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	if err := client.Do(ctx, client.B().Ping().Build()).Error(); err != nil {
+		return fmt.Errorf("valkey at %s: %w", c.Addr(), err)
+	}
+	return nil
+}
+
+// Err says why Valkey did not answer the latest ping, or is nil.
+func (c *Cache) Err() error {
+	if !c.pinged.Load() {
+		return fmt.Errorf("valkey at %s: connecting", c.Addr())
+	}
+	return c.health.Err()
+}
+
+// Close ends the connection, and the stand-in if there is one.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		c.client.Close()
+	}
+	if c.embedded != nil {
+		c.embedded.stop()
+	}
+}

@@ -1,0 +1,8 @@
+//go:build !failpoints
+
+// Package failpoint lets crash tests kill the process at a named boundary.
+// Without the failpoints build tag it compiles to nothing.
+package failpoint
+
+// Reach marks a boundary.
+func Reach(string, ...string) {}

@@ -1,0 +1,26 @@
+package store
+
+import (
+	"encoding/binary"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+var countersBucket = []byte("counters")
+
+// Counter returns a named count, which is zero until it is added to.
+func Counter(tx *bolt.Tx, name string) uint64 {
+	n, _ := binary.Uvarint(tx.Bucket(countersBucket).Get([]byte(name)))
+	return n
+}
+
+// Count adds delta, which may be negative, to a named count.
+func Count(tx *bolt.Tx, name string, delta int) error {
+	if delta == 0 {
+		return nil
+	}
+	return tx.Bucket(countersBucket).Put([]byte(name), binary.AppendUvarint(nil, Counter(tx, name)+uint64(delta)))
+}
+
+// Uint64Key spells n so that keys sort as their numbers do.
+func Uint64Key(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
