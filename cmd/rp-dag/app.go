@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// app is what all commands share: the global flags and the connection to the worker.
+type app struct {
+	nats    bus.Config
+	json    bool
+	timeout time.Duration
+
+	// flagsRead is false while any error is the command line's fault.
+	flagsRead bool
+	conn      *nats.Conn
+}
+
+func (a *app) addFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.nats.URL, "nats", "", "NATS URL(s); without it, serve embeds a server and the other commands use "+nats.DefaultURL)
+	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for each answer from the worker")
+	alsoFromEnvironment(flags)
+	flags.BoolVar(&a.json, "json", false, "print JSON for scripts")
+}
+
+// connect returns a client on the command's one connection to NATS.
+func (a *app) connect() (*client.Client, error) {
+	if a.conn == nil {
+		conn, err := nats.Connect(a.nats.URL, nats.Name("rp-dag CLI"), nats.MaxReconnects(-1))
+		if err != nil {
+			return nil, wire.Errorf(wire.Unavailable, "cannot reach NATS; start a worker with 'rp-dag serve', or name its NATS with --nats")
+		}
+		a.conn = conn
+	}
+	return client.New(a.conn)
+}
+
+func (a *app) disconnect() {
+	if a.conn != nil {
+		a.conn.Close()
+	}
+}
+
+// ask runs a query on the worker, within --timeout.
+func ask[Req, Reply any](ctx context.Context, a *app, q wire.Query[Req, Reply], req Req) (reply Reply, err error) {
+	c, err := a.connect()
+	if err != nil {
+		return reply, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	return client.Ask(ctx, c, q, req)
+}
+
+// send publishes a command and waits up to --timeout for its outcome.
+func send[Req, Outcome any, P interface {
+	*Req
+	client.Message
+}](ctx context.Context, a *app, cmd wire.Command[Req, Outcome], req Req) (outcome Outcome, err error) {
+	c, err := a.connect()
+	if err != nil {
+		return outcome, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	return client.Send[Req, Outcome, P](ctx, c, cmd, req)
+}

@@ -1,0 +1,103 @@
+// Command rp-dag is the worker and the tool that talks to it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// Exit codes, which scripts rely on.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitNotFound    = 3
+	exitUnavailable = 4
+	exitQueued      = 5
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal kills at once.
+	context.AfterFunc(ctx, stop)
+
+	a := &app{}
+	defer a.disconnect()
+	cmd, err := newRootCommand(a).ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	message, code := err.Error(), exitCode(err)
+	if !a.flagsRead {
+		// The parser puts its suggestions on lines of their own.
+		message = fmt.Sprintf("%s; see '%s --help'", strings.Join(strings.Fields(message), " "), cmd.CommandPath())
+		code = exitUsage
+	}
+	fmt.Fprintln(os.Stderr, "rp-dag:", printable(message))
+	return code
+}
+
+func exitCode(err error) int {
+	switch {
+	case errors.Is(err, client.ErrQueued):
+		return exitQueued
+	case wire.HasCode(err, wire.BadRequest):
+		return exitUsage
+	case wire.HasCode(err, wire.NotFound):
+		return exitNotFound
+	case wire.HasCode(err, wire.Unavailable), errors.Is(err, context.DeadlineExceeded):
+		return exitUnavailable
+	}
+	return exitFailure
+}
+
+func newRootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "rp-dag",
+		Short: "Execution log, triggers and dictionary projections for a workflow runtime",
+		Long: `rp-dag keeps a workflow runtime's execution log, its triggers and its reference data.
+'serve' runs the worker. The other commands talk to a running worker, and need no flags for a local one.
+
+Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
+4 no worker or no NATS, 5 queued (stored by the stream, not yet answered).`,
+		Example: `  rp-dag demo
+  rp-dag runs list --status failed
+  rp-dag serve --valkey valkey://127.0.0.1:6379`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := errors.Join(flagsFromEnvironment(cmd), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+			a.flagsRead = err == nil
+			return err
+		},
+	}
+	a.addFlags(root)
+	root.AddCommand(newServeCommand(a))
+	root.AddCommand(logCommands(a)...)
+	root.AddCommand(triggerCommands(a)...)
+	root.AddCommand(newDictCommand(a))
+	root.AddCommand(adminCommands(a)...)
+	return root
+}
+
+// group is a command that only holds others. A mistyped subcommand is an error, not a help page.
+func group(use, short string, subcommands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(subcommands...)
+	return cmd
+}

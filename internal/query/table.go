@@ -1,0 +1,140 @@
+// Package query is the table of queries and commands that NATS, HTTP and the console all serve from.
+package query
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/rs/zerolog"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// timeout bounds one query.
+const timeout = 25 * time.Second
+
+// An Entry is one query and the function that answers it.
+type Entry struct {
+	Name, Doc      string
+	Request, Reply reflect.Type
+	// run takes a pointer to a Request and returns a pointer to a Reply.
+	run func(ctx context.Context, req any) (any, error)
+}
+
+// A CommandEntry is one command. The table only describes it: it is carried out through its stream.
+type CommandEntry struct {
+	Name, Subject, Doc string
+	Request, Outcome   reflect.Type
+}
+
+// A Table is filled while the worker starts, and only read after that.
+type Table struct {
+	log      zerolog.Logger
+	duration *prometheus.HistogramVec
+	queries  []*Entry
+	commands []CommandEntry
+}
+
+// NewTable returns an empty Table.
+func NewTable(log zerolog.Logger, metrics prometheus.Registerer) *Table {
+	return &Table{log: log, duration: promauto.With(metrics).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "rpdag_query_duration_seconds",
+		Help:    "Time to answer a query, by its name and result.",
+		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
+	}, []string{"query", "code"})}
+}
+
+// Handle makes fn the answer to a query, in place of any earlier one.
+func Handle[Req, Reply any](t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (Reply, error)) {
+	t.queries = slices.DeleteFunc(t.queries, func(e *Entry) bool { return e.Name == q.Name })
+	t.queries = append(t.queries, &Entry{
+		Name: q.Name, Doc: q.Doc, Request: reflect.TypeFor[Req](), Reply: reflect.TypeFor[Reply](),
+		run: func(ctx context.Context, req any) (any, error) {
+			reply, err := fn(ctx, *req.(*Req))
+			return &reply, err
+		},
+	})
+}
+
+// Describe adds a command to the table.
+func Describe[Req, Outcome any](t *Table, c wire.Command[Req, Outcome]) {
+	t.commands = append(t.commands, CommandEntry{c.Name, c.Subject, c.Doc, reflect.TypeFor[Req](), reflect.TypeFor[Outcome]()})
+}
+
+// Queries lists the queries in the order in which they were added.
+func (t *Table) Queries() []*Entry { return t.queries }
+
+// Commands lists the commands in the order in which they were added.
+func (t *Table) Commands() []CommandEntry { return t.commands }
+
+func (t *Table) find(name string) (*Entry, error) {
+	for _, e := range t.queries {
+		if e.Name == name {
+			return e, nil
+		}
+	}
+	return nil, wire.Errorf(wire.NotFound, "there is no query %q", name)
+}
+
+// Ask answers a query inside the process.
+func Ask[Req, Reply any](ctx context.Context, t *Table, q wire.Query[Req, Reply], req Req) (reply Reply, err error) {
+	e, err := t.find(q.Name)
+	if err != nil {
+		return reply, err
+	}
+	result, err := t.call(ctx, e, &req)
+	if err != nil {
+		return reply, err
+	}
+	return *result.(*Reply), nil
+}
+
+// Answer decodes a request strictly and returns the reply as JSON of at most maxReply bytes.
+// A page that is too large ends early.
+func (t *Table) Answer(ctx context.Context, name string, body []byte, maxReply int) ([]byte, error) {
+	e, err := t.find(name)
+	if err != nil {
+		return nil, err
+	}
+	req := reflect.New(e.Request).Interface()
+	if err := wire.Decode(body, req); err != nil {
+		return nil, err
+	}
+	reply, err := t.call(ctx, e, req)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		encoded, err := wire.Encode(reply)
+		if err != nil || len(encoded) <= maxReply {
+			return encoded, err
+		}
+		page, ok := reply.(interface{ Shrink(share float64) bool })
+		if !ok || !page.Shrink(0.95*float64(maxReply)/float64(len(encoded))) {
+			return nil, wire.Errorf(wire.TooLarge, "the reply has %d bytes and a message may have %d", len(encoded), maxReply)
+		}
+	}
+}
+
+func (t *Table) call(ctx context.Context, e *Entry, req any) (reply any, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer func(start time.Time) {
+		if r := recover(); r != nil {
+			t.log.Error().Str("query", e.Name).Bytes("stack", debug.Stack()).Msgf("a query panicked: %v", r)
+			err = fmt.Errorf("query %s failed; see the worker's log", e.Name)
+		}
+		code := "ok"
+		if err != nil {
+			code = string(wire.AsError(err).Code)
+		}
+		t.duration.WithLabelValues(e.Name, code).Observe(time.Since(start).Seconds())
+	}(time.Now())
+	return e.run(ctx, req)
+}

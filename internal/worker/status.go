@@ -1,0 +1,91 @@
+package worker
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/commit"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/version"
+)
+
+func (w *Worker) wireStatus() error {
+	query.Handle(w.table, wire.GetStatus, w.status)
+	query.Handle(w.table, wire.ListRejects, w.listRejects)
+	return w.registerMetrics()
+}
+
+// Ready says why the worker is not consuming or Valkey does not answer, or is nil.
+func (w *Worker) Ready() error {
+	if err := w.bus.Err(); err != nil {
+		return err
+	}
+	if err := w.cache.Err(); err != nil {
+		return err
+	}
+	for _, c := range w.consumers {
+		if err := c.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) {
+	status := wire.Status{
+		Version:      version.String(),
+		Ready:        true,
+		StartedAt:    w.started.UTC(),
+		Streams:      make([]wire.StreamStatus, len(w.consumers)),
+		Dependencies: []wire.Dependency{dependency("nats", w.bus.Err()), dependency("valkey", w.cache.Err())},
+	}
+	if err := w.Ready(); err != nil {
+		status.Ready, status.Cause = false, err.Error()
+	}
+	var asking sync.WaitGroup
+	for i, c := range w.consumers {
+		asking.Go(func() { status.Streams[i] = c.Status(ctx) })
+	}
+	asking.Wait()
+	for _, db := range w.stores {
+		size := db.Size()
+		status.Stores = append(status.Stores, wire.StoreStatus{Name: db.Name(), Bytes: size})
+		status.StoreBytes += size
+	}
+	err := w.stores[0].View(func(tx *bolt.Tx) error {
+		status.FailedKeys = commit.FailedKeys(tx)
+		return nil
+	})
+	return status, err
+}
+
+func dependency(name string, err error) wire.Dependency {
+	if err != nil {
+		return wire.Dependency{Name: name, Error: err.Error()}
+	}
+	return wire.Dependency{Name: name, OK: true}
+}
+
+func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.Page[wire.Reject], err error) {
+	offset, limit, err := paging.Window()
+	if err != nil {
+		return page, err
+	}
+	var newest []wire.Reject
+	var total int
+	for _, db := range w.stores {
+		rejects, kept, err := db.Rejects(max(offset, offset+limit))
+		if err != nil {
+			return page, err
+		}
+		newest, total = append(newest, rejects...), total+kept
+	}
+	slices.SortStableFunc(newest, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
+	page, err = wire.PageOf(newest, paging)
+	page.TotalCount = total
+	return page, err
+}

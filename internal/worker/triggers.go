@@ -1,0 +1,3 @@
+package worker
+
+func (w *Worker) wireTriggers() error { return nil }
