@@ -1,0 +1,168 @@
+package wire
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Commands on dictionaries.
+var (
+	DefineDictionary = Command[DefineRequest, DefineOutcome]{
+		Name: "defineDictionary", Subject: "dag.dict.define",
+		Doc: "Create a dictionary, or replace its definition.",
+	}
+	ChangeRecords = Command[RecordChanges, ChangesOutcome]{
+		Name: "changeRecords", Subject: "dag.dict.records",
+		Doc: "Write and delete records, in order. A refused change costs only itself.",
+	}
+	Backfill = Command[BackfillRequest, BackfillOutcome]{
+		Name: "backfill", Subject: "dag.dict.backfill",
+		Doc: "Start a job that rewrites a dictionary in Valkey.",
+	}
+	DropDictionary = Command[DropRequest, DropOutcome]{
+		Name: "dropDictionary", Subject: "dag.dict.drop",
+		Doc: "Remove a dictionary, its records and its keys in Valkey.",
+	}
+)
+
+// Limits and defaults of dictionaries.
+const (
+	MaxRecordKeyBytes = 512
+	MaxDictNameBytes  = 128
+	MaxLocales        = 100
+	DefaultLabelField = "name"
+)
+
+// Fields that the worker adds to a rendered record.
+const (
+	FieldBusinessKey = "businessKey"
+	FieldResolved    = "_resolved"
+)
+
+// RecordKey is the Valkey key of a rendered record. The locale must be in its canonical spelling.
+func RecordKey(bundle, dictionary, locale, key string) string {
+	return "dict:" + bundle + ":" + dictionary + ":" + locale + ":" + key
+}
+
+// IndexKey is the Valkey set of a dictionary's business keys.
+func IndexKey(bundle, dictionary string) string { return "dictidx:" + bundle + ":" + dictionary }
+
+// ReferrersKey is the Valkey set of the records, each as <dictionary>:<key>, that refer to a value.
+func ReferrersKey(bundle, referenced, value string) string {
+	return "fk:" + bundle + ":" + referenced + ":" + value
+}
+
+// A Definition describes a dictionary.
+type Definition struct {
+	Bundle        string          `json:"bundle" jsonschema:"the group of dictionaries that may refer to each other; A-Za-z0-9_-"`
+	Name          string          `json:"name" jsonschema:"A-Za-z0-9_-"`
+	Projection    bool            `json:"projection" jsonschema:"write the records to Valkey; otherwise they only serve as labels"`
+	Locales       []string        `json:"locales,omitempty" jsonschema:"BCP 47 tags; each record is written once for each"`
+	DefaultLocale string          `json:"defaultLocale,omitempty" jsonschema:"the last resort of a localized value; the first locale unless set"`
+	LabelField    string          `json:"labelField,omitempty" jsonschema:"the top-level field that labels a record; name unless set"`
+	Scope         string          `json:"scope,omitempty" jsonschema:"if set, only dictionaries of the same scope get this one's labels"`
+	Fallback      *bool           `json:"fallback,omitempty" jsonschema:"try a locale's parents and then the default locale; true unless set"`
+	Schema        json.RawMessage `json:"schema,omitempty" jsonschema:"the JSON Schema of a record, with x-localized, x-references and x-resolve-label"`
+}
+
+// A DictionaryID names a dictionary in a command or query.
+type DictionaryID struct {
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+}
+
+func (id DictionaryID) String() string { return id.Bundle + "/" + id.Dictionary }
+
+// DefineRequest carries a whole definition.
+type DefineRequest struct {
+	Request
+	Definition
+}
+
+// DefineOutcome says what a definition changed.
+type DefineOutcome struct {
+	Result
+	Created        bool `json:"created"`
+	Changed        bool `json:"changed" jsonschema:"false if the same definition was in force"`
+	BackfillNeeded bool `json:"backfillNeeded" jsonschema:"stored records lack something in Valkey until a backfill"`
+	Job            *Job `json:"job,omitempty" jsonschema:"the rewrite that started because the change made something wrong"`
+}
+
+// RecordChanges changes the records of one dictionary.
+type RecordChanges struct {
+	Request
+	Bundle     string   `json:"bundle"`
+	Dictionary string   `json:"dictionary"`
+	Changes    []Change `json:"changes"`
+}
+
+// A Change writes a whole record or deletes it.
+type Change struct {
+	Key     string          `json:"key" jsonschema:"1 to 512 bytes"`
+	Data    json.RawMessage `json:"data,omitempty" jsonschema:"the whole record, a JSON object"`
+	Delete  bool            `json:"delete,omitempty"`
+	Version *int64          `json:"version,omitempty" jsonschema:"if it is not above the stored version, the change is stale and ignored"`
+}
+
+// ChangesOutcome counts each change once: as applied, stale or failed.
+type ChangesOutcome struct {
+	Result
+	Applied     int       `json:"applied"`
+	Stale       int       `json:"stale"`
+	FailedCount int       `json:"failedCount"`
+	Failed      []Failure `json:"failed"`
+}
+
+// BackfillRequest asks for a dictionary to be rewritten.
+type BackfillRequest struct {
+	Request
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	Repair     bool   `json:"repair,omitempty" jsonschema:"also search Valkey for stray keys of this dictionary and remove them"`
+}
+
+// BackfillOutcome names the job that has started. It is over when projectionStatus, or an event on
+// SubjectBackfillEvents, shows its id in another state than running.
+type BackfillOutcome struct {
+	Result
+	Job Job `json:"job"`
+}
+
+// DropRequest asks for a dictionary to be removed.
+type DropRequest struct {
+	Request
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+}
+
+// DropOutcome says whether there was such a dictionary.
+type DropOutcome struct {
+	Result
+	Dropped bool `json:"dropped"`
+	Job     *Job `json:"job,omitempty" jsonschema:"the removal of its keys from Valkey"`
+}
+
+// Kinds of job.
+const (
+	JobBackfill = "backfill" // asked for
+	JobRewrite  = "rewrite"  // after a definition change
+	JobRepair   = "repair"   // a backfill that also removes stray keys
+	JobDrop     = "drop"
+)
+
+// JobCancelled is the state of a job whose dictionary was dropped. The others are Running and Done.
+const JobCancelled = "cancelled"
+
+// A Job is a pass over a whole dictionary. It is also the body of SubjectBackfillEvents.
+type Job struct {
+	ID         string     `json:"id"`
+	Kind       string     `json:"kind" jsonschema:"backfill, rewrite, repair or drop"`
+	Bundle     string     `json:"bundle"`
+	Dictionary string     `json:"dictionary"`
+	State      string     `json:"state" jsonschema:"running, done or cancelled"`
+	Processed  int        `json:"processed" jsonschema:"records passed; it starts again if the definition changes meanwhile"`
+	Total      int        `json:"total"`
+	Removed    int        `json:"removed,omitempty" jsonschema:"stray keys and set members that a repair removed"`
+	StartedAt  time.Time  `json:"startedAt"`
+	FinishedAt *time.Time `json:"finishedAt,omitempty"`
+}

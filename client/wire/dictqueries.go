@@ -1,0 +1,158 @@
+package wire
+
+import "encoding/json"
+
+// Queries on dictionaries.
+var (
+	ListDictionaries = Query[ListDictionariesRequest, Page[Dictionary]]{
+		Name: "listDictionaries",
+		Doc:  "Definitions with their counts of records and misses, by bundle and name.",
+	}
+	ListRecords = Query[ListRecordsRequest, Page[Record]]{
+		Name: "listRecords",
+		Doc:  "A dictionary's records in the byte order of their keys.",
+	}
+	GetRecord = Query[RecordRequest, Record]{
+		Name: "getRecord",
+		Doc:  "One record as it is stored and, given a locale, as it is rendered.",
+	}
+	ListMisses = Query[ListMissesRequest, Page[Miss]]{
+		Name: "listMisses",
+		Doc:  "References of a dictionary that ask for a label and get none, by key.",
+	}
+	GetProjectionStatus = Query[Empty, ProjectionStatus]{
+		Name: "projectionStatus",
+		Doc:  "What Valkey does not reflect yet, the jobs, and the keys that cannot be written.",
+	}
+	VerifyDictionary = Query[VerifyRequest, Verification]{
+		Name: "verifyDictionary",
+		Doc:  "One step of comparing a dictionary's keys in Valkey with the store. It changes nothing.",
+	}
+)
+
+// ListDictionariesRequest selects dictionaries. Without a limit it gives as many as fit a reply.
+type ListDictionariesRequest struct {
+	Paging
+	Bundle     string `json:"bundle,omitempty" jsonschema:"only this bundle"`
+	Dictionary string `json:"dictionary,omitempty" jsonschema:"only dictionaries of this name"`
+}
+
+// A Dictionary is a definition, with its defaults filled in and its locales canonical, and its state.
+type Dictionary struct {
+	Definition
+	Records        int   `json:"records"`
+	Misses         int   `json:"misses"`
+	Bytes          int64 `json:"bytes" jsonschema:"size of the rendered records in Valkey"`
+	BackfillNeeded bool  `json:"backfillNeeded"`
+}
+
+// ListRecordsRequest selects records. To read all, pass each page's last key as After, until a
+// page is empty: unlike an offset, that costs nothing.
+type ListRecordsRequest struct {
+	Paging
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	After      string `json:"after,omitempty" jsonschema:"start after this key; totalCount takes no account of it"`
+	Prefix     string `json:"prefix,omitempty" jsonschema:"only keys that start with this"`
+	Locale     string `json:"locale,omitempty" jsonschema:"also render each record in this locale"`
+}
+
+// RecordRequest asks for one record.
+type RecordRequest struct {
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	Key        string `json:"key"`
+	Locale     string `json:"locale,omitempty" jsonschema:"also render the record in this locale"`
+}
+
+// A Record is one row of a dictionary.
+type Record struct {
+	Key      string          `json:"key"`
+	Version  *int64          `json:"version,omitempty"`
+	Data     json.RawMessage `json:"data" jsonschema:"the record as it was sent, without white space"`
+	Rendered json.RawMessage `json:"rendered,omitempty" jsonschema:"the record in the locale asked for, with its labels"`
+}
+
+// ListMissesRequest selects the misses of one dictionary.
+type ListMissesRequest struct {
+	Paging
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+}
+
+// Reasons why a reference has no label.
+const (
+	MissAbsent    = "absent"
+	MissAmbiguous = "ambiguous"
+	MissScope     = "scope"
+)
+
+// A Miss is a reference that has no label.
+type Miss struct {
+	Key    string `json:"key"`
+	Field  string `json:"field" jsonschema:"the dotted path of the reference"`
+	Value  string `json:"value"`
+	Reason string `json:"reason" jsonschema:"absent, ambiguous or scope"`
+}
+
+// ProjectionStatus is how far Valkey is behind the store.
+type ProjectionStatus struct {
+	Dirty          int            `json:"dirty" jsonschema:"changes, cascades, job records and parked records that wait; 0 only when Valkey reflects everything"`
+	LagMs          int64          `json:"lagMs" jsonschema:"age of the oldest change or cascade that waits"`
+	BackfillNeeded []DictionaryID `json:"backfillNeeded"`
+	Jobs           []Job          `json:"jobs" jsonschema:"running and recently finished jobs, newest first"`
+	ParkedCount    int            `json:"parkedCount"`
+	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 records that Valkey refuses; they are tried again"`
+	Error          string         `json:"error,omitempty" jsonschema:"why nothing is being written to Valkey"`
+}
+
+// A ParkedKey is a record for which Valkey refuses a write, because a key holds another type.
+type ParkedKey struct {
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	Key        string `json:"key"`
+	ValkeyKey  string `json:"valkeyKey"`
+	Reason     string `json:"reason"`
+}
+
+// VerifyRequest asks for one step of a verification.
+type VerifyRequest struct {
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	Cursor     string `json:"cursor,omitempty" jsonschema:"the nextCursor of the step before"`
+}
+
+// A Verification is what one step found. Add the steps up until there is no NextCursor.
+type Verification struct {
+	Checked    int      `json:"checked" jsonschema:"records compared in this step"`
+	Total      int      `json:"total" jsonschema:"records in the dictionary"`
+	Missing    Findings `json:"missing" jsonschema:"keys and set members that Valkey should hold and does not"`
+	Stale      Findings `json:"stale" jsonschema:"keys that hold something else than the store gives"`
+	Stray      Findings `json:"stray" jsonschema:"keys and set members of this dictionary that Valkey should not hold"`
+	Dirty      int      `json:"dirty" jsonschema:"as in projectionStatus; above 0, a finding may be a write that is still on its way"`
+	NextCursor string   `json:"nextCursor,omitempty"`
+}
+
+// Findings counts differences of one kind, and names the first MaxOutcomeList.
+type Findings struct {
+	Count   int      `json:"count"`
+	Samples []string `json:"samples" jsonschema:"a Valkey key, or a set's key, a space and the member"`
+}
+
+// Add adds a later step to v.
+func (v *Verification) Add(step Verification) {
+	v.Checked += step.Checked
+	v.Total, v.Dirty, v.NextCursor = step.Total, max(v.Dirty, step.Dirty), step.NextCursor
+	v.Missing.add(step.Missing)
+	v.Stale.add(step.Stale)
+	v.Stray.add(step.Stray)
+}
+
+// Clean reports whether nothing differs.
+func (v *Verification) Clean() bool { return v.Missing.Count+v.Stale.Count+v.Stray.Count == 0 }
+
+func (f *Findings) add(more Findings) {
+	f.Count += more.Count
+	all := append(append([]string{}, f.Samples...), more.Samples...)
+	f.Samples = all[:min(len(all), MaxOutcomeList)]
+}
