@@ -1,0 +1,128 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// Runs returns one page of runs, newest first.
+func (c *Client) Runs(ctx context.Context, req wire.ListExecutionsRequest) (wire.Page[wire.Run], error) {
+	return Ask(ctx, c, wire.ListExecutions, req)
+}
+
+// Tree returns one page of a run's tree.
+func (c *Client) Tree(ctx context.Context, req wire.TreeRequest) (wire.Tree, error) {
+	return Ask(ctx, c, wire.ExecutionTree, req)
+}
+
+// TreePages yields a run's whole tree a page at a time, and ends after the first error.
+func (c *Client) TreePages(ctx context.Context, id string) iter.Seq2[wire.Tree, error] {
+	return func(yield func(wire.Tree, error) bool) {
+		for req := (wire.TreeRequest{ID: id}); ; {
+			page, err := c.Tree(ctx, req)
+			if !yield(page, err) || err != nil || page.NextCursor == "" {
+				return
+			}
+			req.Cursor = page.NextCursor
+		}
+	}
+}
+
+// Rows yields every node of a run and its descendants, depth-first, and ends after the first error.
+func (c *Client) Rows(ctx context.Context, id string) iter.Seq2[wire.Row, error] {
+	return func(yield func(wire.Row, error) bool) {
+		for page, err := range c.TreePages(ctx, id) {
+			if err != nil {
+				yield(wire.Row{}, err)
+				return
+			}
+			for _, row := range page.Rows {
+				if !yield(row, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Entry returns all the bytes that are stored under a log key. It is a conflict if the entry
+// changes size between two chunks, as it does when a node closes; ask again then.
+func (c *Client) Entry(ctx context.Context, key string) ([]byte, error) {
+	first, err := Ask(ctx, c, wire.GetEntry, wire.EntryRequest{Key: key})
+	if err != nil {
+		return nil, err
+	}
+	value := slices.Grow(first.Data, max(0, first.Size-len(first.Data)))
+	for chunk := first; chunk.NextOffset > 0; value = append(value, chunk.Data...) {
+		if chunk, err = Ask(ctx, c, wire.GetEntry, wire.EntryRequest{Key: key, Offset: chunk.NextOffset}); err != nil {
+			return nil, err
+		}
+		if chunk.Size != first.Size {
+			return nil, wire.Errorf(wire.Conflict, "%s was rewritten while it was being read; try again", key)
+		}
+	}
+	return value, nil
+}
+
+// Stats counts the retained runs by status, day and workflow.
+func (c *Client) Stats(ctx context.Context) (wire.Stats, error) {
+	return Ask(ctx, c, wire.GetStats, wire.Empty{})
+}
+
+// Status returns the worker's health and backlog.
+func (c *Client) Status(ctx context.Context) (wire.Status, error) {
+	return Ask(ctx, c, wire.GetStatus, wire.Empty{})
+}
+
+// Rejects returns one page of the messages that the worker refused, newest first.
+func (c *Client) Rejects(ctx context.Context, paging wire.Paging) (wire.Page[wire.Reject], error) {
+	return Ask(ctx, c, wire.ListRejects, paging)
+}
+
+// WatchRuns tells which runs have changed, from its return until ctx ends and the channel closes.
+// A reader that falls behind gets an event with More set in place of those that it missed.
+// Events are not stored, so those sent while the connection is down are lost: poll now and then too.
+func (c *Client) WatchRuns(ctx context.Context) (<-chan wire.RunsChanged, error) {
+	sub, err := c.nc.SubscribeSync(wire.SubjectRunEvents)
+	if err != nil {
+		return nil, err
+	}
+	confirm, cancel := bounded(ctx)
+	defer cancel()
+	if err := c.nc.FlushWithContext(confirm); err != nil {
+		_ = sub.Unsubscribe()
+		return nil, err
+	}
+	events := make(chan wire.RunsChanged, 64)
+	go forwardRunEvents(ctx, sub, events)
+	return events, nil
+}
+
+func forwardRunEvents(ctx context.Context, sub *nats.Subscription, events chan wire.RunsChanged) {
+	defer close(events)
+	defer func() { _ = sub.Unsubscribe() }()
+	for {
+		var event wire.RunsChanged
+		msg, err := sub.NextMsgWithContext(ctx)
+		if ctx.Err() != nil || !sub.IsValid() {
+			return
+		}
+		if err != nil || json.Unmarshal(msg.Data, &event) != nil {
+			event.More = true
+		}
+		if len(events) == cap(events) {
+			event.More = true
+			select {
+			case <-events:
+			default:
+			}
+		}
+		events <- event
+	}
+}

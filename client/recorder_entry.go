@@ -1,0 +1,147 @@
+package client
+
+import (
+	"container/list"
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// Limits on an entry's own text, which leave room for payloads however much escaping it needs.
+const (
+	maxNameBytes  = 4 << 10
+	maxErrorBytes = 256 << 10
+	maxLabelBytes = 256 << 10
+
+	// fixedBytes covers field names, numbers and punctuation.
+	fixedBytes = 256
+	// worstEscape is how many bytes of JSON one byte of text can take.
+	worstEscape = len(`\u0000`)
+)
+
+// nodeFields is a node's entry without its payloads.
+type nodeFields struct {
+	Seq              int    `json:"seq"`
+	Node             string `json:"node"`
+	Kind             string `json:"kind"`
+	State            string `json:"state"`
+	StartedAt        int64  `json:"startedAt"`
+	EndedAt          *int64 `json:"endedAt"`
+	Error            string `json:"error,omitempty"`
+	ChildExecutionID string `json:"childExecutionId,omitempty"`
+}
+
+// An entry is one value for one key. It is put together off the workflow's goroutine, and not at
+// all if its close supersedes it first.
+type entry struct {
+	key       wire.Key
+	partition int
+	open      bool
+	fields    any
+	payloads  [2]payload
+	size      int
+
+	// These belong to the queue.
+	number  uint64
+	element *list.Element
+}
+
+type payload struct {
+	field string
+	json  []byte
+}
+
+// entry also returns the params that fit.
+func (run *Run) entry(f *wire.Run, params []byte) (*entry, []byte) {
+	e := &entry{key: wire.RunKey(f.ID), partition: run.partition, open: f.EndedAt == nil, fields: f}
+	e.payloads[0] = payload{"params", params}
+	run.recorder.fit(e, len(f.ID)+len(f.Workflow)+len(f.Error)+len(f.ParentExecutionID)+len(f.ParentNode)+labelBytes(f.Labels))
+	return e, e.payloads[0].json
+}
+
+// entry also returns the input that fits.
+func (n *Node) entry(f *nodeFields, input, result []byte) (*entry, []byte) {
+	e := &entry{key: wire.Key{ExecutionID: n.run.ID(), Seq: f.Seq}, partition: n.run.partition, open: f.EndedAt == nil, fields: f}
+	e.payloads = [2]payload{{"input", input}, {"result", result}}
+	n.run.recorder.fit(e, len(f.Node)+len(f.Error)+len(f.ChildExecutionID))
+	return e, e.payloads[0].json
+}
+
+// fit leaves out payloads, the larger first, until both the worker and the queue can take the entry.
+func (r *Recorder) fit(e *entry, textBytes int) {
+	room := min(wire.MaxEntrySize-worstEscape*textBytes, r.lanes[0].queue.maxBytes-textBytes) - fixedBytes
+	larger, smaller := &e.payloads[0], &e.payloads[1]
+	if len(smaller.json) > len(larger.json) {
+		larger, smaller = smaller, larger
+	}
+	for _, p := range [...]*payload{larger, smaller} {
+		if len(larger.json)+len(smaller.json) > room && len(p.json) > 0 {
+			p.json = r.omit(strconv.Itoa(len(p.json)) + " bytes of JSON do not fit an entry")
+		}
+	}
+	e.size = fixedBytes + textBytes + len(larger.json) + len(smaller.json)
+}
+
+// encode splices the payloads in, since encoding/json would scan them again.
+func (e *entry) encode() []byte {
+	// Strings and numbers always encode.
+	fields, _ := wire.Encode(e.fields)
+	value := append(make([]byte, 0, e.size), fields[:len(fields)-1]...)
+	for _, p := range e.payloads {
+		if p.json != nil {
+			value = append(append(value, `,"`+p.field+`":`...), p.json...)
+		}
+	}
+	return append(value, '}')
+}
+
+// snapshot encodes a payload at once, so that the workflow may go on changing it.
+func (r *Recorder) snapshot(v any) (encoded []byte) {
+	if v == nil {
+		return nil
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			encoded = r.omit(fmt.Sprint("encoding it panicked: ", cause))
+		}
+	}()
+	encoded, err := wire.Encode(v)
+	if err != nil {
+		return r.omit(err.Error())
+	}
+	return encoded
+}
+
+// omit returns what stands in the log in place of a payload.
+func (r *Recorder) omit(why string) []byte {
+	r.omissions.Add(1)
+	note, _ := wire.Encode(map[string]string{"notRecorded": wire.Clip(why, 200)})
+	return note
+}
+
+// ending measures with the monotonic clock, so that no duration is negative.
+func (r *Recorder) ending(started time.Time, err error) (state, message string, endedAt *int64) {
+	endedAt = new(started.Add(r.config.Now().Sub(started)).UnixMilli())
+	if err == nil {
+		return wire.Done, "", endedAt
+	}
+	// Unlike err.Error, Sprint survives a nil pointer inside the interface.
+	return wire.Failed, wire.Clip(fmt.Sprint(err), maxErrorBytes), endedAt
+}
+
+func copyLabels(labels map[string]string) map[string]string {
+	if labelBytes(labels) > maxLabelBytes {
+		return map[string]string{"labelsNotRecorded": strconv.Itoa(len(labels))}
+	}
+	return maps.Clone(labels)
+}
+
+func labelBytes(labels map[string]string) (n int) {
+	for name, value := range labels {
+		n += len(name) + len(value) + len(`"":"",`)
+	}
+	return n
+}

@@ -1,0 +1,171 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+const (
+	entryLifetime = 24 * time.Hour
+	// linger lets a batch gather, and a quick node close before its open is written.
+	linger      = 5 * time.Millisecond
+	setTimeout  = 15 * time.Second
+	messageKeys = 256
+)
+
+// A lane writes one partition's entries, so that a stream that is down holds up no other.
+type lane struct {
+	recorder *Recorder
+	queue    *entryQueue
+	fault    fault
+}
+
+func (l *lane) run(ctx context.Context) {
+	defer l.queue.close()
+	select {
+	case <-l.recorder.connected:
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		select {
+		case <-l.queue.filled:
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-l.queue.urgent:
+		case <-time.After(linger):
+		}
+		l.fault.retry(ctx, func() error { return l.writeBatch(ctx) })
+	}
+}
+
+// writeBatch announces what Valkey took, and gives the rest back to the queue.
+func (l *lane) writeBatch(ctx context.Context) error {
+	batch := l.queue.take()
+	if len(batch) == 0 {
+		return nil
+	}
+	stored, refused, err := l.set(ctx, batch)
+	for rest := stored; len(rest) > 0; {
+		n := min(len(rest), messageKeys)
+		// A Handoff may name a partition that this Recorder has no lane for.
+		if other := slices.IndexFunc(rest[:n], func(e *entry) bool { return e.partition != rest[0].partition }); other > 0 {
+			n = other
+		}
+		if !l.announceUntilAcked(ctx, rest[:n]) {
+			l.queue.settle(len(stored)-len(rest), append(refused, rest...))
+			return ctx.Err()
+		}
+		rest = rest[n:]
+	}
+	l.queue.settle(len(stored), refused)
+	return err
+}
+
+// set sends one SET per key, which a cluster client routes by slot.
+func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entry, err error) {
+	kv := l.recorder.valkey
+	commands := make(valkey.Commands, len(batch))
+	for i, e := range batch {
+		set := kv.B().Set().Key(e.key.String()).Value(valkey.BinaryString(e.encode()))
+		if e.open {
+			// A SET that timed out may still arrive, after the close. With NX it changes nothing.
+			commands[i] = set.Nx().Ex(entryLifetime).Build()
+		} else {
+			commands[i] = set.Ex(entryLifetime).Build()
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, setTimeout)
+	defer cancel()
+	stored = batch[:0]
+	for i, result := range kv.DoMulti(ctx, commands...) {
+		if cause := result.Error(); cause == nil || valkey.IsValkeyNil(cause) {
+			stored = append(stored, batch[i])
+		} else if refused = append(refused, batch[i]); err == nil {
+			err = fmt.Errorf("write to Valkey: %w", cause)
+		}
+	}
+	return stored, refused, err
+}
+
+// announceUntilAcked reports false if ctx ended first.
+func (l *lane) announceUntilAcked(ctx context.Context, entries []*entry) bool {
+	keys := make([]string, len(entries))
+	for i, e := range entries {
+		keys[i] = e.key.String()
+	}
+	attempt := func() error { return l.announce(ctx, wire.LogSubject(entries[0].partition), keys) }
+	// A success at the first try must not clear a fault of Valkey's that other keys still meet.
+	return attempt() == nil || l.fault.retry(ctx, attempt)
+}
+
+func (l *lane) announce(ctx context.Context, subject string, keys []string) error {
+	body, err := wire.Encode(wire.Announcement{Keys: keys})
+	if err == nil {
+		err = l.recorder.client.publish(ctx, subject, body)
+	}
+	if half := len(keys) / 2; half > 0 && errors.Is(err, nats.ErrMaxPayload) {
+		if err := l.announce(ctx, subject, keys[:half]); err != nil {
+			return err
+		}
+		return l.announce(ctx, subject, keys[half:])
+	}
+	if err != nil {
+		return fmt.Errorf("announce on %s: %w", subject, err)
+	}
+	return nil
+}
+
+// A fault is the failure that one of the Recorder's goroutines is retrying through.
+type fault struct {
+	notify   func(error)
+	notified time.Time
+
+	mu  sync.Mutex
+	err error
+}
+
+func (f *fault) current() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err
+}
+
+func (f *fault) report(err error) {
+	f.mu.Lock()
+	isNew := f.err == nil
+	f.err = err
+	f.mu.Unlock()
+	if err != nil && f.notify != nil && (isNew || time.Since(f.notified) >= time.Minute) {
+		f.notified = time.Now()
+		f.notify(err)
+	}
+}
+
+// retry calls attempt until it succeeds, and reports false if ctx ended first.
+func (f *fault) retry(ctx context.Context, attempt func() error) bool {
+	for delay := 20 * time.Millisecond; ctx.Err() == nil; delay = min(2*delay, time.Second) {
+		err := attempt()
+		if err == nil || ctx.Err() == nil {
+			f.report(err)
+		}
+		if err == nil {
+			return true
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+	}
+	return false
+}

@@ -1,0 +1,185 @@
+package client
+
+import (
+	"hash/crc32"
+	"maps"
+	"strconv"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// RunOptions are the optional parts of a run.
+type RunOptions struct {
+	// ID replaces the generated id. It must be unique, and 1 to 512 bytes of UTF-8; any other is
+	// kept as the label "requestedId" of a run with a generated id.
+	ID string
+	// Params is encoded as JSON during the call, as inputs and results are. Pass a json.RawMessage
+	// for JSON that is already encoded.
+	Params any
+	// Labels are what operators find the run by, such as an order number.
+	Labels map[string]string
+}
+
+// A Run is one execution of a workflow.
+type Run struct {
+	recorder  *Recorder
+	partition int
+	started   time.Time
+	fields    wire.Run
+	params    []byte
+	opening   *entry
+
+	nodes  atomic.Int64
+	closed atomic.Bool
+}
+
+// A Node is one step of a run.
+type Node struct {
+	run     *Run
+	started time.Time
+	fields  nodeFields
+	input   []byte
+	opening *entry
+	closed  atomic.Bool
+}
+
+// A Handoff is what another process needs to record a child run in its parent's tree.
+// Send it along with the work, as JSON.
+type Handoff struct {
+	ExecutionID       string `json:"executionId"`
+	ParentExecutionID string `json:"parentExecutionId"`
+	ParentNode        string `json:"parentNode"`
+	ParentSeq         *int   `json:"parentSeq,omitempty"`
+	Partition         uint16 `json:"partition"`
+}
+
+// Start opens a root run.
+func (r *Recorder) Start(workflow string, options RunOptions) *Run {
+	id := r.idFor(options.ID)
+	partition := crc32.ChecksumIEEE([]byte(id)) % uint32(len(r.lanes))
+	return r.start(Handoff{ExecutionID: id, Partition: uint16(partition)}, workflow, options, r.snapshot(options.Params))
+}
+
+// StartChild opens the child run that Run.HandOff has prepared. The Handoff holds its id.
+func (r *Recorder) StartChild(from Handoff, workflow string, options RunOptions) *Run {
+	options.ID, from.ExecutionID = from.ExecutionID, r.idFor(from.ExecutionID)
+	return r.start(from, workflow, options, r.snapshot(options.Params))
+}
+
+func (r *Recorder) idFor(requested string) string {
+	if requested == "" || len(requested) > wire.MaxIDBytes || !utf8.ValidString(requested) {
+		return r.newID()
+	}
+	return requested
+}
+
+func (r *Recorder) start(from Handoff, workflow string, options RunOptions, params []byte) *Run {
+	run := &Run{recorder: r, partition: int(from.Partition), started: r.config.Now()}
+	run.fields = wire.Run{
+		ID: from.ExecutionID, Workflow: wire.Clip(workflow, maxNameBytes), Status: wire.Running,
+		StartedAt: run.started.UnixMilli(), Labels: copyLabels(options.Labels),
+		ParentExecutionID: from.ParentExecutionID, ParentNode: from.ParentNode, ParentSeq: from.ParentSeq,
+	}
+	if options.ID != "" && options.ID != from.ExecutionID {
+		run.fields.Labels = withLabel(run.fields.Labels, "requestedId", wire.Clip(options.ID, maxNameBytes))
+	}
+	run.opening, run.params = run.entry(&run.fields, params)
+	r.record(run.opening, nil)
+	return run
+}
+
+// ID is the run's execution id.
+func (run *Run) ID() string { return run.fields.ID }
+
+// Close ends the run: as done, or as failed with a non-nil error. Only the first call counts.
+// Nodes that are still open show as interrupted until they close.
+func (run *Run) Close(err error) {
+	if run.closed.Swap(true) {
+		return
+	}
+	fields := run.fields
+	fields.Status, fields.Error, fields.EndedAt = run.recorder.ending(run.started, err)
+	if over := run.nodes.Load() - wire.MaxSeq; over > 0 {
+		fields.Labels = withLabel(fields.Labels, "nodesNotRecorded", strconv.FormatInt(over, 10))
+	}
+	closing, _ := run.entry(&fields, run.params)
+	run.recorder.record(closing, run.opening)
+}
+
+// Open starts the run's next node. A nil input is left out.
+func (run *Run) Open(name string, input any) *Node {
+	return run.open(name, wire.KindNode, "", run.recorder.snapshot(input))
+}
+
+// Delegate opens a node together with the child run that does its work. Close both.
+// The child's params are also the node's input.
+func (run *Run) Delegate(name, workflow string, options RunOptions) (*Node, *Run) {
+	r := run.recorder
+	params := r.snapshot(options.Params)
+	node := run.open(name, wire.KindSub, r.idFor(options.ID), params)
+	return node, r.start(node.handoff(), workflow, options, params)
+}
+
+// HandOff opens a node whose child runs in another process, which calls Recorder.StartChild.
+func (run *Run) HandOff(name string, input any) (*Node, Handoff) {
+	node := run.open(name, wire.KindSub, run.recorder.newID(), run.recorder.snapshot(input))
+	return node, node.handoff()
+}
+
+func (run *Run) open(name, kind, child string, input []byte) *Node {
+	r := run.recorder
+	n := &Node{run: run, started: r.config.Now()}
+	n.fields = nodeFields{
+		Seq: int(run.nodes.Add(1)), Node: wire.Clip(name, maxNameBytes), Kind: kind, State: wire.Running,
+		StartedAt: n.started.UnixMilli(), ChildExecutionID: child,
+	}
+	if !n.numbered() {
+		r.unnumbered.Add(1)
+		return n
+	}
+	n.opening, n.input = n.entry(&n.fields, input, nil)
+	r.record(n.opening, nil)
+	return n
+}
+
+// Close ends the node: as done, or as failed with a non-nil error. A nil result is left out.
+// Only the first call counts.
+func (n *Node) Close(result any, err error) {
+	r := n.run.recorder
+	if n.closed.Swap(true) {
+		return
+	}
+	if !n.numbered() {
+		r.unnumbered.Add(1)
+		return
+	}
+	fields := n.fields
+	fields.State, fields.Error, fields.EndedAt = r.ending(n.started, err)
+	closing, _ := n.entry(&fields, n.input, r.snapshot(result))
+	r.record(closing, n.opening)
+}
+
+// numbered reports whether a key can hold the node's seq.
+func (n *Node) numbered() bool { return n.fields.Seq <= wire.MaxSeq }
+
+func (n *Node) handoff() Handoff {
+	h := Handoff{
+		ExecutionID: n.fields.ChildExecutionID, ParentExecutionID: n.run.ID(), ParentNode: n.fields.Node,
+		Partition: uint16(n.run.partition),
+	}
+	if n.numbered() {
+		h.ParentSeq = new(n.fields.Seq)
+	}
+	return h
+}
+
+// withLabel leaves labels alone, since a queued entry may be reading them.
+func withLabel(labels map[string]string, name, value string) map[string]string {
+	more := make(map[string]string, len(labels)+1)
+	maps.Copy(more, labels)
+	more[name] = value
+	return more
+}
