@@ -12,6 +12,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 const envAnnotation = "env"
@@ -81,4 +83,9 @@ func (f *durationFlag) Set(text string) error {
 	}
 	*f = durationFlag(d)
 	return nil
+}
+
+// usageErrorf is a fault in the command line that only shows after its flags are read.
+func usageErrorf(format string, args ...any) error {
+	return wire.Errorf(wire.BadRequest, format, args...)
 }

@@ -2,4 +2,4 @@ package main
 
 import "github.com/spf13/cobra"
 
-func logCommands(*app) []*cobra.Command { return nil }
+func logCommands(*app) []*cobra.Command { return []*cobra.Command{newDemoCommand()} }
