@@ -1,6 +1,9 @@
 package wire
 
-import "encoding/json"
+import (
+	"cmp"
+	"encoding/json"
+)
 
 // Queries on the execution log.
 var (
@@ -19,6 +22,10 @@ var (
 	GetStats = Query[Empty, Stats]{
 		Name: "stats",
 		Doc:  "Counts of runs by status, by UTC day and by workflow.",
+	}
+	GetWorkflowStats = Query[WorkflowStatsRequest, WorkflowStats]{
+		Name: "workflowStats",
+		Doc:  "Counts and durations of each workflow's runs, and how far back the retained history reaches.",
 	}
 )
 
@@ -44,6 +51,9 @@ const (
 )
 
 // A Run is a run's entry and the worker's marks on it. Times are Unix milliseconds.
+//
+// A runtime may write any JSON object, so decoding never fails on a field's type: a text field holds
+// any other value as its JSON, and a number that is none stays unset. Written keeps the original.
 type Run struct {
 	ID                string            `json:"id"`
 	Workflow          string            `json:"workflow,omitempty"`
@@ -59,9 +69,14 @@ type Run struct {
 
 	Stalled bool           `json:"stalled,omitempty"`
 	Omitted map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
+
+	// Written is the entry's own fields as the runtime wrote them, unknown ones included. Unless it
+	// is nil, it is encoded in place of the fields from Workflow to Labels.
+	Written json.RawMessage `json:"-"`
 }
 
-// A Row is a node's entry, its place in a tree and the worker's marks on it.
+// A Row is a node's entry, its place in a tree and the worker's marks on it. It is decoded as
+// leniently as a Run.
 type Row struct {
 	Seq              int             `json:"seq"`
 	Node             string          `json:"node"`
@@ -79,8 +94,19 @@ type Row struct {
 	Interrupted bool           `json:"interrupted,omitempty" jsonschema:"open, but its run has closed"`
 	GapBefore   int            `json:"gapBefore,omitempty" jsonschema:"sequence numbers before it that never arrived"`
 	Link        string         `json:"link,omitempty" jsonschema:"missing, cycle or tooDeep"`
+	PairedChild string         `json:"pairedChild,omitempty" jsonschema:"the child run that names this open node as its parent"`
 	Omitted     map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
+
+	// Written is the entry's own fields as the runtime wrote them, unknown ones included. Unless it
+	// is nil, it is encoded in place of the fields from Node to ChildExecutionID.
+	Written json.RawMessage `json:"-"`
 }
+
+// Child is the id of the run that the node delegates to, open or closed, or "".
+func (r *Row) Child() string { return cmp.Or(r.ChildExecutionID, r.PairedChild) }
+
+// Key is the key of the node's entry.
+func (r *Row) Key() Key { return Key{r.ExecutionID, r.Seq} }
 
 // ListExecutionsRequest selects runs.
 type ListExecutionsRequest struct {
@@ -89,11 +115,19 @@ type ListExecutionsRequest struct {
 	Search string          `json:"search,omitempty" jsonschema:"a case-insensitive substring of any name, error, label, parameter, input or result"`
 }
 
-// TreeRequest asks for one page of a run's tree.
+// TreeRequest asks for one page of a run's tree. At most one of Cursor, Offset and At may be set.
 type TreeRequest struct {
-	ID     string `json:"id"`
-	Limit  int    `json:"limit,omitempty" jsonschema:"rows to return: 1000 unless set"`
-	Cursor string `json:"cursor,omitempty" jsonschema:"the nextCursor of the page before"`
+	ID     string  `json:"id"`
+	Limit  int     `json:"limit,omitempty" jsonschema:"rows to return: 1000 unless set"`
+	Cursor string  `json:"cursor,omitempty" jsonschema:"the nextCursor of the page before"`
+	Offset int     `json:"offset,omitempty" jsonschema:"rows to skip; unlike a cursor, an offset shifts while the tree grows"`
+	At     *RowRef `json:"at,omitempty" jsonschema:"open the page that holds this row"`
+}
+
+// A RowRef names one row of a tree.
+type RowRef struct {
+	ExecutionID string `json:"executionId"`
+	Seq         int    `json:"seq"`
 }
 
 // A Tree is one page of a run and its descendants.
@@ -102,7 +136,9 @@ type Tree struct {
 	Executions []Run        `json:"executions" jsonschema:"the runs that this page touches, the root first"`
 	Rows       []Row        `json:"rows"`
 	TotalRows  int          `json:"totalRows"`
+	Offset     int          `json:"offset,omitempty" jsonschema:"rows of the tree that come before this page"`
 	Failure    *TreeFailure `json:"failure,omitempty"`
+	Current    *TreeCurrent `json:"current,omitempty"`
 	NextCursor string       `json:"nextCursor,omitempty"`
 }
 
@@ -112,6 +148,14 @@ type TreeFailure struct {
 	Seq         int    `json:"seq"`
 	Node        string `json:"node"`
 	Error       string `json:"error"`
+}
+
+// TreeCurrent is where an open run is now: its last open node, followed down through open children.
+type TreeCurrent struct {
+	ExecutionID string `json:"executionId"`
+	Seq         int    `json:"seq"`
+	Node        string `json:"node"`
+	StartedAt   int64  `json:"startedAt"`
 }
 
 // EntryRequest asks for an entry's bytes from an offset on.
@@ -125,28 +169,5 @@ type EntryChunk struct {
 	Size       int    `json:"size"`
 	Data       []byte `json:"data"`
 	NextOffset int    `json:"nextOffset,omitempty"`
-}
-
-// Stats counts the retained runs.
-type Stats struct {
-	Executions RunCounts      `json:"executions"`
-	Daily      []DayCounts    `json:"daily" jsonschema:"30 UTC days, oldest first"`
-	ByWorkflow map[string]int `json:"byWorkflow"`
-}
-
-// RunCounts counts runs by status. A stalled run is also counted under its status.
-type RunCounts struct {
-	Total   int `json:"total"`
-	Running int `json:"running"`
-	Done    int `json:"done"`
-	Failed  int `json:"failed"`
-	Stalled int `json:"stalled"`
-}
-
-// DayCounts counts the runs that started on one UTC day.
-type DayCounts struct {
-	Date   string `json:"date"`
-	Total  int    `json:"total"`
-	Done   int    `json:"done"`
-	Failed int    `json:"failed"`
+	Checksum   string `json:"checksum,omitempty" jsonschema:"of the whole entry, if it takes several chunks; it differs between them if the entry was rewritten"`
 }

@@ -1,0 +1,149 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"iter"
+	"math"
+	"strconv"
+	"unicode/utf8"
+)
+
+// A member is one "name":value of a JSON object. Its parts are slices of that object.
+type member struct{ name, value, whole []byte }
+
+// members steps through a JSON object that is known to be valid, many times faster than a decoder
+// that checks it again. Anything but an object has no members.
+func members(object []byte) iter.Seq[member] {
+	return func(yield func(member) bool) {
+		rest := skipSpace(object)
+		if len(rest) == 0 || rest[0] != '{' {
+			return
+		}
+		for len(rest) > 0 && rest[0] != '}' {
+			start := skipSpace(rest[1:])
+			if len(start) == 0 || start[0] != '"' {
+				return
+			}
+			name := start[:stringLen(start)]
+			rest = skipSpace(bytes.TrimPrefix(skipSpace(start[len(name):]), []byte(":")))
+			n := valueLen(rest)
+			if n == 0 || !yield(member{unquote(name), rest[:n:n], start[:len(start)-len(rest)+n]}) {
+				return
+			}
+			rest = skipSpace(rest[n:])
+		}
+	}
+}
+
+func skipSpace(b []byte) []byte {
+	for len(b) > 0 && b[0] <= ' ' {
+		b = b[1:]
+	}
+	return b
+}
+
+// stringLen is the length of the JSON string at the start of b, with its quotes.
+func stringLen(b []byte) int {
+	for i := 1; i < len(b); i++ {
+		switch b[i] {
+		case '"':
+			return i + 1
+		case '\\':
+			i++
+		}
+	}
+	return len(b)
+}
+
+// valueLen is the length of the JSON value at the start of b.
+func valueLen(b []byte) int {
+	depth := 0
+	for i := 0; i < len(b); i++ {
+		switch b[i] {
+		case '"':
+			i += stringLen(b[i:]) - 1
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return i
+			}
+		case ',', ' ', '\t', '\r', '\n':
+			if depth == 0 {
+				return i
+			}
+		}
+	}
+	return len(b)
+}
+
+// unquote returns the text of a JSON string.
+func unquote(quoted []byte) []byte {
+	if len(quoted) >= 2 && bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
+	}
+	var s string
+	_ = json.Unmarshal(quoted, &s)
+	return []byte(s)
+}
+
+// text reads a string. Null is empty, and any other value is its JSON.
+func (m member) text() string {
+	switch m.value[0] {
+	case '"':
+		return string(unquote(m.value))
+	case 'n':
+		return ""
+	}
+	return string(m.value)
+}
+
+// number reads a number, without its fraction.
+func (m member) number() (int64, bool) {
+	if c := m.value[0]; c != '-' && (c < '0' || c > '9') {
+		return 0, false
+	}
+	if n, err := strconv.ParseInt(string(m.value), 10, 64); err == nil {
+		return n, true
+	}
+	if f, err := strconv.ParseFloat(string(m.value), 64); err == nil && math.Abs(f) < math.MaxInt64 {
+		return int64(f), true
+	}
+	return 0, false
+}
+
+func (m member) integer() int {
+	n, _ := m.number()
+	return int(n)
+}
+
+func (m member) isTrue() bool { return m.value[0] == 't' }
+
+func optional[N int | int64](m member) *N {
+	if n, ok := m.number(); ok {
+		return new(N(n))
+	}
+	return nil
+}
+
+func mapOf[V any](m member, read func(member) V) (values map[string]V) {
+	for inner := range members(m.value) {
+		if values == nil {
+			values = map[string]V{}
+		}
+		values[string(inner.name)] = read(inner)
+	}
+	return values
+}
+
+// appendString appends s as a JSON string.
+func appendString(dst []byte, s string) []byte {
+	for _, c := range []byte(s) {
+		if c < ' ' || c == '"' || c == '\\' || c >= utf8.RuneSelf {
+			quoted, _ := Encode(s)
+			return append(dst, quoted...)
+		}
+	}
+	return append(append(append(dst, '"'), s...), '"')
+}

@@ -1,0 +1,85 @@
+package analysis
+
+import (
+	"bufio"
+	"context"
+	"io"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// ExportJSON writes a run's whole tree in the shape of an executionTree reply, one row a line, with
+// every omitted field in full. It holds the runs and one page of rows in memory. If the run is not
+// found, nothing is written.
+func (s Source) ExportJSON(ctx context.Context, w io.Writer, id string) error {
+	out := newStream(w)
+	var tree gathered
+	out.open(`{"rows":[`)
+	err := s.EachPage(ctx, id, func(page wire.Tree) error {
+		tree.add(page)
+		return each(page.Rows, func(row wire.Row) error { return out.item(s.WholeRow(ctx, row)) })
+	})
+	if err != nil {
+		return err
+	}
+	out.open("\n],\"executions\":[")
+	if err := each(tree.Executions, func(run wire.Run) error { return out.item(s.WholeRun(ctx, run)) }); err != nil {
+		return err
+	}
+	if tree.Execution, err = s.WholeRun(ctx, tree.Execution); err != nil {
+		return err
+	}
+	rest, err := wire.Encode(struct {
+		Execution wire.Run          `json:"execution"`
+		TotalRows int               `json:"totalRows"`
+		Failure   *wire.TreeFailure `json:"failure,omitempty"`
+	}{tree.Execution, tree.TotalRows, tree.Failure})
+	if err != nil {
+		return err
+	}
+	return out.end("\n]," + string(rest[1:]))
+}
+
+func each[T any](items []T, fn func(T) error) error {
+	for _, item := range items {
+		if err := fn(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A stream writes a JSON document whose arrays may not fit in memory.
+type stream struct {
+	// w remembers its first error, which the next item or the end returns.
+	w         *bufio.Writer
+	separator string
+}
+
+func newStream(w io.Writer) *stream { return &stream{w: bufio.NewWriterSize(w, 64<<10)} }
+
+// open writes text that ends by opening an array.
+func (s *stream) open(text string) {
+	_, _ = s.w.WriteString(text)
+	s.separator = "\n"
+}
+
+// item adds v to the open array, unless making it has failed.
+func (s *stream) item(v any, err error) error {
+	if err != nil {
+		return err
+	}
+	encoded, err := wire.Encode(v)
+	if err != nil {
+		return err
+	}
+	_, _ = s.w.WriteString(s.separator)
+	s.separator = ",\n"
+	_, err = s.w.Write(encoded)
+	return err
+}
+
+func (s *stream) end(text string) error {
+	_, _ = s.w.WriteString(text + "\n")
+	return s.w.Flush()
+}

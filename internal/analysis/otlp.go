@@ -1,0 +1,172 @@
+package analysis
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// ExportOTLP writes a run's whole tree as one OTLP/JSON trace: a span for each run and each node,
+// with every omitted field in full. Ids derive from the keys, so a second export gives the same ones.
+// Open spans end now. If the run is not found, nothing is written.
+func (s Source) ExportOTLP(ctx context.Context, w io.Writer, id string, now time.Time) error {
+	t := tracer{source: s, out: newStream(w), traceID: hexID(id, 16), now: now}
+	started := false
+	err := s.EachPage(ctx, id, func(page wire.Tree) error {
+		if !started {
+			started = true
+			if err := t.begin(ctx, page); err != nil {
+				return err
+			}
+		}
+		runs := runsByID(page)
+		return each(page.Rows, func(row wire.Row) error { return t.row(ctx, row, runs) })
+	})
+	if err != nil {
+		return err
+	}
+	return t.out.end("\n]}]}]}")
+}
+
+type tracer struct {
+	source  Source
+	out     *stream
+	traceID string
+	now     time.Time
+}
+
+func (t tracer) begin(ctx context.Context, first wire.Tree) error {
+	var resource attributes
+	resource.add("service.name", cmp.Or(first.Execution.Workflow, "rp-dag"))
+	encoded, err := wire.Encode(resource)
+	if err != nil {
+		return err
+	}
+	t.out.open(`{"resourceSpans":[{"resource":{"attributes":` + string(encoded) + `},"scopeSpans":[{"scope":{"name":"rp-dag"},"spans":[`)
+	return t.out.item(t.runSpan(ctx, first.Execution, "", Time(first, t.now).Run.Span))
+}
+
+// row writes a node's span, and that of the child run below it.
+func (t tracer) row(ctx context.Context, row wire.Row, runs map[string]*wire.Run) error {
+	times := RowSpan(&row, runs[row.ExecutionID], t.now)
+	if err := t.out.item(t.rowSpan(ctx, row, times)); err != nil {
+		return err
+	}
+	child := runs[row.Child()]
+	if child == nil || row.Link != "" {
+		return nil
+	}
+	if child.StartedAt != 0 && child.Status != wire.Unknown {
+		times = RunSpan(child, t.now)
+	}
+	return t.out.item(t.runSpan(ctx, *child, spanID(row.Key()), times))
+}
+
+func (t tracer) runSpan(ctx context.Context, run wire.Run, parent string, times Span) (otlpSpan, error) {
+	run, err := t.source.WholeRun(ctx, run)
+	span := t.span(wire.RunKey(run.ID), parent, cmp.Or(run.Workflow, run.ID), times, run.Status, run.Error)
+	span.Attributes.add("dag.workflow", run.Workflow)
+	span.Attributes.add("dag.params", string(run.Params))
+	span.Attributes.flag("dag.stalled", run.Stalled)
+	for _, name := range slices.Sorted(maps.Keys(run.Labels)) {
+		span.Attributes.add("dag.label."+name, run.Labels[name])
+	}
+	return span, err
+}
+
+func (t tracer) rowSpan(ctx context.Context, row wire.Row, times Span) (otlpSpan, error) {
+	row, err := t.source.WholeRow(ctx, row)
+	name := cmp.Or(row.Node, "node "+strconv.Itoa(row.Seq))
+	span := t.span(row.Key(), spanID(wire.RunKey(row.ExecutionID)), name, times, row.State, row.Error)
+	span.Attributes = append(span.Attributes, attribute{"dag.seq", value{Int: strconv.Itoa(row.Seq)}})
+	span.Attributes.add("dag.kind", row.Kind)
+	span.Attributes.add("dag.input", string(row.Input))
+	span.Attributes.add("dag.result", string(row.Result))
+	span.Attributes.add("dag.child_execution_id", row.Child())
+	span.Attributes.add("dag.link", row.Link)
+	span.Attributes.flag("dag.interrupted", row.Interrupted)
+	return span, err
+}
+
+func (t tracer) span(key wire.Key, parent, name string, times Span, state, message string) otlpSpan {
+	span := otlpSpan{
+		TraceID: t.traceID, SpanID: spanID(key), ParentSpanID: parent, Name: name, Kind: spanKindInternal,
+		Start: uint64(max(times.Start, 0)) * 1e6, End: uint64(max(times.End, 0)) * 1e6,
+	}
+	span.Attributes.add("dag.execution_id", key.ExecutionID)
+	span.Attributes.add("dag.state", state)
+	if state == wire.Failed {
+		span.Status = status{statusError, message}
+		return span
+	}
+	if state == wire.Done {
+		span.Status.Code = statusOK
+	}
+	span.Attributes.add("dag.error", message)
+	return span
+}
+
+func spanID(key wire.Key) string { return hexID(key.String(), 8) }
+
+func hexID(name string, size int) string {
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:size])
+}
+
+// OTLP/JSON writes enums as numbers, ids as hex and 64-bit numbers as strings.
+const (
+	spanKindInternal = 1
+	statusOK         = 1
+	statusError      = 2
+)
+
+type otlpSpan struct {
+	TraceID      string     `json:"traceId"`
+	SpanID       string     `json:"spanId"`
+	ParentSpanID string     `json:"parentSpanId,omitempty"`
+	Name         string     `json:"name"`
+	Kind         int        `json:"kind"`
+	Start        uint64     `json:"startTimeUnixNano,string"`
+	End          uint64     `json:"endTimeUnixNano,string"`
+	Attributes   attributes `json:"attributes"`
+	Status       status     `json:"status"`
+}
+
+type status struct {
+	Code    int    `json:"code,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+type attribute struct {
+	Key   string `json:"key"`
+	Value value  `json:"value"`
+}
+
+type value struct {
+	String string `json:"stringValue,omitempty"`
+	Int    string `json:"intValue,omitempty"`
+	Bool   bool   `json:"boolValue,omitempty"`
+}
+
+// attributes leave out what is empty or false.
+type attributes []attribute
+
+func (a *attributes) add(key, text string) {
+	if text != "" {
+		*a = append(*a, attribute{key, value{String: text}})
+	}
+}
+
+func (a *attributes) flag(key string, set bool) {
+	if set {
+		*a = append(*a, attribute{key, value{Bool: true}})
+	}
+}
