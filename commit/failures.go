@@ -1,13 +1,21 @@
 package commit
 
 import (
+	"fmt"
+	"strings"
+
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-const failedCounter = "log.failed."
+const (
+	failedCounter = "log.failed."
+	// maxShownKey is more than any valid key, and bounds an outcome that quotes bad ones.
+	maxShownKey = 600
+)
 
 var reasons = []string{wire.ReasonBadKey, wire.ReasonMissing, wire.ReasonBadEntry, wire.ReasonTooLarge}
 
@@ -18,4 +26,39 @@ func FailedKeys(tx *bolt.Tx) map[string]uint64 {
 		counts[reason] = store.Counter(tx, failedCounter+reason)
 	}
 	return counts
+}
+
+// outcome answers an announcement. Runtimes read no outcomes, so failed keys are also counted and
+// listed for operators.
+func (b *batch) outcome(tx *consumer.Tx, m *consumer.Message, a announcement) (any, error) {
+	if a.refusal != nil {
+		return nil, a.refusal
+	}
+	outcome := wire.CommitOutcome{Result: wire.Accepted, Failed: []wire.Failure{}}
+	byReason := map[string]int{}
+	for _, at := range a.items {
+		it := &b.all[at]
+		if it.reason == "" {
+			outcome.Committed++
+			continue
+		}
+		byReason[it.reason]++
+		if outcome.FailedCount++; len(outcome.Failed) < wire.MaxOutcomeList {
+			outcome.Failed = append(outcome.Failed, wire.Failure{Key: wire.Clip(it.name, maxShownKey), Reason: it.reason})
+		}
+	}
+	if outcome.FailedCount == 0 || m.Repeat {
+		return outcome, nil
+	}
+	var counts []string
+	for _, reason := range reasons {
+		if n := byReason[reason]; n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", reason))
+			if err := store.Count(tx.Tx, failedCounter+reason, n); err != nil {
+				return nil, err
+			}
+		}
+	}
+	reason := fmt.Sprintf("%d of %d keys failed: %s", outcome.FailedCount, len(a.items), strings.Join(counts, ", "))
+	return outcome, tx.Reject(m, reason, outcome.Failed)
 }

@@ -1,0 +1,87 @@
+package commit
+
+import (
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/jsonvalid"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// An item is one distinct key of a group, and what became of it.
+type item struct {
+	runlog.Value
+	name string
+	// reason is why the key was not committed, if it was not.
+	reason string
+	// size is the value's length in Valkey while it is too long to have been read with the others.
+	size int
+	// probed is set once Valkey has been asked for the key.
+	probed bool
+	// namedBy is the last announcement to name the key, counted from one.
+	namedBy int
+}
+
+// An announcement is a message and the items that it names, each once.
+type announcement struct {
+	items []int32
+	// end is how many of the group's items must be done before this message is.
+	end     int
+	refusal error
+}
+
+// typicalKeyBytes is a little under the length of a usual key in a message, to size slices by.
+const typicalKeyBytes = 40
+
+func parseGroup(group []*consumer.Message) ([]item, []announcement) {
+	size := 0
+	for _, m := range group {
+		size += len(m.Data)
+	}
+	expected := size/typicalKeyBytes + 1
+	items, index, named := make([]item, 0, expected), make(map[string]int32, expected), make([]int32, 0, expected)
+	announcements := make([]announcement, len(group))
+	order := 0
+	for i, m := range group {
+		first := len(named)
+		keys, refusal := keysOf(m.Data)
+		keys.ForEach(func(_, key gjson.Result) bool {
+			name := key.Str
+			if key.Type != gjson.String {
+				name = key.Raw
+			}
+			at, known := index[name]
+			if !known {
+				at = int32(len(items))
+				index[name], items = at, append(items, item{name: name})
+				if items[at].Key, known = wire.ParseKey(name); !known {
+					items[at].reason = wire.ReasonBadKey
+				}
+			}
+			if it := &items[at]; it.namedBy != i+1 {
+				it.namedBy, it.Order, named = i+1, order, append(named, at)
+				order++
+			}
+			return true
+		})
+		announcements[i] = announcement{items: named[first:], end: len(items), refusal: refusal}
+	}
+	return items, announcements
+}
+
+// keysOf ignores unknown fields: refusing the message for one would lose its entries.
+func keysOf(data []byte) (gjson.Result, error) {
+	if _, err := consumer.RequestID(data); err != nil {
+		return gjson.Result{}, err
+	}
+	body := string(data)
+	if !jsonvalid.Object(body) {
+		return gjson.Result{}, wire.Errorf(wire.BadRequest, `the body must be a JSON object such as {"keys":["dag:log:<id>:exec"]}`)
+	}
+	keys := gjson.Get(body, "keys")
+	if !keys.IsArray() {
+		return gjson.Result{}, wire.Errorf(wire.BadRequest, `field "keys" must be an array of log keys`)
+	}
+	return keys, nil
+}

@@ -1,0 +1,74 @@
+package commit
+
+import (
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// A batch is the items of one transaction, and the announcements that they complete.
+type batch struct {
+	feed *Feed
+	// all is the whole group, which the announcements index.
+	all, items    []item
+	announcements []announcement
+	// closedKeys and closedValues are what may leave Valkey after the fsync.
+	closedKeys, closedValues []string
+}
+
+func (b *batch) apply(tx *consumer.Tx) error {
+	values := make([]*runlog.Value, 0, len(b.items))
+	for i := range b.items {
+		if b.items[i].reason == "" {
+			values = append(values, &b.items[i].Value)
+		}
+	}
+	var stored runlog.Stored
+	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
+		stored = w.Put(values)
+		b.excuseCleared(w.Snapshot)
+	})
+	if err != nil {
+		return err
+	}
+	tx.OnCommit(func() {
+		b.feed.entries.Add(float64(len(values)))
+		b.feed.config.Stored(stored)
+	})
+	b.keepOnlyClosed()
+	return tx.Each(func(i int, m *consumer.Message) (any, error) { return b.outcome(tx, m, b.announcements[i]) })
+}
+
+// excuseCleared counts a key that is gone from Valkey as committed if the store holds it closed.
+func (b *batch) excuseCleared(s *runlog.Snapshot) {
+	runs := map[string]*runlog.Summary{}
+	for i := range b.items {
+		it := &b.items[i]
+		if it.reason != wire.ReasonMissing {
+			continue
+		}
+		run, known := runs[it.Key.ExecutionID]
+		if !known {
+			run = s.Run([]byte(it.Key.ExecutionID))
+			runs[it.Key.ExecutionID] = run
+		}
+		if run == nil {
+			continue
+		}
+		if e, ok := s.Entry(run, it.Key.Seq); ok && e.Flags&runlog.Closed != 0 {
+			it.reason = ""
+		}
+	}
+}
+
+// keepOnlyClosed takes the values out of the items, which live as long as the whole group.
+func (b *batch) keepOnlyClosed() {
+	b.closedKeys, b.closedValues = make([]string, 0, len(b.items)), make([]string, 0, len(b.items))
+	for i := range b.items {
+		it := &b.items[i]
+		if it.Flags&runlog.Closed != 0 && !b.feed.config.KeepCache {
+			b.closedKeys, b.closedValues = append(b.closedKeys, it.name), append(b.closedValues, it.Raw)
+		}
+		it.Value = runlog.Value{}
+	}
+}

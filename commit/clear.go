@@ -1,0 +1,55 @@
+package commit
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/internal/cache"
+)
+
+// deleteUnchanged deletes each key that still holds the given value. A script does that atomically
+// on every version of Valkey and Redis, and costs less a key than DELIFEQ.
+const deleteUnchanged = `local now, same, n = redis.call('MGET', unpack(KEYS)), {}, 0
+for i = 1, #KEYS do if now[i] == ARGV[i] then n = n + 1 same[n] = KEYS[i] end end
+if n > 0 then redis.call('DEL', unpack(same)) end
+return n`
+
+// Valkey serves nobody else during a script, so each gets about a millisecond's work.
+const (
+	scriptKeys  = 512
+	scriptBytes = 512 << 10
+)
+
+// clear removes the batch's closed entries from Valkey, unless the runtime has written them again.
+func (b *batch) clear(ctx context.Context) error {
+	if len(b.closedKeys) == 0 {
+		return nil
+	}
+	client, err := b.feed.config.Valkey()
+	if err != nil {
+		return err
+	}
+	maxKeys := scriptKeys
+	if client.Mode() == valkey.ClientModeCluster {
+		maxKeys = 1 // a script may touch only one slot
+	}
+	var scripts valkey.Commands
+	for keys, values := b.closedKeys, b.closedValues; len(keys) > 0; {
+		n, size := 0, 0
+		for ; n < min(len(keys), maxKeys) && size < scriptBytes; n++ {
+			size += len(values[n])
+		}
+		scripts = append(scripts, client.B().Eval().Script(deleteUnchanged).Numkeys(int64(n)).Key(keys[:n]...).Arg(values[:n]...).Build())
+		keys, values = keys[n:], values[n:]
+	}
+	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	defer cancel()
+	for _, reply := range client.DoMulti(ctx, scripts...) {
+		if err := reply.Error(); err != nil {
+			return fmt.Errorf("delete stored entries from Valkey: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package runlog
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// blockBytes is about how much a block holds before compression. Larger blocks compress little
+// better, and make a late rewrite or a short page unpack more.
+const blockBytes = 32 << 10
+
+// A cell is an entry's place in a block or among a run's loose entries.
+type cell struct {
+	seq   int
+	flags Flags
+	// size is the entry's length as the runtime wrote it.
+	size int
+	// at is the offset of a packed entry's body, or the serial number of a loose one.
+	at uint64
+	// length is that of the body: the entry itself, or the brief of a large one.
+	length int
+}
+
+// A block is consecutive entries of one run. Its count, flags and cells can be read without
+// decompressing its bodies.
+type block struct {
+	key   []byte
+	count int
+	// flags is the union of the flags of its entries.
+	flags      Flags
+	index      []byte
+	compressed []byte
+
+	decoded []cell
+	bodies  []byte
+}
+
+func decodeBlock(key, value []byte) (block, error) {
+	d := decoder{rest: value}
+	b := block{key: key, count: d.int(), flags: Flags(d.uint()), index: d.bytes()}
+	if b.compressed = d.rest; b.count < 1 || b.count > len(b.index) {
+		return block{}, errDamaged
+	}
+	return b, d.err
+}
+
+func (b *block) cells() ([]cell, error) {
+	if b.decoded != nil {
+		return b.decoded, nil
+	}
+	d := decoder{rest: b.index}
+	cells := make([]cell, b.count)
+	seq, at := wire.RunSeq, uint64(0)
+	for i := range cells {
+		seq += d.int()
+		c := cell{seq: seq, flags: Flags(d.uint()), size: d.int(), at: at}
+		if c.length = c.size; c.flags&large != 0 {
+			c.length = d.int()
+		}
+		cells[i], at = c, at+uint64(c.length)
+	}
+	if d.err != nil {
+		return nil, d.err
+	}
+	b.decoded = cells
+	return cells, nil
+}
+
+func (b *block) body(c cell) (body []byte, err error) {
+	if b.bodies == nil {
+		if b.bodies, err = s2.Decode(nil, b.compressed); err != nil {
+			return nil, errDamaged
+		}
+	}
+	end := c.at + uint64(c.length)
+	if end < c.at || end > uint64(len(b.bodies)) {
+		return nil, errDamaged
+	}
+	return b.bodies[c.at:end:end], nil
+}
+
+// A piece is an entry on its way into a block. Its body is one of text and data.
+type piece struct {
+	cell
+	text string
+	data []byte
+}
+
+// A packer encodes blocks, and reuses its buffers.
+type packer struct{ index, bodies, compressed []byte }
+
+func (p *packer) pack(pieces []piece) []byte {
+	p.index, p.bodies = p.index[:0], p.bodies[:0]
+	var flags Flags
+	seq := wire.RunSeq
+	for i := range pieces {
+		e := &pieces[i]
+		p.index = appendInt(append(appendInt(p.index, e.seq-seq), byte(e.flags)), e.size)
+		if e.flags&large != 0 {
+			p.index = appendInt(p.index, e.length)
+		}
+		p.bodies = append(append(p.bodies, e.text...), e.data...)
+		flags, seq = flags|e.flags, e.seq
+	}
+	compressed := p.compress(p.bodies)
+	value := make([]byte, 0, 8+len(p.index)+len(compressed))
+	value = appendBytes(append(appendInt(value, len(pieces)), byte(flags)), p.index)
+	return append(value, compressed...)
+}
+
+// chunk encodes a part of a large entry.
+func (p *packer) chunk(part string) []byte {
+	p.bodies = append(p.bodies[:0], part...)
+	return bytes.Clone(p.compress(p.bodies))
+}
+
+func (p *packer) compress(data []byte) []byte {
+	p.compressed = s2.Encode(p.compressed[:cap(p.compressed)], data)
+	return p.compressed
+}
+
+func encodeLoose(pieces []piece) (b []byte) {
+	for _, p := range pieces {
+		b = appendInt(appendInt(append(appendInt(b, p.seq-wire.RunSeq), byte(p.flags)), p.size), p.at)
+	}
+	return b
+}
+
+func decodeLoose(encoded []byte) (cells []cell, err error) {
+	d := decoder{rest: encoded}
+	for len(d.rest) > 0 {
+		c := cell{seq: d.int() + wire.RunSeq, flags: Flags(d.uint()), size: d.int(), at: d.uint()}
+		c.length = c.size
+		cells = append(cells, c)
+	}
+	return cells, d.err
+}
+
+// search returns the index of the first cell at or after seq, and whether it has that seq.
+func search(cells []cell, seq int) (int, bool) {
+	return slices.BinarySearchFunc(cells, seq, func(c cell, seq int) int { return cmp.Compare(c.seq, seq) })
+}

@@ -1,0 +1,187 @@
+package runlog
+
+import (
+	"slices"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// maxLoose bounds the list of loose entries, which is rewritten with the run's summary.
+const maxLoose = 64
+
+// putEntries stores a run's values, which are sorted by seq, and updates its summary.
+func (w *Writer) putEntries(run *Summary, values []*Value) {
+	for len(values) > 0 && values[0].Key.Seq < run.packedEnd {
+		values = w.rewriteBlock(run, values)
+	}
+	tail := w.merge(run, w.looseCells(run), values, func(old cell) { w.dropLoose(old) })
+	size, flags := 0, Flags(0)
+	for i := range tail {
+		size, flags = size+tail[i].length, flags|tail[i].flags
+	}
+	if run.Open() && size < blockBytes && len(tail) < maxLoose && flags&large == 0 {
+		for i := range tail {
+			if p := &tail[i]; p.isNew() {
+				p.at = w.next(w.loose)
+				w.ok(w.loose.Put(store.Uint64Key(p.at), []byte(p.text)))
+			}
+		}
+		run.loose = encodeLoose(tail)
+		return
+	}
+	if len(tail) == 0 {
+		return
+	}
+	for i := range tail {
+		if p := &tail[i]; !p.isNew() {
+			p.data = w.looseBody(p.cell)
+			w.dropLoose(p.cell)
+		}
+	}
+	run.loose = nil
+	w.putBlocks(run, w.joinLastBlock(run, tail))
+}
+
+func (p *piece) isNew() bool { return p.text != "" || p.data != nil }
+
+func (w *Writer) dropLoose(c cell) { w.ok(w.loose.Delete(store.Uint64Key(c.at))) }
+
+// merge lays values over stored cells, both sorted by seq, and counts them in the summary.
+// The pieces of cells that stay have no body yet. The result is valid until the next call.
+func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced func(cell)) []piece {
+	pieces := w.pieces[:0]
+	for _, v := range values {
+		for len(cells) > 0 && cells[0].seq < v.Key.Seq {
+			pieces, cells = append(pieces, piece{cell: cells[0]}), cells[1:]
+		}
+		if len(cells) > 0 && cells[0].seq == v.Key.Seq {
+			if cells[0].flags&Closed != 0 && v.Flags&Open != 0 {
+				continue
+			}
+			run.count(cells[0], -1)
+			replaced(cells[0])
+			cells = cells[1:]
+		}
+		pieces = append(pieces, w.admit(run, v))
+	}
+	for _, c := range cells {
+		pieces = append(pieces, piece{cell: c})
+	}
+	w.pieces = pieces
+	return pieces
+}
+
+func (w *Writer) admit(run *Summary, v *Value) piece {
+	p := piece{cell: cell{seq: v.Key.Seq, flags: v.Flags, size: len(v.Raw), length: len(v.Raw)}, text: v.Raw}
+	if v.Flags&large != 0 {
+		p.text, p.data, p.length = "", v.brief, len(v.brief)
+		for i := 0; i*chunkBytes < p.size; i++ {
+			part := v.Raw[i*chunkBytes : min((i+1)*chunkBytes, p.size)]
+			w.ok(w.chunks.Put(chunkKey(w.ordinal(run), p.seq, i), w.chunk(part)))
+		}
+	}
+	if v.run != nil {
+		run.describe(v.run)
+	}
+	run.count(p.cell, 1)
+	return p
+}
+
+func (r *Summary) count(c cell, sign int) {
+	r.Bytes += int64(sign * c.size)
+	if c.seq != wire.RunSeq {
+		r.Nodes += sign
+	}
+	if c.flags&Link != 0 {
+		r.Links += sign
+	}
+}
+
+// ordinal is given as late as can be, so that blocks are appended in the order in which runs close.
+func (w *Writer) ordinal(run *Summary) uint64 {
+	if run.ordinal == 0 {
+		run.ordinal = w.next(w.blocks)
+	}
+	return run.ordinal
+}
+
+// rewriteBlock stores the leading values that belong in one block, and returns the others.
+func (w *Writer) rewriteBlock(run *Summary, values []*Value) (rest []*Value) {
+	b, cells := w.blockOf(run, values[0].Key.Seq)
+	if len(cells) == 0 {
+		return nil
+	}
+	n := 1
+	for n < len(values) && values[n].Key.Seq <= cells[len(cells)-1].seq {
+		n++
+	}
+	pieces := w.merge(run, cells, values[:n], func(old cell) {
+		if old.flags&large != 0 {
+			w.deletePrefix(w.chunks, blockKey(run.ordinal, old.seq))
+		}
+	})
+	if slices.ContainsFunc(pieces, func(p piece) bool { return p.isNew() }) {
+		w.putBlocks(run, w.unpack(b, pieces))
+	}
+	return values[n:]
+}
+
+// joinLastBlock puts a small last block in front of the pieces, so that entries which trickle in
+// after their run has closed do not get a block each.
+func (w *Writer) joinLastBlock(run *Summary, tail []piece) []piece {
+	if run.packedEnd == wire.RunSeq {
+		return tail
+	}
+	b, cells := w.blockOf(run, run.packedEnd-1)
+	pieces, size := make([]piece, len(cells), len(cells)+len(tail)), 0
+	for i, c := range cells {
+		pieces[i].cell, size = c, size+c.length
+	}
+	if size == 0 || size > blockBytes/2 {
+		return tail
+	}
+	return append(w.unpack(b, pieces), tail...)
+}
+
+// blockOf returns the block where a seq below packedEnd belongs.
+func (w *Writer) blockOf(run *Summary, seq int) (*block, []cell) {
+	for b := range w.blocksFrom(run, seq, (*bolt.Cursor).Next) {
+		return &b, w.cells(&b)
+	}
+	w.ok(errDamaged)
+	return nil, nil
+}
+
+// unpack gives the pieces that came from a block their bodies, and deletes the block.
+func (w *Writer) unpack(b *block, pieces []piece) []piece {
+	for i := range pieces {
+		if p := &pieces[i]; !p.isNew() {
+			var err error
+			p.data, err = b.body(p.cell)
+			w.ok(err)
+		}
+	}
+	w.ok(w.blocks.Delete(b.key))
+	return pieces
+}
+
+// putBlocks splits evenly, so that a block that overflows leaves no sliver.
+func (w *Writer) putBlocks(run *Summary, pieces []piece) {
+	total := 0
+	for i := range pieces {
+		total += pieces[i].length
+	}
+	share := total / max(1, (total+blockBytes/2)/blockBytes)
+	run.packedEnd = max(run.packedEnd, pieces[len(pieces)-1].seq+1)
+	for len(pieces) > 0 {
+		n, size := 1, pieces[0].length
+		for ; n < len(pieces) && size < share; n++ {
+			size += pieces[n].length
+		}
+		w.ok(w.blocks.Put(blockKey(w.ordinal(run), pieces[n-1].seq), w.pack(pieces[:n])))
+		pieces = pieces[n:]
+	}
+}

@@ -1,0 +1,85 @@
+package runlog
+
+import (
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/jsonvalid"
+)
+
+// Flags say what can be known of an entry without unpacking it.
+type Flags uint8
+
+// An entry is either Open or Closed, so Any matches every entry.
+const (
+	Open Flags = 1 << iota
+	Closed
+	Failed
+	// Link marks a node that may delegate: its kind is sub, or it mentions a childExecutionId.
+	Link
+	// large marks an entry that lies in chunks, with only its brief in the block.
+	large
+
+	Any = Open | Closed
+)
+
+// largeEntry is the size above which an entry is stored in chunks.
+const largeEntry = 32 << 10
+
+// A Value is an entry that has been checked and can be stored.
+type Value struct {
+	Key wire.Key
+	// Raw is the entry as the runtime wrote it.
+	Raw   string
+	Flags Flags
+	// Order ranks the value among those of its transaction.
+	Order int
+
+	run   *Summary
+	brief []byte
+}
+
+// Parse fills in a value from its Key and Raw, and reports whether that is a JSON object.
+// It needs no transaction.
+func (v *Value) Parse() bool {
+	object := v.object()
+	if !jsonvalid.Object(object) {
+		return false
+	}
+	var state string
+	if v.Key.Seq == wire.RunSeq {
+		v.run = summarize(object)
+		state = string(v.run.Status)
+	} else {
+		state = gjson.Get(object, "state").Str
+		if gjson.Get(object, "kind").Str == wire.KindSub || strings.Contains(object, "ExecutionId") {
+			v.Flags |= Link
+		}
+	}
+	switch state {
+	case wire.Running:
+		v.Flags |= Open
+	case wire.Failed:
+		v.Flags |= Closed | Failed
+	default:
+		v.Flags |= Closed
+	}
+	if len(v.Raw) > largeEntry {
+		v.Flags |= large
+		v.brief = abridge(object).encode()
+	}
+	return true
+}
+
+func (v *Value) object() string {
+	return strings.TrimLeft(strings.TrimPrefix(v.Raw, wire.EntryMagic), jsonvalid.Space)
+}
+
+func (v *Value) startedAt() int64 {
+	if v.run != nil {
+		return v.run.StartedAt
+	}
+	return millis(gjson.Get(v.object(), "startedAt"))
+}
