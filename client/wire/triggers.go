@@ -104,7 +104,8 @@ type TriggerDeletion struct {
 // TriggerOutcome is the trigger as a create or an update left it.
 type TriggerOutcome struct {
 	Result
-	Trigger Trigger `json:"trigger"`
+	Trigger   Trigger `json:"trigger"`
+	Unchanged bool    `json:"unchanged,omitempty" jsonschema:"the trigger had these values already, and keeps its revision"`
 }
 
 // DeletionOutcome tells whether there was a trigger to delete.

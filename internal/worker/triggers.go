@@ -1,3 +1,58 @@
 package worker
 
-func (w *Worker) wireTriggers() error { return nil }
+import (
+	"context"
+
+	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/triggers"
+)
+
+// wireTriggers serves the catalogue on every partition, and the triggers on the first.
+func (w *Worker) wireTriggers() error {
+	catalogue, err := query.ReadCatalogue(w.config.Getenv, w.log)
+	if err != nil {
+		return err
+	}
+	query.Handle(w.table, wire.ListAvailableWorkflows, func(context.Context, wire.Empty) (wire.Catalogue, error) {
+		return catalogue, nil
+	})
+	if w.config.Partition != 0 {
+		return nil
+	}
+	db, err := w.openStore(triggers.Format)
+	if err != nil {
+		return err
+	}
+	commands := w.newConsumer(bus.TriggerStream(), consumer.Config{Store: db, GroupBytes: triggers.GroupBytes, RememberOutcomes: true})
+	service, err := triggers.Open(triggers.Config{
+		Store: db, CaughtUp: commands.CaughtUp(), Connected: w.bus.Conn.IsConnected, Announce: w.announceTriggers, Catalogue: catalogue,
+	})
+	if err != nil {
+		return err
+	}
+	w.bus.OnReconnect(service.Announce)
+	w.start(func(ctx context.Context) error { return commands.Run(ctx, service) })
+	w.start(func(ctx context.Context) error {
+		service.AnnounceOnceCaughtUp(ctx)
+		return nil
+	})
+
+	query.Handle(w.table, wire.ListTriggers, service.List)
+	query.Handle(w.table, wire.ActiveTriggers, service.Active)
+	query.Handle(w.table, wire.MatchTriggers, service.Match)
+	query.Handle(w.table, wire.TriggerHistory, service.History)
+	query.Describe(w.table, wire.CreateTrigger)
+	query.Describe(w.table, wire.UpdateTrigger)
+	query.Describe(w.table, wire.DeleteTrigger)
+	return w.metrics.Register(service)
+}
+
+// announceTriggers never fails an edit: a runtime that misses it fetches the set within 30 s.
+func (w *Worker) announceTriggers(changed wire.TriggersChanged) {
+	if err := w.bus.Announce(wire.SubjectTriggersChanged, changed); err != nil {
+		w.log.Warn().Err(err).Uint64("revision", changed.Revision).Msg("could not announce a change of the triggers")
+	}
+}

@@ -1,0 +1,215 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+const (
+	defaultTriggerRefresh = 30 * time.Second
+	// triggerFetchTimeout bounds one fetch, and so how long a silent worker can hold events back.
+	triggerFetchTimeout = 2 * time.Second
+	firstTriggerRetry   = 100 * time.Millisecond
+	lastTriggerRetry    = 5 * time.Second
+	// triggerStopTimeout is how long a stopping cache goes on with the events that it holds.
+	triggerStopTimeout = 5 * time.Second
+)
+
+// A Firing is one event that matched one trigger.
+type Firing struct {
+	Trigger wire.Trigger
+	Event   *nats.Msg
+}
+
+// TriggerCacheConfig says what a TriggerCache calls. Every field may be left out.
+type TriggerCacheConfig struct {
+	// Handler starts a trigger's workflow. Calls for one trigger come one at a time, and calls for
+	// different triggers side by side. Without it the cache holds the set and subscribes to no topic.
+	Handler func(Firing)
+	// OnRefresh is called after each fetch that succeeded, once the set is in force. It must not block.
+	OnRefresh func(wire.ActiveSet)
+	// OnError is told of a fetch or a subscription that failed and will be tried again. It must not block.
+	OnError func(error)
+	// RefreshEvery is how often the set is fetched unprompted: 30 s unless set.
+	RefreshEvery time.Duration
+}
+
+// A TriggerCache holds the enabled triggers for a runtime and fires them. It fetches the set on
+// each announcement, after a reconnect and on a timer, and keeps its last set when a fetch fails.
+// Replicas share a queue group per trigger, so an event fires a trigger on one of them.
+//
+// An event that arrives after an announcement or a reconnect waits until the fetch has been tried,
+// so it never fires a trigger that the announcement switched off.
+type TriggerCache struct {
+	client *Client
+	config TriggerCacheConfig
+
+	set        atomic.Pointer[wire.ActiveSet]
+	loaded     chan struct{}
+	markLoaded func()
+	started    atomic.Bool
+
+	// turns is how an event asks Run for the trigger as it now is.
+	turns   chan *triggerListener
+	stopped chan struct{}
+	// listening counts the subscriptions that may still call the handler.
+	listening sync.WaitGroup
+
+	// The rest belongs to Run's goroutine.
+	listeners     map[string]*triggerListener
+	announcements chan *nats.Msg
+	reconnects    uint64
+	// fetches tells the answer to an unprompted fetch from one that a later fetch has overtaken.
+	fetches uint64
+	timer   *time.Timer
+	// stopping is set once no new subscription may be made.
+	stopping bool
+	retry    time.Duration
+}
+
+// NewTriggerCache returns a cache that does nothing until Run.
+func (c *Client) NewTriggerCache(config TriggerCacheConfig) *TriggerCache {
+	config.RefreshEvery = cmp.Or(max(config.RefreshEvery, 0), defaultTriggerRefresh)
+	tc := &TriggerCache{
+		client: c, config: config,
+		loaded: make(chan struct{}), stopped: make(chan struct{}),
+		turns: make(chan *triggerListener), listeners: map[string]*triggerListener{},
+		announcements: make(chan *nats.Msg, 1024), retry: firstTriggerRetry,
+	}
+	tc.set.Store(&wire.ActiveSet{})
+	tc.markLoaded = sync.OnceFunc(func() { close(tc.loaded) })
+	return tc
+}
+
+// Loaded is closed once the first set is in force. Nothing fires before that.
+func (tc *TriggerCache) Loaded() <-chan struct{} { return tc.loaded }
+
+// Set returns the triggers in force, which the caller must not change.
+func (tc *TriggerCache) Set() wire.ActiveSet { return *tc.set.Load() }
+
+// Run keeps the set current and fires triggers. It outlasts outages of NATS and of the worker.
+// When ctx ends it leaves new events to the other replicas, goes on with those that it holds for up
+// to 5 s, waits for the handlers and returns nil. It fails if the connection is closed for good.
+func (tc *TriggerCache) Run(ctx context.Context) error {
+	if tc.started.Swap(true) {
+		return errors.New("a TriggerCache runs only once")
+	}
+	nc := tc.client.nc
+	status := nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer nc.RemoveStatusListener(status)
+	// The connection fills the channel before it reads on, so an announcement is there by the time
+	// that any later event is.
+	sub, err := nc.ChanSubscribe(wire.SubjectTriggersChanged, tc.announcements)
+	if err != nil {
+		return fmt.Errorf("subscribe to %s: %w", wire.SubjectTriggersChanged, err)
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	tc.timer = time.NewTimer(tc.config.RefreshEvery)
+	defer tc.timer.Stop()
+	defer tc.stopListening()
+
+	unprompted := make(chan triggerFetch)
+	tc.refresh(ctx)
+	for !nc.IsClosed() {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tc.announcements:
+			tc.giveTurns(ctx, true)
+		case <-status:
+			tc.giveTurns(ctx, false)
+		case listener := <-tc.turns:
+			tc.giveTurns(ctx, false, listener)
+		case <-tc.timer.C:
+			// Nothing says that the set has changed, so events do not wait for this fetch.
+			tc.fetches++
+			go tc.fetchInto(ctx, tc.fetches, unprompted)
+		case fetched := <-unprompted:
+			if fetched.number == tc.fetches {
+				tc.accept(ctx, fetched.set, fetched.err)
+			}
+		}
+	}
+	return nats.ErrConnectionClosed
+}
+
+// giveTurns lets the waiting events go on, after a fetch if the set may be outdated.
+func (tc *TriggerCache) giveTurns(ctx context.Context, announced bool, waiting ...*triggerListener) {
+	for more := true; more; {
+		select {
+		case listener := <-tc.turns:
+			waiting = append(waiting, listener)
+		default:
+			more = false
+		}
+	}
+	for range len(tc.announcements) {
+		<-tc.announcements
+		announced = true
+	}
+	if announced || tc.client.nc.Stats().Reconnects != tc.reconnects {
+		// Even a cache that is stopping must not fire from a set that it knows to be outdated.
+		tc.refresh(context.WithoutCancel(ctx))
+	}
+	for _, listener := range waiting {
+		listener.turn <- listener.trigger
+	}
+}
+
+func (tc *TriggerCache) refresh(ctx context.Context) {
+	tc.fetches++
+	tc.reconnects = tc.client.nc.Stats().Reconnects
+	set, err := tc.fetch(ctx)
+	tc.accept(ctx, set, err)
+}
+
+type triggerFetch struct {
+	number uint64
+	set    wire.ActiveSet
+	err    error
+}
+
+func (tc *TriggerCache) fetchInto(ctx context.Context, number uint64, out chan<- triggerFetch) {
+	set, err := tc.fetch(ctx)
+	select {
+	case out <- triggerFetch{number, set, err}:
+	case <-tc.stopped:
+	}
+}
+
+func (tc *TriggerCache) fetch(ctx context.Context) (wire.ActiveSet, error) {
+	ctx, cancel := context.WithTimeout(ctx, triggerFetchTimeout)
+	defer cancel()
+	return Ask(ctx, tc.client, wire.ActiveTriggers, wire.Empty{})
+}
+
+// accept puts a fetched set in force, whatever its revision: a rebuilt store may count fewer changes.
+func (tc *TriggerCache) accept(ctx context.Context, set wire.ActiveSet, err error) {
+	if err == nil {
+		err = tc.listenTo(set.Items)
+		tc.set.Store(&set)
+	}
+	if err != nil {
+		tc.timer.Reset(min(tc.retry, tc.config.RefreshEvery))
+		tc.retry = min(2*tc.retry, lastTriggerRetry)
+		if tc.config.OnError != nil && ctx.Err() == nil {
+			tc.config.OnError(fmt.Errorf("refresh the triggers: %w", err))
+		}
+		return
+	}
+	tc.timer.Reset(tc.config.RefreshEvery)
+	tc.retry = firstTriggerRetry
+	tc.markLoaded()
+	if tc.config.OnRefresh != nil {
+		tc.config.OnRefresh(set)
+	}
+}

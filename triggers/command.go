@@ -1,0 +1,124 @@
+package triggers
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// These bounds let the largest trigger fit one reply together with its history entry.
+const (
+	maxActorBytes  = 1 << 10
+	maxReasonBytes = 16 << 10
+)
+
+// An id goes into a queue group's name, a URL's path and a command line.
+var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$`)
+
+// Validate makes every check of a command that needs no stored state. Its error is a *wire.Error.
+func Validate(subject string, body []byte) error {
+	_, err := parse(subject, body)
+	return err
+}
+
+// parse returns a valid *wire.NewTrigger, *wire.TriggerUpdate or *wire.TriggerDeletion.
+func parse(subject string, body []byte) (any, error) {
+	if !utf8.Valid(body) {
+		return nil, wire.Errorf(wire.BadRequest, "the body is not UTF-8")
+	}
+	switch subject {
+	case wire.CreateTrigger.Subject:
+		return decode(body, checkCreate)
+	case wire.UpdateTrigger.Subject:
+		return decode(body, checkUpdate)
+	case wire.DeleteTrigger.Subject:
+		return decode(body, checkDelete)
+	}
+	return nil, wire.Errorf(wire.BadRequest, "%s is not a trigger command", subject)
+}
+
+func decode[T any](body []byte, check func(*T) error) (any, error) {
+	command := new(T)
+	if err := wire.Decode(body, command); err != nil {
+		return nil, err
+	}
+	return command, check(command)
+}
+
+func checkCreate(c *wire.NewTrigger) error {
+	var badID error
+	if c.ID != "" {
+		badID = CheckField("id", c.ID)
+	}
+	return cmp.Or(badID, CheckField("name", c.Name), CheckField("topic", c.Topic), CheckField("script", c.Script),
+		checkParams(c.Params), checkEnvelope(c.Request, c.Attribution))
+}
+
+func checkUpdate(u *wire.TriggerUpdate) error {
+	ifSet := func(field string, value *string) error {
+		if value == nil {
+			return nil
+		}
+		return CheckField(field, *value)
+	}
+	return cmp.Or(CheckField("id", u.ID), ifSet("name", u.Name), ifSet("topic", u.Topic), ifSet("script", u.Script),
+		checkParams(u.Params), checkEnvelope(u.Request, u.Attribution))
+}
+
+func checkDelete(d *wire.TriggerDeletion) error {
+	return cmp.Or(CheckField("id", d.ID), checkEnvelope(d.Request, d.Attribution))
+}
+
+// CheckField returns a bad_request unless value will do as a trigger's id, name, topic or script.
+func CheckField(field, value string) error {
+	switch {
+	case strings.TrimSpace(value) == "":
+		return missing(field)
+	case field == "topic":
+		return checkTopic(value)
+	case field == "id" && !validID.MatchString(value):
+		return wire.Errorf(wire.BadRequest, "id %q must be 1 to 128 characters of A-Za-z0-9_-.: and start with a letter or digit", wire.Clip(value, 200))
+	}
+	return nil
+}
+
+func checkParams(params json.RawMessage) error {
+	if len(params) > 0 && params[0] != '{' && string(params) != "null" {
+		return wire.Errorf(wire.BadRequest, `field "params" must be an object`)
+	}
+	return nil
+}
+
+func checkEnvelope(request wire.Request, by wire.Attribution) error {
+	switch {
+	case len(by.Actor) > maxActorBytes:
+		return tooLong("actor", by.Actor, maxActorBytes)
+	case len(by.Reason) > maxReasonBytes:
+		return tooLong("reason", by.Reason, maxReasonBytes)
+	case request.RequestID != "":
+		return wire.CheckRequestID(request.RequestID)
+	}
+	return nil
+}
+
+func missing(field string) error {
+	return wire.Errorf(wire.BadRequest, "field %q is missing or empty", field)
+}
+
+func tooLong(field, value string, limit int) error {
+	return wire.Errorf(wire.BadRequest, "field %q has %d bytes and may have %d", field, len(value), limit)
+}
+
+// storedParams is checked params as they are kept: compact, with every digit, and nil for null.
+func storedParams(params json.RawMessage) json.RawMessage {
+	var compact bytes.Buffer
+	if string(params) == "null" || json.Compact(&compact, params) != nil {
+		return nil
+	}
+	return compact.Bytes()
+}
