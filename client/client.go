@@ -23,6 +23,8 @@ const DefaultTimeout = 30 * time.Second
 type Client struct {
 	nc *nats.Conn
 	js jetstream.JetStream
+	// queryTimeout, if set, bounds each query, whatever its context allows.
+	queryTimeout time.Duration
 }
 
 // New returns a Client on nc, which stays the caller's to close.
@@ -32,6 +34,12 @@ func New(nc *nats.Conn) (*Client, error) {
 		return nil, err
 	}
 	return &Client{nc: nc, js: js}, nil
+}
+
+// WithQueryTimeout returns a Client on the same connection that waits at most d for each reply.
+// Use it with calls that fetch many pages, where a context would bound them all together.
+func (c *Client) WithQueryTimeout(d time.Duration) *Client {
+	return &Client{nc: c.nc, js: c.js, queryTimeout: d}
 }
 
 // Ask runs a query. The worker's refusals, and the absence of a worker, are a *wire.Error.
@@ -47,6 +55,11 @@ func (c *Client) Request(ctx context.Context, subject string, req, reply any) er
 	if err != nil {
 		return err
 	}
+	if c.queryTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.queryTimeout)
+		defer cancel()
+	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	msg, err := c.nc.RequestWithContext(ctx, subject, body)
@@ -55,6 +68,8 @@ func (c *Client) Request(ctx context.Context, subject string, req, reply any) er
 		return wire.Errorf(wire.Unavailable, "no rp-dag worker answers on %s", subject)
 	case errors.Is(err, nats.ErrMaxPayload):
 		return c.tooLarge(body)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer in time on %s: %w", subject, err)
 	case err != nil:
 		return fmt.Errorf("%s: %w", subject, err)
 	}

@@ -21,10 +21,10 @@ func (c *Client) Tree(ctx context.Context, req wire.TreeRequest) (wire.Tree, err
 	return Ask(ctx, c, wire.ExecutionTree, req)
 }
 
-// TreePages yields a run's whole tree a page at a time, and ends after the first error.
-func (c *Client) TreePages(ctx context.Context, id string) iter.Seq2[wire.Tree, error] {
+// TreePages yields a run's tree a page at a time, from the request's cursor on, and ends after the first error.
+func (c *Client) TreePages(ctx context.Context, first wire.TreeRequest) iter.Seq2[wire.Tree, error] {
 	return func(yield func(wire.Tree, error) bool) {
-		for req := (wire.TreeRequest{ID: id}); ; {
+		for req := first; ; {
 			page, err := c.Tree(ctx, req)
 			if !yield(page, err) || err != nil || page.NextCursor == "" {
 				return
@@ -37,7 +37,7 @@ func (c *Client) TreePages(ctx context.Context, id string) iter.Seq2[wire.Tree, 
 // Rows yields every node of a run and its descendants, depth-first, and ends after the first error.
 func (c *Client) Rows(ctx context.Context, id string) iter.Seq2[wire.Row, error] {
 	return func(yield func(wire.Row, error) bool) {
-		for page, err := range c.TreePages(ctx, id) {
+		for page, err := range c.TreePages(ctx, wire.TreeRequest{ID: id}) {
 			if err != nil {
 				yield(wire.Row{}, err)
 				return

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/version"
 )
 
 // Exit codes, which scripts rely on.
@@ -23,6 +24,7 @@ const (
 	exitNotFound    = 3
 	exitUnavailable = 4
 	exitQueued      = 5
+	exitInterrupted = 130
 )
 
 func main() { os.Exit(run()) }
@@ -38,6 +40,10 @@ func run() int {
 	cmd, err := newRootCommand(a).ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		fmt.Fprintln(os.Stderr, "rp-dag: interrupted")
+		return exitInterrupted
 	}
 	message, code := err.Error(), exitCode(err)
 	if !a.flagsRead {
@@ -75,6 +81,7 @@ Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
 		Example: `  rp-dag demo
   rp-dag runs list --status failed
   rp-dag serve --valkey valkey://127.0.0.1:6379`,
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -95,7 +102,16 @@ Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
 // group is a command that only holds others. A mistyped subcommand is an error, not a help page.
 func group(use, short string, subcommands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: use, Short: short, Args: cobra.NoArgs,
+		Use: use, Short: short, SuggestionsMinimumDistance: 2,
+		Args: func(cmd *cobra.Command, args []string) error {
+			err := cobra.NoArgs(cmd, args)
+			if err != nil {
+				if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+					return fmt.Errorf("%w (did you mean %s?)", err, strings.Join(similar, " or "))
+				}
+			}
+			return err
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(subcommands...)

@@ -7,10 +7,10 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/rivo/uniseg"
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -26,34 +26,42 @@ func (a *app) show(cmd *cobra.Command, v any, forPeople func(out io.Writer) erro
 
 // printJSON prints indented JSON that keeps every digit and holds nothing that a terminal would obey.
 func printJSON(out io.Writer, v any) error {
-	compact, err := wire.Encode(v)
+	compact, err := jsonLine(v)
 	if err != nil {
 		return err
 	}
 	var indented bytes.Buffer
-	if err := json.Indent(&indented, compact, "", "  "); err != nil {
+	if err := json.Indent(&indented, []byte(compact), "", "  "); err != nil {
 		return err
 	}
-	var safe strings.Builder
-	for _, r := range indented.String() {
-		if r == '\n' || !actsOnTerminal(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(out, safe.String())
+	_, err = fmt.Fprintln(out, indented.String())
 	return err
+}
+
+// jsonLine is printJSON's text on one line.
+func jsonLine(v any) (string, error) {
+	compact, err := wire.Encode(v)
+	return spellOut(string(compact), func(r rune) (escaped string) {
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped += fmt.Sprintf(`\u%04x`, unit)
+		}
+		return escaped
+	}), err
 }
 
 // printable spells out the characters that a terminal would obey, so that users' text stays text.
 func printable(s string) string {
+	return spellOut(s, func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
+}
+
+func spellOut(s string, spell func(rune) string) string {
+	if isPlainASCII(s) {
+		return s
+	}
 	var safe strings.Builder
 	for _, r := range s {
 		if actsOnTerminal(r) {
-			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+			safe.WriteString(spell(r))
 		} else {
 			safe.WriteRune(r)
 		}
@@ -61,28 +69,93 @@ func printable(s string) string {
 	return safe.String()
 }
 
+func isPlainASCII(s string) bool {
+	for _, c := range []byte(s) {
+		if c < ' ' || c > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 func actsOnTerminal(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// A table aligns columns for people. Every cell is made printable.
-type table struct{ writer *tabwriter.Writer }
+// A table aligns columns for people. Every cell is made printable, and one that is styled is
+// coloured on a terminal. The last cell of a row does not widen its column, so a row of one cell is
+// a free line. Columns keep their width from one flush to the next.
+type table struct {
+	out    io.Writer
+	colour bool
+	widths []int
+	rows   [][]tableCell
+}
+
+type tableCell struct {
+	styled
+	width int
+}
 
 func newTable(out io.Writer, header ...any) *table {
-	t := &table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)}
-	if len(header) > 0 {
-		t.row(header...)
-	}
+	t := &table{out: out, colour: wantsColour(out)}
+	t.header(header...)
 	return t
 }
 
-func (t *table) row(cells ...any) {
-	texts := make([]string, len(cells))
-	for i, cell := range cells {
-		texts[i] = printable(fmt.Sprint(cell))
+func (t *table) header(titles ...any) {
+	cells := make([]any, len(titles))
+	for i, title := range titles {
+		cells[i] = styleBold.of(fmt.Sprint(title))
 	}
-	// The writer buffers; flush reports its error.
-	_, _ = fmt.Fprintln(t.writer, strings.Join(texts, "\t"))
+	if len(cells) > 0 {
+		t.row(cells...)
+	}
 }
 
-func (t *table) flush() error { return t.writer.Flush() }
+func (t *table) row(cells ...any) {
+	row := make([]tableCell, len(cells))
+	for i, cell := range cells {
+		c := &row[i]
+		var isStyled bool
+		if c.styled, isStyled = cell.(styled); !isStyled {
+			c.text = fmt.Sprint(cell)
+		}
+		c.text = printable(c.text)
+		if i == len(cells)-1 {
+			break
+		}
+		if i == len(t.widths) {
+			t.widths = append(t.widths, 0)
+		}
+		c.width = textWidth(c.text)
+		t.widths[i] = max(t.widths[i], c.width)
+	}
+	t.rows = append(t.rows, row)
+}
+
+// textWidth is how many terminal cells printable text takes.
+func textWidth(s string) int {
+	if isPlainASCII(s) {
+		return len(s)
+	}
+	return uniseg.StringWidth(s)
+}
+
+func (t *table) flush() error {
+	var text []byte
+	for _, row := range t.rows {
+		for i, c := range row {
+			if t.colour {
+				c.text = c.painted()
+			}
+			if text = append(text, c.text...); i < len(row)-1 {
+				text = append(text, strings.Repeat(" ", t.widths[i]-c.width+2)...)
+			}
+		}
+		text = append(bytes.TrimRight(text, " "), '\n')
+	}
+	t.rows = t.rows[:0]
+	_, err := t.out.Write(text)
+	return err
+}
