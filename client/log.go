@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
-	"slices"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/analysis"
 )
 
 // Runs returns one page of runs, newest first.
@@ -51,23 +51,19 @@ func (c *Client) Rows(ctx context.Context, id string) iter.Seq2[wire.Row, error]
 	}
 }
 
-// Entry returns all the bytes that are stored under a log key. It is a conflict if the entry
-// changes size between two chunks, as it does when a node closes; ask again then.
+// Entry returns all the bytes that are stored under a log key, however many messages they take.
 func (c *Client) Entry(ctx context.Context, key string) ([]byte, error) {
-	first, err := Ask(ctx, c, wire.GetEntry, wire.EntryRequest{Key: key})
-	if err != nil {
-		return nil, err
-	}
-	value := slices.Grow(first.Data, max(0, first.Size-len(first.Data)))
-	for chunk := first; chunk.NextOffset > 0; value = append(value, chunk.Data...) {
-		if chunk, err = Ask(ctx, c, wire.GetEntry, wire.EntryRequest{Key: key, Offset: chunk.NextOffset}); err != nil {
-			return nil, err
-		}
-		if chunk.Size != first.Size {
-			return nil, wire.Errorf(wire.Conflict, "%s was rewritten while it was being read; try again", key)
-		}
-	}
-	return value, nil
+	return analysis.Source{Entry: c.EntryChunk}.WholeEntry(ctx, key)
+}
+
+// EntryChunk returns as much of an entry as fits one message.
+func (c *Client) EntryChunk(ctx context.Context, req wire.EntryRequest) (wire.EntryChunk, error) {
+	return Ask(ctx, c, wire.GetEntry, req)
+}
+
+// WorkflowStats returns the counts and durations of each workflow's runs.
+func (c *Client) WorkflowStats(ctx context.Context, req wire.WorkflowStatsRequest) (wire.WorkflowStats, error) {
+	return Ask(ctx, c, wire.GetWorkflowStats, req)
 }
 
 // Stats counts the retained runs by status, day and workflow.

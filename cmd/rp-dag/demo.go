@@ -22,7 +22,7 @@ import (
 
 func newDemoCommand() *cobra.Command {
 	config := defaultConfig()
-	config.Valkey = cache.Embedded
+	config.Valkey, config.Getenv = cache.Embedded, demo.Getenv
 	// Room for the sample past beside hours of new runs, and a stalled run to look at soon.
 	config.Retention.MaxRuns, config.StallAfter = 50_000, 30*time.Second
 	cmd := &cobra.Command{
@@ -85,7 +85,7 @@ func playShop(ctx context.Context, w *worker.Worker, out io.Writer) error {
 	if err := awaitCaughtUp(ctx, c); err != nil {
 		return err
 	}
-	shop, err := demo.Start(ctx, c, valkey.ClientOption{InitAddress: []string{w.ValkeyAddr()}, ForceSingleClient: true})
+	shop, err := demo.Start(ctx, nc, valkey.ClientOption{InitAddress: []string{w.ValkeyAddr()}, ForceSingleClient: true})
 	if err != nil {
 		return err
 	}
@@ -136,6 +136,8 @@ Open the console, or try these in another terminal:
 		{"runs diff " + shop.FailedRun, "beside a run that went well"},
 		{"runs show -f " + shop.LiveRun, "a long run, live"},
 		{"stats", "the last 30 days"},
+		{"triggers list", "what starts the runs"},
+		{"triggers disable " + demo.OrderTrigger, "no new order is fulfilled until you enable it"},
 	} {
 		// The name that started the demo also works where rp-dag is not on PATH.
 		steps.row("  "+os.Args[0]+" "+step[0], "# "+step[1])

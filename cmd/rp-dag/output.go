@@ -41,12 +41,37 @@ func printJSON(out io.Writer, v any) error {
 // jsonLine is printJSON's text on one line.
 func jsonLine(v any) (string, error) {
 	compact, err := wire.Encode(v)
-	return spellOut(string(compact), func(r rune) (escaped string) {
-		for _, unit := range utf16.AppendRune(nil, r) {
-			escaped += fmt.Sprintf(`\u%04x`, unit)
-		}
-		return escaped
-	}), err
+	return spellOut(string(compact), escapeInJSON), err
+}
+
+func escapeInJSON(r rune) (escaped string) {
+	for _, unit := range utf16.AppendRune(nil, r) {
+		escaped += fmt.Sprintf(`\u%04x`, unit)
+	}
+	return escaped
+}
+
+// safeJSONLines does for a stream of compact JSON what jsonLine does for a value. It passes on whole
+// lines only, so that no character is cut in two.
+type safeJSONLines struct {
+	out     io.Writer
+	pending []byte
+}
+
+func (w *safeJSONLines) Write(p []byte) (int, error) {
+	end := bytes.LastIndexByte(p, '\n') + 1
+	if end == 0 {
+		w.pending = append(w.pending, p...)
+		return len(p), nil
+	}
+	var safe strings.Builder
+	for line := range strings.Lines(string(append(w.pending, p[:end]...))) {
+		safe.WriteString(spellOut(line[:len(line)-1], escapeInJSON))
+		safe.WriteByte('\n')
+	}
+	w.pending = append(w.pending[:0], p[end:]...)
+	_, err := io.WriteString(w.out, safe.String())
+	return len(p), err
 }
 
 // printable spells out the characters that a terminal would obey, so that users' text stays text.

@@ -7,11 +7,12 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/analysis"
 )
 
 func logCommands(a *app) []*cobra.Command {
 	runs := group("runs", "Find runs and see what happened in them",
-		newRunsListCommand(a), newRunsShowCommand(a), newRunsEntryCommand(a))
+		newRunsListCommand(a), newRunsShowCommand(a), newRunsEntryCommand(a), newRunsDiffCommand(a), newRunsExportCommand(a))
 	runs.Example = `  rp-dag runs list --status failed --since 2h
   rp-dag runs show exec-1a04d1ad80a-1`
 	return []*cobra.Command{newDemoCommand(), runs, newStatsCommand(a), newStatusCommand(a), newRejectsCommand(a), newVersionCommand(a)}
@@ -24,6 +25,10 @@ func (a *app) logReader() (*client.Client, error) {
 		return nil, err
 	}
 	return c.WithQueryTimeout(a.timeout), nil
+}
+
+func logSource(c *client.Client) analysis.Source {
+	return analysis.Source{Tree: c.Tree, Entry: c.EntryChunk, List: c.Runs}
 }
 
 // runIDArgs takes a run's id and up to this many further arguments.
@@ -70,22 +75,30 @@ func stateCell(state string) styled {
 	return styleYellow.of("? " + wire.Clip(state, 20))
 }
 
-// endOf is when a run or node ended, or now if it goes on. It is false if nobody knows.
-func endOf(state string, startedAt int64, endedAt *int64) (int64, bool) {
-	if endedAt != nil {
-		return *endedAt, startedAt != 0
-	}
-	return max(startedAt, time.Now().UnixMilli()), startedAt != 0 && (state == wire.Running || state == stateStalled)
+func runTook(run wire.Run) string {
+	return tookText(analysis.RunSpan(&run, time.Now()), run.EndedAt != nil, run.Status == wire.Running)
+}
+
+func rowTook(row wire.Row, run wire.Run) string {
+	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, rowState(row) == wire.Running)
 }
 
 // tookText ends in + while the time still grows.
-func tookText(state string, startedAt int64, endedAt *int64) string {
-	end, known := endOf(state, startedAt, endedAt)
+func tookText(span analysis.Span, ended, running bool) string {
 	switch {
-	case !known:
+	case span.Start == 0 || !ended && !running:
 		return "-"
-	case endedAt == nil:
-		return spanText(end-startedAt) + "+"
+	case running:
+		return spanText(span.End-span.Start) + "+"
 	}
-	return spanText(end - startedAt)
+	return spanText(span.End - span.Start)
+}
+
+// runSummary is a run's state and the time that it took.
+func runSummary(run wire.Run) styled {
+	state := stateCell(runState(run))
+	if took := runTook(run); took != "-" {
+		state.text += ", " + took
+	}
+	return state
 }

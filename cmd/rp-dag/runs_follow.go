@@ -96,8 +96,8 @@ func (f *follower) read(ctx context.Context) error {
 			if row.EndedAt != nil {
 				now.endedAt = *row.EndedAt
 			}
-			if before, ok := f.shown[rowKey(row)]; !ok || before != now {
-				f.shown[rowKey(row)], f.runs[row.ExecutionID], changed = now, true, append(changed, row)
+			if before, ok := f.shown[row.Key()]; !ok || before != now {
+				f.shown[row.Key()], f.runs[row.ExecutionID], changed = now, true, append(changed, row)
 			}
 			if now.state == wire.Running {
 				f.open = append(f.open, row)
@@ -189,7 +189,7 @@ func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
 func (l *liveTree) waiting(open []wire.Row) {
 	var nodes []string
 	for _, row := range slices.Backward(open[max(0, len(open)-10):]) {
-		nodes = append(nodes, row.Node+" "+tookText(row.State, row.StartedAt, nil))
+		nodes = append(nodes, row.Node+" "+rowTook(row, l.runs[row.ExecutionID]))
 	}
 	var line styled
 	if len(nodes) > 0 || l.latest.Execution.Stalled {
@@ -212,9 +212,8 @@ func (l *liveTree) ended(last *wire.Tree) error {
 	if last == nil {
 		return nil
 	}
-	run := last.Execution
-	state := stateCell(run.Status)
-	state.text += ", " + tookText(run.Status, run.StartedAt, run.EndedAt) + ", " + countOf(last.TotalRows, "node")
+	state := runSummary(last.Execution)
+	state.text += ", " + countOf(last.TotalRows, "node")
 	l.row()
 	l.row(state)
 	return l.conclude()

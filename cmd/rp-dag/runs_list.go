@@ -90,8 +90,7 @@ func printRunList(out io.Writer, runs []wire.Run) error {
 		if run.StartedAt != 0 {
 			started = momentText(time.UnixMilli(run.StartedAt))
 		}
-		t.row(run.ID, stateCell(runState(run)), workflow, started,
-			tookText(run.Status, run.StartedAt, run.EndedAt), styleFaint.of(wire.Clip(pairsText(run.Labels), 100)))
+		t.row(run.ID, stateCell(runState(run)), workflow, started, runTook(run), styleFaint.of(wire.Clip(pairsText(run.Labels), 100)))
 	}
 	return t.flush()
 }

@@ -36,7 +36,7 @@ change is one line of JSON.`,
 			case follow:
 				run, err = followRun(cmd, c, id, newLiveTree(out, payloads))
 			case a.json:
-				run, err = writeTreeJSON(out, c.TreePages(ctx, wire.TreeRequest{ID: id}))
+				run, err = printTreeJSON(ctx, out, c, id)
 			default:
 				run, err = printTree(ctx, out, c, id, payloads)
 			}
@@ -50,6 +50,17 @@ change is one line of JSON.`,
 	cmd.Flags().BoolVarP(&payloads, "payloads", "p", false, "show each node's input and result")
 	cmd.Flags().BoolVar(&exitStatus, "exit-status", false, "exit with 1 unless the run is done")
 	return cmd
+}
+
+func printTreeJSON(ctx context.Context, out io.Writer, c *client.Client, id string) (root wire.Run, err error) {
+	source := logSource(c)
+	source.Tree = func(ctx context.Context, req wire.TreeRequest) (wire.Tree, error) {
+		page, err := c.Tree(ctx, req)
+		root = page.Execution
+		return page, err
+	}
+	err = source.ExportJSON(ctx, &safeJSONLines{out: out}, id)
+	return root, err
 }
 
 // printTree holds one page at a time, however large the run.

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/analysis"
 )
 
 const timelineCells = 20
@@ -24,16 +25,15 @@ type treeView struct {
 	// current is the run of the row before, and introduced the runs that have had their heading.
 	current    string
 	introduced map[string]bool
-	// end is where the timeline stops.
-	end int64
+	// span is what the timeline covers.
+	span analysis.Span
 }
 
 // page prints these rows of a page.
 func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
 	if root := page.Execution; v.introduced == nil {
 		v.introduced, v.current = map[string]bool{root.ID: true}, root.ID
-		end, known := endOf(root.Status, root.StartedAt, root.EndedAt)
-		v.end, v.timeline = end, v.timeline && known && end > root.StartedAt
+		v.span = analysis.RunSpan(&root, time.Now())
 		if err := printRunHeading(newTable(v.out), root, page.TotalRows); err != nil {
 			return err
 		}
@@ -60,10 +60,7 @@ func printRunHeading(t *table, run wire.Run, nodes int) error {
 	}
 	t.row(styleFaint.of("Run"), styleBold.of(run.ID))
 	optional("Workflow", run.Workflow)
-	state := stateCell(runState(run))
-	if took := tookText(run.Status, run.StartedAt, run.EndedAt); took != "-" {
-		state.text += ", " + took
-	}
+	state := runSummary(run)
 	state.text += ", " + countOf(nodes, "node")
 	t.row(styleFaint.of("Status"), state)
 	if run.StartedAt != 0 {
@@ -93,8 +90,6 @@ func payloadText(payload json.RawMessage, omitted int, key wire.Key) string {
 
 func entryCommand(key wire.Key) string { return "rp-dag runs entry " + shellWord(key.String()) }
 
-func rowKey(row wire.Row) wire.Key { return wire.Key{ExecutionID: row.ExecutionID, Seq: row.Seq} }
-
 func treeGuides(depth int) string { return strings.Repeat("│  ", depth) }
 
 func (v *treeView) node(row wire.Row) {
@@ -112,7 +107,7 @@ func (v *treeView) node(row wire.Row) {
 	if isCause {
 		name.style = styleBold
 	}
-	v.row(name, state, v.offset(row), tookText(rowState(row), row.StartedAt, row.EndedAt), state.style.of(v.bar(row)))
+	v.row(name, state, v.offset(row), rowTook(row, v.runs[row.ExecutionID]), state.style.of(v.bar(row)))
 
 	note := func(style textStyle, label, text string) {
 		if text != "" {
@@ -121,18 +116,18 @@ func (v *treeView) node(row wire.Row) {
 	}
 	switch {
 	case isCause:
-		note(styleRed, "↑ failed here", strings.TrimSuffix(": "+wire.Clip(row.Error, 200), ": ")+" ")
-	case v.runs[row.ChildExecutionID].Status != wire.Failed || row.Link != "":
+		note(styleRed, "↑ failed here: ", cmp.Or(wire.Clip(row.Error, 200), "it gave no error"))
+	case v.runs[row.Child()].Status != wire.Failed || row.Link != "":
 		// Otherwise the child's own rows say it better.
 		note(styleRed, "", wire.Clip(row.Error, 200))
 	}
 	note(styleYellow, "", linkText(row))
 	if v.payloads {
-		note(styleFaint, "input  ", payloadText(row.Input, row.Omitted["input"], rowKey(row)))
-		note(styleFaint, "result ", payloadText(row.Result, row.Omitted["result"], rowKey(row)))
+		note(styleFaint, "input  ", payloadText(row.Input, row.Omitted["input"], row.Key()))
+		note(styleFaint, "result ", payloadText(row.Result, row.Omitted["result"], row.Key()))
 	}
-	if _, stored := v.runs[row.ChildExecutionID]; stored && row.Link == "" && !v.introduced[row.ChildExecutionID] {
-		v.introduce(row.ChildExecutionID, row.Depth+1)
+	if _, stored := v.runs[row.Child()]; stored && row.Link == "" && !v.introduced[row.Child()] {
+		v.introduce(row.Child(), row.Depth+1)
 	}
 }
 
@@ -148,7 +143,7 @@ func (v *treeView) introduce(id string, depth int) {
 }
 
 func linkText(row wire.Row) string {
-	child := strings.TrimSpace("its child " + row.ChildExecutionID)
+	child := strings.TrimSpace("its child " + row.Child())
 	switch row.Link {
 	case wire.LinkMissing:
 		return child + " is not in the log"
@@ -174,16 +169,16 @@ func (v *treeView) offset(row wire.Row) string {
 
 // bar draws a node's share of the root's time.
 func (v *treeView) bar(row wire.Row) string {
-	if !v.timeline || row.StartedAt == 0 {
+	if !v.timeline || row.StartedAt == 0 || v.span.End <= v.span.Start {
 		return ""
 	}
-	start := v.latest.Execution.StartedAt
 	cell := func(at int64) int {
-		return int(max(0, min(1, (float64(at)-float64(start))/max(1, float64(v.end)-float64(start))))*timelineCells + 0.5)
+		share := (float64(at) - float64(v.span.Start)) / max(1, float64(v.span.End)-float64(v.span.Start))
+		return int(max(0, min(1, share))*timelineCells + 0.5)
 	}
-	end, _ := endOf(row.State, row.StartedAt, row.EndedAt)
-	from := min(cell(row.StartedAt), timelineCells-1)
-	return strings.Repeat(" ", from) + strings.Repeat("━", max(1, cell(end)-from))
+	span := analysis.RowSpan(&row, new(v.runs[row.ExecutionID]), time.Now())
+	from := min(cell(span.Start), timelineCells-1)
+	return strings.Repeat(" ", from) + strings.Repeat("━", max(1, cell(span.End)-from))
 }
 
 // conclude says what the reader came for: why the run failed, or why it shows no end.
@@ -199,8 +194,13 @@ func (v *treeView) conclude() error {
 		v.row(styleRed.of("Failed outside any node"))
 		v.explain(run.Error, wire.RunKey(run.ID))
 	case run.Stalled:
+		where := ""
+		if at := v.latest.Current; at != nil {
+			where = fmt.Sprintf(" at node %d %s of %s", at.Seq, at.Node, at.ExecutionID)
+		}
 		v.row()
-		v.row(styleYellow.of("Stalled: the run is open, but nothing in it has been written for a long time."))
+		v.row(styleYellow.of("Stalled" + where))
+		v.row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
 	case run.Status == wire.Unknown:
 		v.row()
 		v.row(styleYellow.of("The run's own entry has not arrived, so its status is unknown."))

@@ -4,10 +4,12 @@ package demo
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client"
@@ -26,8 +28,15 @@ type Runtime struct {
 	stop     context.CancelFunc
 }
 
-// Start records a month of past runs and begins to play new ones.
-func Start(ctx context.Context, c *client.Client, kv valkey.ClientOption) (*Runtime, error) {
+// Start creates the shop's triggers, records a month of past runs, and begins to sell.
+func Start(ctx context.Context, nc *nats.Conn, kv valkey.ClientOption) (*Runtime, error) {
+	c, err := client.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	if err := createTriggers(ctx, c); err != nil {
+		return nil, err
+	}
 	past, err := seedPast(ctx, c, kv)
 	if err != nil {
 		return nil, err
@@ -38,10 +47,10 @@ func Start(ctx context.Context, c *client.Client, kv valkey.ClientOption) (*Runt
 	}
 	rt.ctx, rt.stop = context.WithCancel(ctx)
 	rt.LiveRun = rt.startLongRun()
-	rt.playing.Go(func() { rt.sell(past.orders + 1) })
-	if err := rt.recorder.Flush(ctx); err != nil {
+	if err := errors.Join(rt.obeyTriggers(), rt.recorder.Flush(ctx)); err != nil {
 		return nil, errors.Join(err, rt.Stop(ctx))
 	}
+	rt.playing.Go(func() { rt.sell(nc, past.orders+1) })
 	return rt, nil
 }
 
@@ -67,8 +76,19 @@ func (rt *Runtime) startLongRun() (id string) {
 	return f.run.ID()
 }
 
-func (rt *Runtime) sell(first int) {
-	for number := first; rt.pass(2*time.Second) == nil; number++ {
-		rt.playing.Go(func() { playOrder(rt.recorder, orderPaid, newOrder(number), rt.pass) })
+// sell is the shop's front: it publishes events and knows nothing of triggers or runs.
+func (rt *Runtime) sell(nc *nats.Conn, first int) {
+	publish := func(what string, o order) {
+		body, _ := json.Marshal(o)
+		_ = nc.Publish("order."+what+"."+o.Country, body)
+	}
+	for number := first; ; number++ {
+		publish("paid", newOrder(number))
+		if returned(number) {
+			publish("returned", newOrder(number-returnDelay))
+		}
+		if rt.pass(2*time.Second) != nil {
+			return
+		}
 	}
 }

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	pastDays = 30
-	day      = 24 * time.Hour
+	pastDays     = 30
+	nightlyPages = 6
+	day          = 24 * time.Hour
 	// FailedOrder is an order in the past whose run failed two children deep.
 	FailedOrder = 42
 )
@@ -35,8 +36,8 @@ func seedPast(ctx context.Context, c *client.Client, kv valkey.ClientOption) (p 
 		p.sellOne()
 		if p.now.After(nightly) && p.now.Before(end.Add(-time.Hour)) {
 			nightly = nightly.Add(day)
-			f := begin(p.recorder, scriptReconcile, client.RunOptions{Params: object{"pages": 6}}, p.orders, p.pass)
-			reconcile(f, 6)
+			f := begin(p.recorder, scriptReconcile, client.RunOptions{Params: object{"pages": nightlyPages}}, p.orders, p.pass)
+			reconcile(f, nightlyPages)
 			f.run.Close(nil)
 		}
 	}
