@@ -2,31 +2,66 @@ package worker
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"net/http"
-	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/internal/outbox"
+	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/web"
+	"github.com/rp-dag/rp-dag/internal/web/access"
+	"github.com/rp-dag/rp-dag/internal/web/api"
+	"github.com/rp-dag/rp-dag/triggers"
 )
 
+func (c Config) tokens() access.Tokens { return access.Tokens{Write: c.Token, Read: c.ReadToken} }
+
+// checkHTTP refuses to open the console to more people than the tokens protect it from.
+func (c Config) checkHTTP() error { return access.CheckAddress(c.HTTP, c.tokens()) }
+
+// wireHTTP serves the finished table as the API and the console.
 func (w *Worker) wireHTTP() error {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(rw http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(rw, "ok") })
-	mux.HandleFunc("GET /readyz", func(rw http.ResponseWriter, _ *http.Request) {
-		if err := w.Ready(); err != nil {
-			http.Error(rw, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(rw, "ready")
+	if err := w.config.checkHTTP(); err != nil {
+		return err
+	}
+	db, err := store.Open(w.config.Data, outbox.Format)
+	if err != nil {
+		return err
+	}
+	commands, err := w.startOutbox(db)
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	handler := web.Handler(web.Config{
+		Tokens:   w.config.tokens(),
+		Loopback: access.IsLoopback(w.HTTPAddr()),
+		Ready:    w.Ready,
+		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
+		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: http.NotFoundHandler()}),
+		Console:  http.NotFoundHandler(),
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	w.start(func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-		if err := server.Serve(w.listener); ctx.Err() == nil {
-			return err
-		}
-		return nil
+		return errors.Join(web.Serve(ctx, w.listener, handler, w.log), db.Close())
 	})
 	return nil
+}
+
+func (w *Worker) startOutbox(db *store.DB) (*outbox.Outbox, error) {
+	sender, err := client.New(w.bus.Conn)
+	if err != nil {
+		return nil, err
+	}
+	commands, err := outbox.New(outbox.Config{
+		DB: db, Client: sender, BusErr: w.bus.Err, MaxMessage: w.bus.MaxReply, Validate: triggers.Validate, Log: w.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.start(commands.Run)
+	return commands, w.metrics.Register(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "rpdag_outbox_edits", Help: "Trigger edits that wait on disk for the bus."},
+		func() float64 { return float64(commands.Len()) }))
 }

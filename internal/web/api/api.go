@@ -1,0 +1,220 @@
+// Package api serves the table of queries and commands as JSON over HTTP.
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/outbox"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/web/access"
+)
+
+// Prefix starts the path of every route.
+const Prefix = "/api/v1/"
+
+// maxReply is where a page ends early.
+const maxReply = 8 << 20
+
+// Config is what the API serves from.
+type Config struct {
+	Table  *query.Table
+	Outbox *outbox.Outbox
+	// Backup streams a copy of the stores.
+	Backup http.Handler
+}
+
+type api struct {
+	Config
+	mux *http.ServeMux
+}
+
+// A handler leaves it to its caller to answer with the error that it returns.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// New returns the handler of every path under Prefix. The table must be complete.
+func New(config Config) http.Handler {
+	a := &api{Config: config, mux: http.NewServeMux()}
+	for _, q := range a.Table.Queries() {
+		a.route(q.Name, access.Reader, a.query(q), http.MethodGet, http.MethodPost)
+	}
+	for _, c := range a.Table.Commands() {
+		a.route(c.Name, access.Writer, a.command(c), http.MethodPost)
+	}
+	a.route("admin/projections/{dict}/backfill", access.Writer, a.backfill, http.MethodPost)
+	a.route("admin/backup", access.Writer, a.backup, http.MethodGet)
+	a.route("export", access.Reader, a.export, http.MethodGet)
+	a.route("outbox", access.Reader, a.listOutbox, http.MethodGet)
+	a.routeDocuments()
+	a.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		WriteError(w, wire.Errorf(wire.NotFound, "there is no route %s; %sopenapi.json lists them", r.URL.Path, Prefix))
+	})
+	return a.mux
+}
+
+func (a *api) route(path string, role access.Role, handle handler, methods ...string) {
+	allowed := strings.Join(methods, ", ")
+	a.mux.HandleFunc(Prefix+path, func(w http.ResponseWriter, r *http.Request) {
+		if !slices.Contains(methods, r.Method) {
+			w.Header().Set("Allow", allowed)
+			failure := wire.Errorf(wire.BadRequest, "%s takes %s, not %s", r.URL.Path, allowed, r.Method)
+			writeJSON(w, http.StatusMethodNotAllowed, wire.ErrorReply{Error: failure})
+			return
+		}
+		err := access.Require(r.Context(), role)
+		if err == nil {
+			err = handle(w, r)
+		}
+		if err != nil {
+			WriteError(w, err)
+		}
+	})
+}
+
+func (a *api) query(q *query.Entry) handler {
+	fields := fieldKinds(q.Request)
+	return func(w http.ResponseWriter, r *http.Request) error {
+		body, err := readRequest(r, fields)
+		if err != nil {
+			return err
+		}
+		reply, err := a.answer(r.Context(), q.Name, body)
+		if err == nil {
+			writeBody(w, http.StatusOK, reply)
+		}
+		return err
+	}
+}
+
+func (a *api) answer(ctx context.Context, name string, body []byte) ([]byte, error) {
+	if name != wire.ListAvailableWorkflows.Name {
+		return a.Table.Answer(ctx, name, body, maxReply)
+	}
+	if err := wire.Decode(body, &wire.Empty{}); err != nil {
+		return nil, err
+	}
+	catalogue, err := query.Ask(ctx, a.Table, wire.ListAvailableWorkflows, wire.Empty{})
+	if err != nil {
+		return nil, err
+	}
+	return wire.Encode(catalogue.WithoutSources())
+}
+
+func (a *api) command(c query.CommandEntry) handler {
+	fields := fieldKinds(c.Request)
+	return func(w http.ResponseWriter, r *http.Request) error {
+		body, err := readRequest(r, fields)
+		if err == nil {
+			a.submit(w, r, c.Subject, body)
+		}
+		return err
+	}
+}
+
+// backfill is the backfill command with the dictionary named in the path.
+func (a *api) backfill(w http.ResponseWriter, r *http.Request) error {
+	parameters, body, err := readParts(r, fieldKinds(reflect.TypeFor[wire.BackfillRequest]()))
+	if err != nil {
+		return err
+	}
+	var req wire.BackfillRequest
+	if err := errors.Join(wire.Decode(body, &req), wire.Decode(parameters, &req)); err != nil {
+		return err
+	}
+	req.Dictionary = r.PathValue("dict")
+	body, err = wire.Encode(req)
+	if err == nil {
+		a.submit(w, r, wire.Backfill.Subject, body)
+	}
+	return err
+}
+
+// Queued is the body of a 202: the command is safe on a disk, and has not taken effect yet.
+type Queued struct {
+	Status    string `json:"status" jsonschema:"always queued"`
+	RequestID string `json:"requestId" jsonschema:"send the command again with this id to learn its outcome"`
+	Message   string `json:"message"`
+}
+
+// submit passes the body on undecoded, so that it meets the same checks as one published over NATS.
+func (a *api) submit(w http.ResponseWriter, r *http.Request, subject string, body []byte) {
+	outcome, err := a.Outbox.Submit(r.Context(), subject, body)
+	if queued, ok := errors.AsType[*outbox.Queued](err); ok {
+		writeJSON(w, http.StatusAccepted, Queued{Status: "queued", RequestID: queued.RequestID, Message: queued.Error()})
+	} else if err != nil {
+		writeJSON(w, StatusOf(err), wire.Result{Error: wire.AsError(err)})
+	} else {
+		writeBody(w, http.StatusOK, outcome)
+	}
+}
+
+func (a *api) listOutbox(w http.ResponseWriter, _ *http.Request) error {
+	contents, err := a.Outbox.Contents()
+	if err == nil {
+		writeJSON(w, http.StatusOK, contents)
+	}
+	return err
+}
+
+func (a *api) backup(w http.ResponseWriter, r *http.Request) error {
+	// A copy of the stores takes as long as they are large.
+	if err := http.NewResponseController(w).SetWriteDeadline(time.Time{}); err != nil {
+		return err
+	}
+	a.Backup.ServeHTTP(w, r)
+	return nil
+}
+
+// StatusOf returns the HTTP status that fits an error's code.
+func StatusOf(err error) int {
+	switch wire.AsError(err).Code {
+	case wire.BadRequest:
+		return http.StatusBadRequest
+	case access.Unauthorized:
+		return http.StatusUnauthorized
+	case access.Forbidden:
+		return http.StatusForbidden
+	case wire.NotFound:
+		return http.StatusNotFound
+	case wire.Conflict:
+		return http.StatusConflict
+	case wire.TooLarge:
+		return http.StatusRequestEntityTooLarge
+	case wire.Unavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// WriteError answers with the body that a failed query has over NATS.
+func WriteError(w http.ResponseWriter, err error) {
+	status := StatusOf(err)
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="rp-dag"`)
+	}
+	writeJSON(w, status, wire.ErrorReply{Error: wire.AsError(err)})
+}
+
+func writeJSON(w http.ResponseWriter, status int, v any) {
+	body, err := wire.Encode(v)
+	if err != nil {
+		WriteError(w, err)
+		return
+	}
+	writeBody(w, status, body)
+}
+
+func writeBody(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+	_, _ = io.WriteString(w, "\n")
+}
