@@ -53,12 +53,14 @@ func decodeEntry(data []byte, read func()) error {
 	return nil
 }
 
-// readEntry copies the members that take leaves into a new object, and hands each copy to set.
+// readEntry copies the members that take leaves into a new object, and hands each copy to set,
+// last to first: of members with one name, the first counts, as it does in the store.
 func readEntry(entry []byte, take func(member) bool, set func(member)) []byte {
 	if !utf8.Valid(entry) {
 		entry = bytes.ToValidUTF8(entry, []byte("\uFFFD"))
 	}
 	written := append(make([]byte, 0, len(entry)), '{')
+	kept := make([]member, 0, 12)
 	for m := range members(entry) {
 		if take(m) {
 			continue
@@ -68,6 +70,9 @@ func readEntry(entry []byte, take func(member) bool, set func(member)) []byte {
 		}
 		written = append(written, m.whole...)
 		m.value = slices.Clip(written[len(written)-len(m.value):])
+		kept = append(kept, m)
+	}
+	for _, m := range slices.Backward(kept) {
 		set(m)
 	}
 	return append(written, '}')

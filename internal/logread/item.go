@@ -1,0 +1,74 @@
+package logread
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// readRun returns a run with its marks, less the named fields, and with at most limit bytes of its own.
+func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...string) wire.Run {
+	var brief runlog.Brief
+	if e, ok := s.Entry(summary, wire.RunSeq); ok {
+		brief = slim(e.Brief(), limit)
+	} else {
+		brief.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
+	}
+	run := wire.ReadRun(string(summary.ID), brief.Object, without...)
+	run.Stalled, run.Omitted = s.Stalled(summary), brief.Omitted
+	for _, name := range without {
+		delete(run.Omitted, name)
+	}
+	return run
+}
+
+// readRow returns a node with at most limit bytes of its own, and none of the marks that its tree gives it.
+func readRow(id string, e runlog.Entry, limit int) wire.Row {
+	brief := slim(e.Brief(), limit)
+	row := wire.ReadRow(wire.Key{ExecutionID: id, Seq: e.Seq}, brief.Object)
+	row.Omitted = brief.Omitted
+	return row
+}
+
+// slim omits the largest fields until the rest has at most limit bytes. Only a NATS server with a
+// small max_payload calls for that.
+func slim(brief runlog.Brief, limit int) runlog.Brief {
+	if len(brief.Object) <= limit {
+		return brief
+	}
+	type field struct{ name, value gjson.Result }
+	var fields []field
+	for name, value := range gjson.ParseBytes(brief.Object).ForEach {
+		fields = append(fields, field{name, value})
+	}
+	size := func(f field) int { return len(f.name.Raw) + len(f.value.Raw) + len(":,") }
+	slices.SortStableFunc(fields, func(a, b field) int { return cmp.Compare(size(a), size(b)) })
+
+	const maxNamed, maxName = 8, 32
+	slimmed := runlog.Brief{Object: []byte("{"), Omitted: map[string]int{}}
+	separator := ""
+	for i, f := range fields {
+		if len(slimmed.Object)+size(f) <= limit {
+			slimmed.Object = fmt.Appendf(slimmed.Object, "%s%s:%s", separator, f.name.Raw, f.value.Raw)
+			separator = ","
+		} else if len(fields)-i <= maxNamed {
+			slimmed.Omitted[wire.Clip(f.name.Str, maxName)] = len(f.value.Raw)
+		}
+	}
+	maps.Copy(slimmed.Omitted, brief.Omitted)
+	slimmed.Object = append(slimmed.Object, '}')
+	return slimmed
+}
+
+// encodedSize is the room that a run or row takes in an array.
+func encodedSize(item json.Marshaler) int {
+	encoded, _ := item.MarshalJSON()
+	return len(encoded) + len(",")
+}

@@ -1,0 +1,68 @@
+// Package logread answers the queries on the execution log: lists, search, trees, entries and counts.
+package logread
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// envelope is room in a reply for its field names and counts.
+const envelope = 256
+
+// A Reader answers queries on one log. It is safe for concurrent use.
+type Reader struct {
+	log      *runlog.Log
+	maxReply func() int
+	outlines outlineCache
+
+	searches *semaphore.Weighted
+	// searchBudget is how long a search may take, and searchSlice how long it may hold one snapshot.
+	searchBudget, searchSlice time.Duration
+}
+
+// New returns a Reader whose pages end before their JSON exceeds maxReply bytes.
+func New(log *runlog.Log, maxReply func() int) *Reader {
+	return &Reader{
+		log: log, maxReply: maxReply,
+		// A search keeps a core busy and may hold a whole entry, so more wait their turn.
+		searches: semaphore.NewWeighted(2), searchBudget: 2 * time.Second, searchSlice: 20 * time.Millisecond,
+	}
+}
+
+// Entry returns as much of an entry's bytes as fits a reply.
+func (r *Reader) Entry(_ context.Context, req wire.EntryRequest) (chunk wire.EntryChunk, err error) {
+	key, ok := wire.ParseKey(req.Key)
+	if !ok {
+		return chunk, wire.Errorf(wire.BadRequest, "key must be dag:log:<id>:exec or dag:log:<id>:n:<six digits>, not %q", req.Key)
+	}
+	err = r.log.View(func(s *runlog.Snapshot) error {
+		var e runlog.Entry
+		run := s.Run([]byte(key.ExecutionID))
+		if ok = run != nil; ok {
+			e, ok = s.Entry(run, key.Seq)
+		}
+		if !ok {
+			return wire.Errorf(wire.NotFound, "no entry is stored under %q", req.Key)
+		}
+		if req.Offset < 0 || req.Offset > e.Size {
+			return wire.Errorf(wire.BadRequest, "offset must be between 0 and the entry's size, %d, got %d", e.Size, req.Offset)
+		}
+		room := base64.StdEncoding.DecodedLen(max(4, r.maxReply()-envelope))
+		chunk = wire.EntryChunk{Size: e.Size, Data: append([]byte{}, e.Bytes(req.Offset, room)...)}
+		if end := req.Offset + len(chunk.Data); end < e.Size {
+			chunk.NextOffset = end
+		}
+		if len(chunk.Data) < e.Size {
+			chunk.Checksum = fmt.Sprintf("%08x", e.Checksum())
+		}
+		return nil
+	})
+	return chunk, err
+}

@@ -1,0 +1,115 @@
+package logread
+
+import (
+	"encoding/base64"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// A page is a tree's reply in the making.
+type page struct {
+	*view
+	tree wire.Tree
+	// room is what is left of the reply, and itemLimit the most that one run or row may take.
+	room, itemLimit int
+	// listed holds the runs that are in Executions.
+	listed map[*branch]bool
+	last   *branch
+}
+
+// fill adds the rows that follow a path. It reports false if the reply has no room for any.
+func (p *page) fill(after path) bool {
+	root := readRun(p.snapshot, p.run(p.root), p.itemLimit)
+	p.tree = wire.Tree{
+		Execution: root, Executions: []wire.Run{root}, TotalRows: p.root.rows,
+		Rows: make([]wire.Row, 0, min(p.limit, p.root.rows, defaultRows)),
+	}
+	p.listed = map[*branch]bool{p.root: true}
+	cursorRoom := base64.RawURLEncoding.EncodedLen(min(len(p.branches), maxDepth+1) * stepBytes)
+	p.room = p.maxReply - envelope - cursorRoom - 2*encodedSize(root) - p.point()
+
+	ended := p.walk(p.root, after)
+	if len(p.tree.Rows) == 0 && (!ended || p.room < 0) {
+		return false
+	}
+	if !ended {
+		p.tree.NextCursor = pathTo(p.last, p.tree.Rows[len(p.tree.Rows)-1].Seq).cursor()
+	} else if p.lags {
+		// The last page has the last word on totalRows.
+		p.outdated = true
+	}
+	if len(p.tree.Rows) == 0 {
+		p.tree.Offset = p.root.rows
+	} else if first := &p.tree.Rows[0]; after != nil {
+		p.tree.Offset = p.indexOf(p.branches[first.ExecutionID], first.Seq)
+	}
+	return true
+}
+
+// point names the failure of a failed run or the current node of an open one, and returns the room that takes.
+func (p *page) point() int {
+	var pointer any
+	if row, ok := p.descend(runlog.Failed, hasFailed, p.itemLimit); ok {
+		p.tree.Failure = &wire.TreeFailure{ExecutionID: row.ExecutionID, Seq: row.Seq, Node: row.Node, Error: row.Error}
+		pointer = p.tree.Failure
+	} else if row, ok := p.descend(runlog.Open, (*runlog.Summary).Open, p.itemLimit); ok {
+		p.tree.Current = &wire.TreeCurrent{ExecutionID: row.ExecutionID, Seq: row.Seq, Node: row.Node, StartedAt: row.StartedAt}
+		pointer = p.tree.Current
+	} else {
+		return 0
+	}
+	encoded, _ := wire.Encode(pointer)
+	return len(encoded)
+}
+
+// walk adds the rows of a branch that follow a path, and reports whether all of them fitted.
+// If another run now hangs where the path leads, that one is shown from its start.
+func (p *page) walk(b *branch, after path) bool {
+	if b == nil {
+		return true
+	}
+	from := 0
+	if len(after) > 0 && after[0].run == runSum(b.id) {
+		if !p.walk(b.linkAt(after[0].seq).child, after[1:]) {
+			return false
+		}
+		from = after[0].seq + 1
+	}
+	run := p.run(b)
+	for e := range p.snapshot.Entries(run, from, runlog.Any) {
+		if len(p.tree.Rows) == p.limit {
+			return false
+		}
+		row, l := readRow(b.id, e, p.itemLimit), b.linkAt(e.Seq)
+		row.Depth, row.Link = b.depth, l.mark
+		row.Interrupted = e.Flags&runlog.Open != 0 && !run.Open()
+		row.GapBefore, from = max(0, e.Seq-max(from, 1)), e.Seq+1
+		if l.paired {
+			row.PairedChild = l.childID
+		}
+		if p.lags && row.Child() != l.childID {
+			p.outdated = true
+		}
+		if !p.add(row, b, l.child) || !p.walk(l.child, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// add appends a row, with its run and its child unless they are listed, if all of that fits.
+func (p *page) add(row wire.Row, b, child *branch) bool {
+	runs, size := p.tree.Executions, encodedSize(row)
+	for _, touched := range [...]*branch{b, child} {
+		if touched != nil && !p.listed[touched] {
+			run := readRun(p.snapshot, p.run(touched), p.itemLimit)
+			runs, size, p.listed[touched] = append(runs, run), size+encodedSize(run), true
+		}
+	}
+	if size > p.room {
+		return false
+	}
+	p.tree.Rows, p.tree.Executions, p.room, p.last = append(p.tree.Rows, row), runs, p.room-size, b
+	return true
+}

@@ -1,0 +1,72 @@
+package runlog
+
+import (
+	"bytes"
+	"hash/crc32"
+	"iter"
+
+	"github.com/klauspost/compress/s2"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// LastOrder is the Order of the latest write. It never falls.
+func (s *Snapshot) LastOrder() uint64 { return s.written.Sequence() }
+
+// RunsFrom is Runs, starting at the run with this start time and id or at the next after it.
+func (s *Snapshot) RunsFrom(startedAt int64, id []byte) iter.Seq[*Summary] {
+	return func(yield func(*Summary) bool) {
+		var run Summary
+		c, sought := s.runs.Cursor(), runKey(startedAt, id)
+		key, value := c.Seek(sought)
+		if key == nil {
+			key, value = c.Last()
+		} else if !bytes.Equal(key, sought) {
+			key, value = c.Prev()
+		}
+		for key != nil && s.ok(run.decode(key, value)) && yield(&run) {
+			key, value = c.Prev()
+		}
+	}
+}
+
+// NodesBelow counts a run's nodes below a seq. It unpacks nothing.
+func (s *Snapshot) NodesBelow(run *Summary, seq int) int {
+	n, _ := search(s.looseCells(run), seq)
+	sought := blockKey(run.ordinal, seq)
+	for b := range s.blocksFrom(run, wire.RunSeq, (*bolt.Cursor).Next) {
+		if bytes.Compare(b.key, sought) >= 0 {
+			within, _ := search(s.cells(&b), seq)
+			n += within
+			break
+		}
+		n += b.count
+	}
+	if run.HasEntry {
+		n--
+	}
+	return n
+}
+
+// Whole returns all of the entry as the runtime wrote it. Blocks are unpacked into the buffer, so a
+// scan with one buffer allocates little; the entries of earlier blocks must then not be read again.
+func (e Entry) Whole(buffer *[]byte) []byte {
+	if e.block != nil && e.block.bodies == nil && e.Flags&large == 0 {
+		if bodies, err := s2.Decode((*buffer)[:cap(*buffer)], e.block.compressed); err == nil {
+			*buffer, e.block.bodies = bodies, bodies
+		}
+	}
+	return e.Bytes(0, e.Size)
+}
+
+// Checksum tells this entry from one that has replaced it, without unpacking a large one.
+func (e Entry) Checksum() (sum uint32) {
+	if e.Flags&large == 0 {
+		return crc32.ChecksumIEEE(e.body())
+	}
+	for i := 0; i*chunkBytes < e.Size; i++ {
+		sum = crc32.Update(sum, crc32.IEEETable, e.snapshot.chunks.Get(chunkKey(e.ordinal, e.Seq, i)))
+	}
+	return sum
+}
