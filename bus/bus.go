@@ -2,10 +2,12 @@
 package bus
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -20,7 +22,8 @@ import (
 // Config says which NATS to use.
 type Config struct {
 	// URL names one or more outside servers. Without it a server is embedded.
-	URL string
+	URL         string
+	Credentials Credentials
 	// Listen and Dir are the embedded server's address and folder.
 	Listen string
 	Dir    string
@@ -33,28 +36,38 @@ type Bus struct {
 	Conn      *nats.Conn
 	JetStream jetstream.JetStream
 
-	config Config
-	server *server.Server
-	health *health.Monitor
+	config   Config
+	embedded *embedded
+	log      zerolog.Logger
+	health   *health.Monitor
+	denial   atomic.Pointer[denial]
 
 	mu        sync.Mutex
 	onConnect []func()
 }
 
+// A denial is the server's refusal of a subject. The call that it cut short only sees a timeout.
+type denial struct {
+	err error
+	at  time.Time
+}
+
+func calmSampler() zerolog.Sampler { return &zerolog.BurstSampler{Burst: 5, Period: time.Minute} }
+
 // Open starts or dials NATS. An outside server that is down is no error: Err names it meanwhile.
 func Open(config Config, log zerolog.Logger) (_ *Bus, err error) {
-	b := &Bus{config: config, health: health.NewMonitor(log, "reaching NATS")}
+	b := &Bus{config: config, log: log, health: health.NewMonitor(log, "reaching NATS")}
 	defer func() {
 		if err != nil {
 			b.Close()
 		}
 	}()
-	calm := log.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
+	calm := log.Sample(calmSampler())
 	options := []nats.Option{
 		nats.Name("rp-dag"),
 		nats.RetryOnFailedConnect(true),
-		nats.MaxReconnects(-1),
 		nats.ReconnectWait(250 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 100*time.Millisecond),
 		// A frozen server is noticed within three pings.
 		nats.PingInterval(2 * time.Second),
 		nats.NoCallbacksAfterClientClose(),
@@ -63,18 +76,20 @@ func Open(config Config, log zerolog.Logger) (_ *Bus, err error) {
 		nats.DisconnectErrHandler(b.disconnected),
 		nats.ReconnectErrHandler(b.disconnected),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				b.denial.Store(&denial{err, time.Now()})
+			}
 			calm.Warn().Err(err).Msg("NATS reports an error")
 		}),
 	}
 	if config.URL == "" {
-		if b.server, err = startEmbedded(config, log); err != nil {
+		if b.embedded, err = startEmbedded(config, log); err != nil {
 			return nil, err
 		}
-		options = append(options, nats.InProcessServer(b.server))
+		options = append(options, nats.InProcessServer(b.embedded))
 	}
-	if b.Conn, err = nats.Connect(config.URL, options...); err != nil {
-		// The cause would quote the URL, which may hold a password.
-		return nil, errors.New("--nats must be one or more URLs such as nats://host:4222, separated by commas")
+	if b.Conn, err = Dial(config, options...); err != nil {
+		return nil, err
 	}
 	if b.JetStream, err = jetstream.New(b.Conn); err != nil {
 		return nil, err
@@ -116,6 +131,29 @@ func (b *Bus) Err() error {
 	return errors.New("nats: not connected")
 }
 
+// Explain adds the likely cause to the error of a call, if the server has just denied a subject.
+func (b *Bus) Explain(err error) error {
+	if d := b.denial.Load(); err != nil && d != nil && time.Since(d.at) < 15*time.Second {
+		return fmt.Errorf("%w (%w)", err, d.err)
+	}
+	return err
+}
+
+// Watch keeps the embedded server working until ctx ends. It fails if the client library gives up on
+// the connection, as it does after an error from the server that it does not know.
+func (b *Bus) Watch(ctx context.Context) error {
+	storing := health.NewMonitor(b.log, "the embedded NATS")
+	for health.Pause(ctx, time.Second) == nil {
+		if b.Conn.IsClosed() {
+			return fmt.Errorf("NATS has ended the connection for good: %w", b.Conn.LastError())
+		}
+		if b.embedded != nil {
+			storing.Report(b.embedded.revive())
+		}
+	}
+	return nil
+}
+
 // Announce publishes v as JSON, at most once and without waiting.
 func (b *Bus) Announce(subject string, v any) error {
 	body, err := wire.Encode(v)
@@ -134,12 +172,15 @@ func (b *Bus) MaxReply() int {
 	return server.MAX_PAYLOAD_SIZE - headroom
 }
 
+// Embedded reports whether the server runs inside this process.
+func (b *Bus) Embedded() bool { return b.embedded != nil }
+
 // EmbeddedURL is where clients reach the embedded server, or empty with an outside one.
 func (b *Bus) EmbeddedURL() string {
-	if b.server == nil {
+	if b.embedded == nil {
 		return ""
 	}
-	return b.server.ClientURL()
+	return b.embedded.current.Load().ClientURL()
 }
 
 // Close sends what is buffered, disconnects and stops the embedded server.
@@ -150,8 +191,7 @@ func (b *Bus) Close() {
 		}
 		b.Conn.Close()
 	}
-	if b.server != nil {
-		b.server.Shutdown()
-		b.server.WaitForShutdown()
+	if b.embedded != nil {
+		b.embedded.stop()
 	}
 }

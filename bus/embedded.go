@@ -3,39 +3,104 @@ package bus
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
+	"os"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
+
+	"github.com/rp-dag/rp-dag/internal/disk"
 )
 
 // startTimeout allows for recovering large streams after a crash.
 const startTimeout = 10 * time.Minute
 
-func startEmbedded(config Config, log zerolog.Logger) (*server.Server, error) {
+// embedded is the NATS server inside the worker.
+type embedded struct {
+	options *server.Options
+	log     zerolog.Logger
+	current atomic.Pointer[embeddedRun]
+}
+
+// An embeddedRun is the server from one start to its shutdown.
+type embeddedRun struct {
+	*server.Server
+	syncing *syncSwitch
+}
+
+func startEmbedded(config Config, log zerolog.Logger) (*embedded, error) {
+	options, err := embeddedOptions(config)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.MkdirAll(config.Dir, 0o700), os.Chmod(config.Dir, 0o700)); err != nil {
+		return nil, fmt.Errorf("cannot make a private folder for the embedded NATS: %w", err)
+	}
+	calm := zerolog.LevelSampler{WarnSampler: calmSampler(), ErrorSampler: calmSampler()}
+	e := &embedded{options: options, log: log.With().Str("from", "nats").Logger().Sample(calm)}
+	if err := e.start(); err != nil {
+		return nil, fmt.Errorf("cannot start the embedded NATS on %s: %w; choose another address with --nats-listen, or use a running server with --nats", config.Listen, err)
+	}
+	// A later start takes the same port, also if this one was chosen by the system.
+	options.Port = e.current.Load().Addr().(*net.TCPAddr).Port
+	return e, nil
+}
+
+func embeddedOptions(config Config) (*server.Options, error) {
 	host, portText, _ := net.SplitHostPort(config.Listen)
 	port, err := strconv.ParseUint(portText, 10, 16)
 	if err != nil {
 		return nil, fmt.Errorf("--nats-listen must be host:port, such as 127.0.0.1:4222, not %q", config.Listen)
 	}
+	c := config.Credentials
+	if c.Creds != "" || c.CA != "" || c.Cert != "" {
+		return nil, errors.New("--nats-creds, --nats-ca and --nats-cert are for an outside server; name it with --nats")
+	}
+	client, err := c.options()
+	if err != nil {
+		return nil, err
+	}
+	if loopback := host == "localhost" || net.ParseIP(host).IsLoopback(); !loopback && c.Token+c.User+c.NKey == "" {
+		return nil, fmt.Errorf("--nats-listen %s is open to other machines, so it needs credentials: set --nats-token, --nats-user and --nats-password, or --nats-nkey", config.Listen)
+	}
 	options := &server.Options{
 		ServerName: "rp-dag",
 		Host:       host,
 		Port:       int(port),
+		NoSigs:     true,
+
+		Authorization: c.Token,
+		Username:      c.User,
+		Password:      c.Password,
+
 		JetStream:  true,
 		StoreDir:   config.Dir,
-		NoSigs:     true,
+		SyncAlways: true,
+		// By default the limit is a share of the space that is free at start, and streams that once
+		// fitted would not be opened again on a fuller disk.
+		JetStreamMaxStore: math.MaxInt64 / 2,
+	}
+	if applied, _ := apply(client); applied.Nkey != "" {
+		options.Nkeys = []*server.NkeyUser{{Nkey: applied.Nkey}}
 	}
 	if port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
+	return options, nil
+}
+
+func (e *embedded) start() error {
+	options := e.options.Clone()
 	s, err := server.NewServer(options)
 	if err != nil {
-		return nil, fmt.Errorf("start the embedded NATS: %w", err)
+		return err
 	}
-	logger := &serverLogger{log: log.With().Str("from", "nats").Logger(), fatal: make(chan error, 1)}
+	logger := &serverLogger{log: e.log, syncing: &syncSwitch{options: options}, fatal: make(chan error, 1)}
 	s.SetLogger(logger, false, false)
 	s.Start()
 	for deadline := time.Now().Add(startTimeout); err == nil; {
@@ -43,7 +108,8 @@ func startEmbedded(config Config, log zerolog.Logger) (*server.Server, error) {
 		case err = <-logger.fatal:
 		default:
 			if s.ReadyForConnections(50 * time.Millisecond) {
-				return s, nil
+				e.current.Store(&embeddedRun{s, logger.syncing})
+				return nil
 			}
 			if time.Now().After(deadline) {
 				err = errors.New("it did not become ready")
@@ -51,20 +117,59 @@ func startEmbedded(config Config, log zerolog.Logger) (*server.Server, error) {
 		}
 	}
 	s.Shutdown()
-	return nil, fmt.Errorf("cannot start the embedded NATS on %s: %w; choose another address with --nats-listen, or use a running server with --nats", config.Listen, err)
+	return err
+}
+
+// InProcessConn is how the worker's own connection dials, and dials again.
+func (e *embedded) InProcessConn() (net.Conn, error) {
+	run := e.current.Load()
+	if !run.Running() {
+		return nil, errors.New("the embedded server is stopped")
+	}
+	return run.InProcessConn()
+}
+
+// revive starts the server anew if a failed write has disabled JetStream or a stream, which
+// otherwise lasts for good. It waits until the disk has room.
+func (e *embedded) revive() error {
+	run := e.current.Load()
+	if run.Running() && run.JetStreamEnabled() && !strings.Contains(run.Healthz(nil).Error, "write error") {
+		return nil
+	}
+	if usage, err := disk.Measure(e.options.StoreDir); err != nil || usage.Free < usage.Reserve()/4 {
+		return errors.Join(errors.New("it cannot write, and will restart when the disk has room"), err)
+	}
+	e.log.Warn().Msg("restarting the embedded NATS after a failed write")
+	e.stop()
+	return e.start()
+}
+
+func (e *embedded) stop() {
+	run := e.current.Load()
+	run.Shutdown()
+	run.WaitForShutdown()
 }
 
 // serverLogger passes on the server's warnings, and catches the fatal error that Start does not return.
 type serverLogger struct {
-	log   zerolog.Logger
-	fatal chan error
+	log     zerolog.Logger
+	syncing *syncSwitch
+	fatal   chan error
 }
 
-func (l *serverLogger) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
-func (l *serverLogger) Warnf(format string, v ...any)   { l.log.Warn().Msgf(format, v...) }
-func (l *serverLogger) Errorf(format string, v ...any)  { l.log.Error().Msgf(format, v...) }
-func (l *serverLogger) Debugf(string, ...any)           {}
-func (l *serverLogger) Tracef(string, ...any)           {}
+func (l *serverLogger) Noticef(format string, v ...any) {
+	l.syncing.follow(format, v)
+	l.log.Debug().Msgf(format, v...)
+}
+
+func (l *serverLogger) Warnf(format string, v ...any) {
+	l.syncing.follow(format, v)
+	l.log.Warn().Msgf(format, v...)
+}
+
+func (l *serverLogger) Errorf(format string, v ...any) { l.log.Error().Msgf(format, v...) }
+func (l *serverLogger) Debugf(string, ...any)          {}
+func (l *serverLogger) Tracef(string, ...any)          {}
 
 func (l *serverLogger) Fatalf(format string, v ...any) {
 	select {

@@ -9,11 +9,16 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/disk"
 )
 
 const (
 	logStreamAge   = 48 * time.Hour
 	logStreamBytes = 1 << 30
+	// minStreamBytes is as far as a bound is lowered to fit a small disk or account.
+	minStreamBytes = 4 << 20
+
+	errNoStorage jetstream.ErrorCode = 10047
 )
 
 // LogStream declares the stream of one log partition.
@@ -53,11 +58,46 @@ func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig)
 	}
 	stream, err := b.JetStream.Stream(ctx, declared.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		declared.Replicas = b.config.Replicas
-		stream, err = b.JetStream.CreateStream(ctx, declared)
+		stream, err = b.createStream(ctx, declared)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", declared.Name, err)
 	}
 	return stream, nil
+}
+
+func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig) (jetstream.Stream, error) {
+	declared.Replicas = b.config.Replicas
+	if b.embedded != nil {
+		usage, err := disk.Measure(b.config.Dir)
+		if err != nil {
+			return nil, err
+		}
+		// The stores share this disk.
+		declared.MaxBytes = min(declared.MaxBytes, max(usage.Total/16, minStreamBytes))
+		defer b.embedded.current.Load().syncing.open(declared.Name)()
+	}
+	for {
+		stream, err := b.JetStream.CreateStream(ctx, declared)
+		refusal, _ := errors.AsType[*jetstream.APIError](err)
+		if refusal == nil || refusal.ErrorCode != errNoStorage || declared.MaxBytes <= minStreamBytes {
+			return stream, err
+		}
+		// A quarter, so that the streams without a bound are left room.
+		declared.MaxBytes /= 4
+	}
+}
+
+// RaiseReplicas gives a stream the configured number of copies if it has fewer, and changes nothing else.
+func (b *Bus) RaiseReplicas(ctx context.Context, name string) error {
+	stream, err := b.JetStream.Stream(ctx, name)
+	if err == nil && stream.CachedInfo().Config.Replicas < b.config.Replicas {
+		tuned := stream.CachedInfo().Config
+		tuned.Replicas = b.config.Replicas
+		_, err = b.JetStream.UpdateStream(ctx, tuned)
+	}
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", name, err)
+	}
+	return nil
 }

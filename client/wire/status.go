@@ -24,6 +24,7 @@ type Status struct {
 	FailedKeys   map[string]uint64 `json:"failedKeys" jsonschema:"log keys that were not committed, by reason"`
 	StoreBytes   int64             `json:"storeBytes"`
 	Stores       []StoreStatus     `json:"stores"`
+	Disk         DiskStatus        `json:"disk"`
 	Dependencies []Dependency      `json:"dependencies"`
 }
 
@@ -42,8 +43,16 @@ type StreamStatus struct {
 
 // StoreStatus is the size of one store file.
 type StoreStatus struct {
-	Name  string `json:"name"`
-	Bytes int64  `json:"bytes"`
+	Name      string `json:"name"`
+	Bytes     int64  `json:"bytes"`
+	FreeBytes int64  `json:"freeBytes" jsonschema:"the part of bytes that is free for reuse, and that compaction gives back"`
+}
+
+// DiskStatus is the room on the disk of the data folder.
+type DiskStatus struct {
+	FreeBytes    int64 `json:"freeBytes"`
+	TotalBytes   int64 `json:"totalBytes"`
+	ReserveBytes int64 `json:"reserveBytes" jsonschema:"free space below which intake pauses"`
 }
 
 // A Dependency is something that the worker needs, such as NATS, Valkey or its disk.

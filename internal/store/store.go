@@ -6,14 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
-	"os"
 	"path/filepath"
-	"strconv"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
-	berrors "go.etcd.io/bbolt/errors"
 )
 
 // A Format describes one kind of store file.
@@ -42,80 +37,27 @@ var (
 
 // A DB is an open store file. It is safe for concurrent use.
 type DB struct {
-	bolt   *bolt.DB
-	format Format
-}
-
-// Open opens the format's file in dir, and creates both if need be.
-func Open(dir string, format Format) (*DB, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot create the data folder: %w; choose another with --data", err)
-	}
-	path := format.Path(dir)
-	b, err := bolt.Open(path, 0o600, &bolt.Options{
-		Timeout:      500 * time.Millisecond,
-		FreelistType: bolt.FreelistMapType,
-		// Growing the map waits for every reader, so address space is reserved once.
-		InitialMmapSize: min(32<<30, math.MaxInt/8),
-	})
-	if errors.Is(err, berrors.ErrTimeout) {
-		return nil, fmt.Errorf("the data folder %s is in use by another rp-dag; stop that one or choose another with --data", dir)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	b.AllocSize = 4 << 20
-	db := &DB{bolt: b, format: format}
-	if err := db.prepare(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), b.Close())
-	}
-	return db, nil
-}
-
-// prepare lays out an empty file, and writes nothing to any other.
-func (db *DB) prepare() error {
-	var empty bool
-	err := db.View(func(tx *bolt.Tx) error {
-		first, _ := tx.Cursor().First()
-		if empty = first == nil; empty {
-			return nil
-		}
-		return db.format.check(tx)
-	})
-	if err != nil || !empty {
-		return err
-	}
-	return db.Update(db.format.create)
-}
-
-func (f Format) check(tx *bolt.Tx) error {
-	meta := tx.Bucket(metaBucket)
-	if meta == nil || string(meta.Get(formatKey)) != "rp-dag/"+f.Name {
-		return fmt.Errorf("this is not an rp-dag %s store; move it away or choose another folder with --data", f.Name)
-	}
-	if version := string(meta.Get(versionKey)); version != strconv.Itoa(f.Version) {
-		return fmt.Errorf("the file has format version %s and this rp-dag reads version %d; upgrade rp-dag", version, f.Version)
-	}
-	return nil
-}
-
-func (f Format) create(tx *bolt.Tx) error {
-	shared := [][]byte{metaBucket, countersBucket, rejectsBucket, outcomesBucket, outcomeOrderBucket}
-	for _, name := range append(shared, f.Buckets...) {
-		if _, err := tx.CreateBucket(name); err != nil {
-			return err
-		}
-	}
-	meta := tx.Bucket(metaBucket)
-	return errors.Join(
-		meta.Put(formatKey, []byte("rp-dag/"+f.Name)),
-		meta.Put(versionKey, []byte(strconv.Itoa(f.Version))),
-		meta.Put(idKey, []byte(rand.Text())),
-	)
+	bolt     *bolt.DB
+	format   Format
+	pageSize int
 }
 
 // Name is the file's name without ".db".
 func (db *DB) Name() string { return db.format.Name }
+
+// ID tells the store from every other. A plain copy of the file has the same.
+func (db *DB) ID() (id string) {
+	_ = db.View(func(tx *bolt.Tx) error {
+		id = string(tx.Bucket(metaBucket).Get(idKey))
+		return nil
+	})
+	return id
+}
+
+// ChangeID makes the store a stranger to its former copies.
+func (db *DB) ChangeID() error { return db.Update(writeNewID) }
+
+func writeNewID(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(idKey, []byte(rand.Text())) }
 
 // View runs fn on a snapshot. Slices that it reads die with it.
 func (db *DB) View(fn func(*bolt.Tx) error) error { return db.bolt.View(fn) }
@@ -150,6 +92,17 @@ func (db *DB) Size() (size int64) {
 		return nil
 	})
 	return size
+}
+
+// FreeBytes is the part of Size that later transactions can use again.
+func (db *DB) FreeBytes() int64 {
+	stats := db.bolt.Stats()
+	pages := stats.FreePageN
+	if stats.OpenTxN == 0 {
+		// Pages that the last transaction let go of wait only for readers.
+		pages += stats.PendingPageN
+	}
+	return int64(pages) * int64(db.pageSize)
 }
 
 // Close waits for open transactions and releases the file.

@@ -53,7 +53,11 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, s := range status.Stores {
 		emit(gauge, "rpdag_store_bytes", "Size of a store file.", prometheus.Labels{"store": s.Name}, float64(s.Bytes))
+		emit(gauge, "rpdag_store_free_bytes", "The part of a store file that is free for reuse.", prometheus.Labels{"store": s.Name}, float64(s.FreeBytes))
 	}
+	emit(gauge, "rpdag_disk_free_bytes", "Free space on the disk of the data folder.", nil, float64(status.Disk.FreeBytes))
+	emit(gauge, "rpdag_disk_total_bytes", "Size of the disk of the data folder.", nil, float64(status.Disk.TotalBytes))
+	emit(gauge, "rpdag_disk_reserve_bytes", "Free space below which intake pauses.", nil, float64(status.Disk.ReserveBytes))
 }
 
 func oneIf(condition bool) float64 {

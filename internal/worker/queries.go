@@ -14,6 +14,7 @@ func (w *Worker) wireQueries() error {
 		if err != nil {
 			return err
 		}
+		w.answering.Store(true)
 		<-ctx.Done()
 		service.Close()
 		return nil

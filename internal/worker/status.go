@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit"
+	"github.com/rp-dag/rp-dag/internal/disk"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/version"
 )
@@ -21,15 +24,15 @@ func (w *Worker) wireStatus() error {
 
 // Ready says why the worker is not consuming or Valkey does not answer, or is nil.
 func (w *Worker) Ready() error {
-	if err := w.bus.Err(); err != nil {
+	if err := cmp.Or(w.diskErr(), w.bus.Err(), w.cache.Err(), w.lease.Err()); err != nil {
 		return err
 	}
-	if err := w.cache.Err(); err != nil {
-		return err
+	if !w.answering.Load() {
+		return errors.New("not answering queries yet")
 	}
 	for _, c := range w.consumers {
 		if err := c.Err(); err != nil {
-			return err
+			return w.bus.Explain(err)
 		}
 	}
 	return nil
@@ -37,15 +40,21 @@ func (w *Worker) Ready() error {
 
 func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) {
 	status := wire.Status{
-		Version:      version.String(),
-		Ready:        true,
-		StartedAt:    w.started.UTC(),
-		Streams:      make([]wire.StreamStatus, len(w.consumers)),
-		Dependencies: []wire.Dependency{dependency("nats", w.bus.Err()), dependency("valkey", w.cache.Err())},
+		Version:   version.String(),
+		Ready:     true,
+		StartedAt: w.started.UTC(),
+		Streams:   make([]wire.StreamStatus, len(w.consumers)),
+		Dependencies: []wire.Dependency{
+			dependency("nats", w.bus.Err()), dependency("valkey", w.cache.Err()),
+			dependency("disk", w.diskErr()), dependency("lease", w.lease.Err()),
+		},
 	}
 	if err := w.Ready(); err != nil {
 		status.Ready, status.Cause = false, err.Error()
 	}
+	// If this fails, the disk dependency says so.
+	usage, _ := disk.Measure(w.config.Data)
+	status.Disk = wire.DiskStatus{FreeBytes: usage.Free, TotalBytes: usage.Total, ReserveBytes: usage.Reserve()}
 	var asking sync.WaitGroup
 	for i, c := range w.consumers {
 		asking.Go(func() { status.Streams[i] = c.Status(ctx) })
@@ -53,7 +62,7 @@ func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) 
 	asking.Wait()
 	for _, db := range w.stores {
 		size := db.Size()
-		status.Stores = append(status.Stores, wire.StoreStatus{Name: db.Name(), Bytes: size})
+		status.Stores = append(status.Stores, wire.StoreStatus{Name: db.Name(), Bytes: size, FreeBytes: db.FreeBytes()})
 		status.StoreBytes += size
 	}
 	err := w.stores[0].View(func(tx *bolt.Tx) error {

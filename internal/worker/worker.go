@@ -2,12 +2,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -19,6 +21,7 @@ import (
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/lease"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -32,12 +35,18 @@ type Worker struct {
 	metrics *prometheus.Registry
 	table   *query.Table
 
+	folder    *store.Folder
 	listener  net.Listener
 	bus       *bus.Bus
 	cache     *cache.Cache
+	lease     *lease.Lease
 	stores    []*store.DB
+	streams   []jetstream.StreamConfig
+	storeOf   map[string]*store.DB
 	consumers []*consumer.Consumer
 	tasks     []func(context.Context) error
+	// answering is set once the queries are served over NATS.
+	answering atomic.Bool
 }
 
 // Open takes the data folder and the ports, and prepares every part. Nothing is consumed until Run.
@@ -46,7 +55,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 		return nil, err
 	}
 	config.NATS.Dir = filepath.Join(config.Data, "nats")
-	w := &Worker{config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry()}
+	w := &Worker{config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(), storeOf: map[string]*store.DB{}}
 	w.table = query.NewTable(log, w.metrics)
 	if err := w.open(); err != nil {
 		return nil, errors.Join(err, w.Close())
@@ -54,13 +63,15 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 	return w, nil
 }
 
-func (w *Worker) open() error {
-	// First, since its lock is what keeps a second process out of the whole folder.
-	logStore, err := w.openStore(runlog.Format)
-	if err != nil {
+func (w *Worker) open() (err error) {
+	if w.cache, err = cache.New(w.config.Valkey, w.log); err != nil {
 		return err
 	}
-	if w.cache, err = cache.New(w.config.Valkey, w.log); err != nil {
+	if w.folder, err = store.Lock(w.config.Data); err != nil {
+		return err
+	}
+	logStore, err := w.openStore(runlog.Format)
+	if err != nil {
 		return err
 	}
 	if w.listener, err = net.Listen("tcp", w.config.HTTP); err != nil {
@@ -69,17 +80,34 @@ func (w *Worker) open() error {
 	if w.bus, err = bus.Open(w.config.NATS, w.log); err != nil {
 		return err
 	}
-	w.start(func(ctx context.Context) error {
-		w.cache.Watch(ctx)
-		return nil
+	folder, err := filepath.Abs(w.config.Data)
+	if err != nil {
+		return err
+	}
+	w.lease = lease.New(lease.Config{
+		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
+		Folder: folder, Stores: w.storeOf, Adopt: w.config.Adopt, Log: w.log,
 	})
+	return w.wire(logStore)
+}
+
+func (w *Worker) wire(logStore *store.DB) error {
 	w.wireLog(logStore)
-	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries, w.wireHTTP} {
+	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries} {
 		if err := wire(); err != nil {
 			return err
 		}
 	}
-	return nil
+	w.start(w.raiseReplicas)
+	w.holdTasksForOwner()
+
+	w.start(w.createStreams)
+	w.start(w.bus.Watch)
+	w.start(func(ctx context.Context) error {
+		w.cache.Watch(ctx)
+		return nil
+	})
+	return w.wireHTTP()
 }
 
 // openStore opens a file that Close will close.
@@ -95,13 +123,21 @@ func (w *Worker) openStore(format store.Format) (*store.DB, error) {
 func (w *Worker) newConsumer(stream jetstream.StreamConfig, config consumer.Config) *consumer.Consumer {
 	config.Stream, config.Conn, config.Log = stream.Name, w.bus.Conn, w.log
 	config.EnsureStream = func(ctx context.Context) (jetstream.Stream, error) { return w.bus.EnsureStream(ctx, stream) }
+	config.Permit = func() error { return cmp.Or(w.roomFor(stream.Name, config.Store), w.lease.Err()) }
+	w.streams, w.storeOf[stream.Name] = append(w.streams, stream), config.Store
 	c := consumer.New(config)
 	w.consumers = append(w.consumers, c)
 	return c
 }
 
-// valkey is how the feeds reach Valkey. They ask again before each round trip.
-func (w *Worker) valkey() (valkey.Client, error) { return w.cache.Client() }
+// valkey is how the feeds reach Valkey. They ask again before each round trip, and so stop
+// writing and deleting when the lease lapses.
+func (w *Worker) valkey() (valkey.Client, error) {
+	if err := w.lease.Err(); err != nil {
+		return nil, err
+	}
+	return w.cache.Client()
+}
 
 // start adds a task to Run. A task returns nil when its context ends; an error stops the worker.
 func (w *Worker) start(task func(context.Context) error) { w.tasks = append(w.tasks, task) }
@@ -109,9 +145,17 @@ func (w *Worker) start(task func(context.Context) error) { w.tasks = append(w.ta
 // Run works until ctx ends, then stops intake and commits what it holds.
 func (w *Worker) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, task := range w.tasks {
-		group.Go(func() error { return task(ctx) })
-	}
+	// The lease is kept until the last task has finished.
+	leased, release := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error { return w.lease.Run(leased) })
+	group.Go(func() error {
+		defer release()
+		tasks, ctx := errgroup.WithContext(ctx)
+		for _, task := range w.tasks {
+			tasks.Go(func() error { return task(ctx) })
+		}
+		return tasks.Wait()
+	})
 	return group.Wait()
 }
 
@@ -137,6 +181,9 @@ func (w *Worker) Close() (err error) {
 	}
 	for _, db := range slices.Backward(w.stores) {
 		err = errors.Join(err, db.Close())
+	}
+	if w.folder != nil {
+		w.folder.Unlock()
 	}
 	return err
 }

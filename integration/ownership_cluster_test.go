@@ -1,0 +1,88 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/lease"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// startThreeNATS returns a cluster's servers by name, and their URLs.
+func startThreeNATS(t *testing.T) (map[string]*testenv.NATS, string) {
+	routes := []string{testenv.FreeAddr(t), testenv.FreeAddr(t), testenv.FreeAddr(t)}
+	servers, urls := map[string]*testenv.NATS{}, []string{}
+	for i, route := range routes {
+		name := "n" + strconv.Itoa(i)
+		servers[name] = testenv.StartNATS(t, func(o *server.Options) {
+			o.ServerName = name
+			o.Cluster = server.ClusterOpts{Name: "three", Host: "127.0.0.1", Port: int(netip.MustParseAddrPort(route).Port())}
+			o.Routes = server.RoutesFromStr("nats://" + strings.Join(routes, ",nats://"))
+		})
+		urls = append(urls, servers[name].URL)
+	}
+	return servers, strings.Join(urls, ",")
+}
+
+// awaitThreeCopies waits until a stream has a leader and two current followers.
+func (r *rig) awaitThreeCopies(name string) (info *jetstream.StreamInfo) {
+	testenv.Eventually(r.t, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		stream, err := r.js.Stream(ctx, name)
+		if err != nil {
+			return err
+		}
+		info = stream.CachedInfo()
+		if followers := info.Cluster.Replicas; info.Cluster.Leader == "" || len(followers) != 2 || !followers[0].Current || !followers[1].Current {
+			return fmt.Errorf("%s: %+v", name, info.Cluster)
+		}
+		return nil
+	})
+	return info
+}
+
+func TestOwnershipInANATSCluster(t *testing.T) {
+	t.Parallel()
+	servers, urls := startThreeNATS(t)
+	r := newRig(t)
+	r.useNATS(urls)
+	r.start()
+	r.commit(doneRun("first"))
+	r.stop()
+	stream, err := r.js.Stream(r.ctx(), wire.StreamLog)
+	require.NoError(t, err)
+	tuned := stream.CachedInfo().Config
+	tuned.MaxAge = 100 * time.Hour
+	_, err = r.js.UpdateStream(r.ctx(), tuned)
+	require.NoError(t, err)
+
+	r.start("--replicas", "3")
+	require.Equal(t, 100*time.Hour, r.awaitThreeCopies(wire.StreamLog).Config.MaxAge)
+	r.awaitThreeCopies(wire.StreamTriggers)
+	owner := r.awaitLease(anyLease)
+
+	servers[r.awaitThreeCopies(lease.StreamName).Cluster.Leader].Stop()
+	stopped := time.Now()
+	renewed := r.awaitLease(func(now lease.Record) bool { return now.RenewedAt.After(stopped) })
+	require.Equal(t, owner.Instance, renewed.Instance)
+	body, err := wire.Encode(wire.Announcement{Keys: r.set(doneRun("second"))})
+	require.NoError(t, err)
+	testenv.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, err := r.js.Publish(ctx, wire.SubjectLogCommit, body)
+		return err
+	})
+	r.awaitRunCount(2)
+}

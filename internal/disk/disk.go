@@ -1,0 +1,26 @@
+// Package disk tells how much room the data folder has, and how much of it must stay free.
+package disk
+
+import (
+	"fmt"
+	"syscall"
+)
+
+// maxReserve is room for the largest transaction, for retention's own writes and for the embedded NATS.
+const maxReserve = 256 << 20
+
+// Usage is a file system's size, and the part of it that this process may still write.
+type Usage struct{ Free, Total int64 }
+
+// Measure is cheap enough to call before each transaction.
+func Measure(dir string) (Usage, error) {
+	var fs syscall.Statfs_t
+	if err := syscall.Statfs(dir, &fs); err != nil {
+		return Usage{}, fmt.Errorf("measure the free space of %s: %w", dir, err)
+	}
+	block := int64(fs.Bsize) //nolint:unconvert // its type differs between systems
+	return Usage{Free: int64(fs.Bavail) * block, Total: int64(fs.Blocks) * block}, nil
+}
+
+// Reserve is the room that intake leaves free.
+func (u Usage) Reserve() int64 { return min(u.Total/8, maxReserve) }

@@ -1,0 +1,124 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+const pingTimeout = 250 * time.Millisecond
+
+// claim returns nil once the worker may write its first record over current.
+func (l *Lease) claim(ctx context.Context, current Record) error {
+	l.stopAnswering()
+	absent, err := l.ping(ctx, pingTimeout)
+	if err != nil {
+		return err
+	}
+	mismatch, err := l.mismatch(ctx, current)
+	if err != nil {
+		return err
+	}
+	if mismatch != "" && !l.config.Adopt {
+		return fmt.Errorf("%w: %s; start the worker on the right --data folder, or add --adopt to take the streams over and rebuild from them", ErrNotOwner, mismatch)
+	}
+	// The folder's lock proves that a worker which ran in it has ended.
+	ended := current.revision == 0 || current.Released || current.place() == l.self.place() || l.config.Bus.Embedded()
+	restarted := absent && mismatch == ""
+	if !ended && !restarted {
+		if err := l.outwait(current); err != nil {
+			return err
+		}
+	}
+	if mismatch != "" {
+		// New ids keep the stores that are replaced from ever passing for the owner again.
+		for _, db := range l.config.Stores {
+			if err := db.ChangeID(); err != nil {
+				return err
+			}
+		}
+		l.config.Log.Warn().Str("because", mismatch).Msg("adopting the streams")
+	}
+	l.self.Epoch = current.Epoch + 1
+	// Before the record is written, so that nobody who reads it finds its owner absent.
+	return l.answerPings()
+}
+
+// outwait fails until the record has stood still for a whole term.
+func (l *Lease) outwait(current Record) error {
+	if l.watched != current.revision {
+		l.watched, l.watchedAt = current.revision, time.Now()
+	}
+	if time.Since(l.watchedAt) < Term {
+		return fmt.Errorf("waiting %s to be sure that the worker at %s has ended", Term, current.place())
+	}
+	return nil
+}
+
+// defend returns nil if the record is not this worker's only because NATS lost it or went back in time.
+func (l *Lease) defend(ctx context.Context, current Record) error {
+	if current.revision == 0 {
+		return nil
+	}
+	l.held.Store(nil)
+	if current.Epoch >= l.self.Epoch {
+		return fmt.Errorf("%w any more: the worker at %s has taken them over; to take them back, stop it and use --adopt", ErrNotOwner, current.place())
+	}
+	_, err := l.ping(ctx, time.Second)
+	return err
+}
+
+// mismatch says why the worker's stores are not the owner's, or is empty.
+func (l *Lease) mismatch(ctx context.Context, owner Record) (string, error) {
+	for _, stream := range slices.Sorted(maps.Keys(l.config.Stores)) {
+		db := l.config.Stores[stream]
+		position, err := db.Position()
+		if err != nil {
+			return "", err
+		}
+		mark, recorded := owner.Stores[stream]
+		if recorded && mark.ID != db.ID() {
+			return fmt.Sprintf("%s belongs to another %s.db, last seen at %s", stream, db.Name(), owner.place()), nil
+		}
+		behind, err := l.acknowledgedBeyond(ctx, stream, position)
+		if err != nil {
+			return "", err
+		}
+		if behind || position.Applied < mark.Applied {
+			return fmt.Sprintf("%s.db lacks messages of %s that were stored already, so it is new or an old copy", db.Name(), stream), nil
+		}
+	}
+	return "", nil
+}
+
+// acknowledgedBeyond catches what the record cannot: the messages of an owner's last second, and a
+// record that was lost.
+func (l *Lease) acknowledgedBeyond(ctx context.Context, name string, position store.Position) (bool, error) {
+	stream, err := l.config.Bus.JetStream.Stream(ctx, name)
+	var pull jetstream.Consumer
+	if err == nil {
+		pull, err = stream.Consumer(ctx, consumer.Name)
+	}
+	if err == nil {
+		// Read after the consumer, since trimming also raises its floor.
+		_, err = stream.Info(ctx)
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("stream %s: %w", name, err)
+	}
+	info, floor := stream.CachedInfo(), pull.CachedInfo().AckFloor
+	sameStream := position.StreamCreated == 0 || position.StreamCreated == info.Created.UnixNano()
+	stillThere := info.State.FirstSeq <= floor.Stream && floor.Stream <= info.State.LastSeq
+	return sameStream && stillThere && floor.Consumer > 0 && floor.Stream > position.Sequence, nil
+}

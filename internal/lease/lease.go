@@ -1,0 +1,248 @@
+package lease
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+const (
+	// Term is how long a successor waits for an owner that has fallen silent.
+	Term = 5 * time.Second
+	// margin ends the owner's own term early, so that a write under way finishes within it.
+	margin       = time.Second
+	renewEvery   = time.Second
+	retryEvery   = 100 * time.Millisecond
+	roundTimeout = 3 * time.Second
+)
+
+// ErrNotOwner is in every error that must stop the worker because the streams belong to another.
+var ErrNotOwner = errors.New("this worker does not own the streams")
+
+// Config says what to own.
+type Config struct {
+	Bus                   *bus.Bus
+	Partition, Partitions int
+	// Folder is the absolute path of the data folder, whose lock the process holds.
+	Folder string
+	// Stores is keyed by stream.
+	Stores map[string]*store.DB
+	Adopt  bool
+	Log    zerolog.Logger
+}
+
+// A Lease is one worker's hold on its partition.
+type Lease struct {
+	config Config
+	health *health.Monitor
+	self   Record
+	won    chan struct{}
+	held   atomic.Pointer[hold]
+
+	// Only Run uses these.
+	answering *nats.Subscription
+	watched   uint64
+	watchedAt time.Time
+}
+
+// A hold ends with the connection it was won on: while that is down no ping is answered, and the
+// owner passes for dead.
+type hold struct {
+	until      time.Time
+	reconnects uint64
+}
+
+// New returns a Lease that is not held until Run has won it. Config.Stores may be filled until then.
+func New(config Config) *Lease {
+	host, _ := os.Hostname()
+	return &Lease{
+		config: config,
+		health: health.NewMonitor(config.Log, "holding the lease"),
+		self:   Record{Partition: config.Partition, Partitions: config.Partitions, Instance: rand.Text(), Host: host, Folder: config.Folder},
+		won:    make(chan struct{}),
+	}
+}
+
+// Won is closed once the worker is known to be the owner.
+func (l *Lease) Won() <-chan struct{} { return l.won }
+
+// Err says why the worker may not write just now, or is nil.
+func (l *Lease) Err() error {
+	if err := l.config.Bus.Err(); err != nil {
+		return err
+	}
+	if h := l.held.Load(); h != nil && time.Now().Before(h.until) && h.reconnects == l.config.Bus.Conn.Stats().Reconnects {
+		return nil
+	}
+	if err := l.health.Err(); err != nil {
+		return fmt.Errorf("lease: %w", l.config.Bus.Explain(err))
+	}
+	return errors.New("lease: not confirmed yet")
+}
+
+// Run wins the lease and keeps it until ctx ends, then releases it. It outlasts every outage, and
+// fails only with ErrNotOwner.
+func (l *Lease) Run(ctx context.Context) error {
+	reconnected := make(chan struct{}, 1)
+	l.config.Bus.OnReconnect(func() {
+		select {
+		case reconnected <- struct{}{}:
+		default:
+		}
+	})
+	defer l.stopAnswering()
+	defer l.held.Store(nil)
+	for {
+		err := l.round(ctx)
+		if errors.Is(err, ErrNotOwner) {
+			return err
+		}
+		pause := renewEvery
+		if err != nil {
+			pause = retryEvery
+		}
+		// The bus has logged a broken connection already.
+		if ctx.Err() == nil && l.config.Bus.Err() == nil {
+			l.health.Report(err)
+		}
+		select {
+		case <-ctx.Done():
+			l.release()
+			return nil
+		case <-reconnected:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// round reads before it writes, so it does not matter whether an unanswered write was applied.
+func (l *Lease) round(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	next := &hold{until: time.Now().Add(Term - margin), reconnects: l.config.Bus.Conn.Stats().Reconnects}
+	current, err := l.read(ctx)
+	if err != nil {
+		return err
+	}
+	first := !l.hasWon()
+	switch {
+	case current.Instance == l.self.Instance:
+	case first:
+		err = l.claim(ctx, current)
+	default:
+		err = l.defend(ctx, current)
+	}
+	if err == nil {
+		err = l.write(ctx, current.revision)
+	}
+	if err != nil {
+		return err
+	}
+	l.held.Store(next)
+	if first {
+		close(l.won)
+	}
+	return nil
+}
+
+func (l *Lease) hasWon() bool {
+	select {
+	case <-l.won:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *Lease) read(ctx context.Context) (Record, error) {
+	stream, err := l.config.Bus.EnsureStream(ctx, declaredStream)
+	if err != nil {
+		return Record{}, err
+	}
+	return decode(stream.GetLastMsgForSubject(ctx, recordSubject(l.config.Partition)))
+}
+
+func (l *Lease) write(ctx context.Context, revision uint64) error {
+	l.self.Stores = map[string]Mark{}
+	for stream, db := range l.config.Stores {
+		position, err := db.Position()
+		if err != nil {
+			return err
+		}
+		l.self.Stores[stream] = Mark{ID: db.ID(), Applied: position.Applied}
+	}
+	body, err := wire.Encode(l.self)
+	if err != nil {
+		return err
+	}
+	_, err = l.config.Bus.JetStream.Publish(ctx, recordSubject(l.config.Partition), body, jetstream.WithExpectLastSequencePerSubject(revision))
+	if err != nil {
+		return fmt.Errorf("write the owner to %s: %w", StreamName, err)
+	}
+	return nil
+}
+
+// release spares a successor the wait. If it fails, the term runs out instead.
+func (l *Lease) release() {
+	l.held.Store(nil)
+	if !l.hasWon() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if current, err := l.read(ctx); err == nil && current.Instance == l.self.Instance {
+		l.self.Released = true
+		_ = l.write(ctx, current.revision)
+	}
+}
+
+func (l *Lease) pingSubject() string { return pingPrefix + strconv.Itoa(l.config.Partition) }
+
+func (l *Lease) answerPings() (err error) {
+	instance, place := l.self.Instance, l.self.place()
+	l.answering, err = l.config.Bus.Conn.Subscribe(l.pingSubject(), func(ping *nats.Msg) {
+		if string(ping.Data) != instance {
+			_ = ping.Respond([]byte(place))
+		}
+	})
+	return err
+}
+
+func (l *Lease) stopAnswering() {
+	if l.answering != nil {
+		_ = l.answering.Unsubscribe()
+		l.answering = nil
+	}
+}
+
+// ping fails if another worker answers for the partition. It reports absent if nobody so much as
+// listens; silence may be a frozen owner, a dead one whose connection lingers, or a bystander.
+func (l *Lease) ping(ctx context.Context, patience time.Duration) (absent bool, err error) {
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	reply, err := l.config.Bus.Conn.RequestWithContext(waiting, l.pingSubject(), []byte(l.self.Instance))
+	switch {
+	case err == nil:
+		return false, fmt.Errorf("%w: their owner is running at %s; stop it first, and use --adopt if this store is to take its place",
+			ErrNotOwner, wire.Clip(string(reply.Data), 512))
+	case errors.Is(err, nats.ErrNoResponders):
+		return true, nil
+	case waiting.Err() != nil:
+		return false, ctx.Err()
+	}
+	return false, err
+}
