@@ -3,9 +3,11 @@ package commit
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/valkey-io/valkey-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/cache"
@@ -14,15 +16,22 @@ import (
 // Values are read with GETRANGE, never GET or MGET, so the size of every reply is known beforehand,
 // here and in Valkey's output buffer. A value that fills headBytes is measured and read again.
 const (
-	headBytes = 8 << 10
-	probeKeys = 1024
+	headBytes = 4 << 10
+	// probeKeys are asked for at once, in round trips of tripKeys, so that Valkey answers one while
+	// the values of another are checked.
+	probeKeys = 4096
+	tripKeys  = 1024
 )
 
 // read finishes reading one or more leading items, and returns their number and size.
 func (f *Feed) read(ctx context.Context, items []item) (n, size int, err error) {
 	items = items[:min(len(items), probeKeys)]
 	if !items[0].probed {
-		if err := f.probe(ctx, items); err != nil {
+		var trips errgroup.Group
+		for trip := range slices.Chunk(items, tripKeys) {
+			trips.Go(func() error { return f.probe(ctx, trip) })
+		}
+		if err := trips.Wait(); err != nil {
 			return 0, 0, err
 		}
 	}

@@ -11,11 +11,16 @@ import (
 )
 
 // binary is the rp-dag under test: built with its failpoints, and with the race detector if the tests are.
+// RPDAG_TEST_BINARY names another to use.
 var binary string
 
 func TestMain(m *testing.M) {
+	if len(os.Args) == 5 && os.Args[1] == plainWorkerArg {
+		fmt.Fprintln(os.Stderr, runPlainWorker(os.Args[2], os.Args[3], os.Args[4]))
+		os.Exit(1)
+	}
 	dir, err := os.MkdirTemp("", "rp-dag-test-")
-	if err == nil {
+	if binary = os.Getenv("RPDAG_TEST_BINARY"); binary == "" && err == nil {
 		binary = filepath.Join(dir, "rp-dag")
 		err = build(binary)
 	}
