@@ -1,0 +1,53 @@
+# Tools that the machine lacks are fetched into .tools, which git ignores.
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+BUILD    = CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/rp-dag/rp-dag/internal/version.stamped=$(VERSION)"
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+TESTFLAGS ?=
+BENCH ?= .
+
+.PHONY: run build test lint bench bench-peers soak fuzz dist clean valkey
+
+run: build ## Start the demo
+	bin/rp-dag demo
+
+build: ## Build bin/rp-dag
+	$(BUILD) -o bin/rp-dag ./cmd/rp-dag
+
+test: valkey ## Run every test, on real NATS and Valkey; TESTFLAGS=-race adds the race detector
+	go test -timeout 60m $(TESTFLAGS) ./...
+
+lint: ## Run go vet and golangci-lint, tests included
+	@.ci/need golangci-lint
+	go vet ./...
+	PATH="$(PATH)" golangci-lint run
+
+bench: valkey ## Run the benchmarks; BENCH=Drain picks some
+	go test ./integration -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m
+
+bench-peers: valkey ## Compare with Jaeger on Badger
+	@.ci/need jaeger-all-in-one
+	go test ./integration -run '^$$' -bench Peer -benchtime 1x -timeout 60m
+
+soak: valkey ## Kill the worker 1,000 times, then saturate it for ten minutes
+	go test ./integration -tags soak -run Soak -v -timeout 120m
+
+fuzz: ## Run each fuzz target for 30 seconds
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime 30s || exit 1; \
+	done
+
+dist: ## Build release archives in dist/
+	@set -e; rm -rf dist; for platform in $(PLATFORMS); do \
+		name=rp-dag-$(VERSION)-$$(echo $$platform | tr / -); \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o dist/$$name/rp-dag ./cmd/rp-dag; \
+		cp -R README.md CHANGELOG.md docs dist/$$name/; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; echo dist/$$name.tar.gz; \
+	done
+
+clean: ## Remove what the other targets made
+	rm -rf bin dist .tools
+
+valkey:
+	@.ci/need valkey-server

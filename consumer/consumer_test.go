@@ -1,0 +1,298 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+var journalBucket = []byte("journal")
+
+// A journal is a feed that appends each message to a list, so that a loss, a repeat or a swap shows.
+type journal struct {
+	t        *testing.T
+	server   *testenv.NATS
+	nc       *nats.Conn
+	js       jetstream.JetStream
+	db       *store.DB
+	consumer *consumer.Consumer
+	stop     func()
+
+	failPrepare, failApply, failAfter atomic.Bool
+	transactions, repeats             atomic.Int64
+}
+
+var streamConfig = jetstream.StreamConfig{Name: "TEST", Subjects: []string{"test"}}
+
+func newJournal(t *testing.T) *journal {
+	t.Parallel()
+	j := &journal{t: t, server: testenv.StartNATS(t)}
+	j.nc = testenv.Connect(t, j.server.URL)
+	var err error
+	j.js, err = jetstream.New(j.nc)
+	require.NoError(t, err)
+	_, err = j.js.CreateStream(t.Context(), streamConfig)
+	require.NoError(t, err)
+	j.db, err = store.Open(t.TempDir(), store.Format{Name: "test", Version: 1, Buckets: [][]byte{journalBucket}})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		j.stop()
+		require.NoError(t, j.db.Close())
+	})
+	return j
+}
+
+func (j *journal) start() {
+	j.consumer = consumer.New(consumer.Config{
+		Stream: streamConfig.Name, Conn: j.nc, Store: j.db, GroupBytes: 64 << 10, RememberOutcomes: true, RepeatUnsettled: true,
+		EnsureStream: func(ctx context.Context) (jetstream.Stream, error) {
+			if _, err := j.js.CreateStream(ctx, streamConfig); err != nil {
+				return nil, err
+			}
+			return j.js.Stream(ctx, streamConfig.Name)
+		},
+	})
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- j.consumer.Run(ctx, j) }()
+	j.stop = func() {
+		cancel()
+		require.NoError(j.t, <-done)
+	}
+}
+
+func faultIf(flag *atomic.Bool, name string) error {
+	if flag.Load() {
+		return errors.New(name + " is broken")
+	}
+	return nil
+}
+
+func (j *journal) Prepare(_ context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
+	if err := faultIf(&j.failPrepare, "prepare"); err != nil {
+		return err
+	}
+	return emit(consumer.Batch{
+		Completes: len(group),
+		Apply:     j.apply,
+		After:     func(context.Context) error { return faultIf(&j.failAfter, "after") },
+	})
+}
+
+func (j *journal) apply(tx *consumer.Tx) error {
+	j.transactions.Add(1)
+	bucket := tx.Bucket(journalBucket)
+	return errors.Join(tx.Each(func(_ int, m *consumer.Message) (any, error) {
+		switch {
+		case m.Repeat:
+			j.repeats.Add(1)
+			return nil, nil
+		case strings.Contains(string(m.Data), "poison"):
+			return nil, wire.Errorf(wire.BadRequest, "poison")
+		}
+		n, _ := bucket.NextSequence()
+		return n, bucket.Put(store.Uint64Key(n), m.Data)
+	}), faultIf(&j.failApply, "apply"))
+}
+
+func (j *journal) publish(bodies ...string) {
+	for _, body := range bodies {
+		testenv.Eventually(j.t, func() error {
+			_, err := j.js.Publish(j.t.Context(), "test", []byte(body))
+			return err
+		})
+	}
+}
+
+// holds waits until nothing is left to do, and compares the list.
+func (j *journal) holds(want ...string) wire.StreamStatus {
+	j.t.Helper()
+	var status wire.StreamStatus
+	testenv.Eventually(j.t, func() error {
+		var got []string
+		err := j.db.View(func(tx *bolt.Tx) error {
+			return tx.Bucket(journalBucket).ForEach(func(_, body []byte) error {
+				got = append(got, string(body))
+				return nil
+			})
+		})
+		if status = j.consumer.Status(j.t.Context()); status.Backlog > 0 || status.Error != "" || !slices.Equal(got, want) {
+			return fmt.Errorf("holds %q, %+v", got, status)
+		}
+		return err
+	})
+	return status
+}
+
+func (j *journal) stream() jetstream.Stream {
+	stream, err := j.js.Stream(j.t.Context(), streamConfig.Name)
+	require.NoError(j.t, err)
+	return stream
+}
+
+func (j *journal) awaitFault(name string) {
+	testenv.Eventually(j.t, func() error {
+		if err := j.consumer.Err(); err == nil || !strings.Contains(err.Error(), name+" is broken") {
+			return fmt.Errorf("the fault is %w", err)
+		}
+		return nil
+	})
+}
+
+func TestABacklogIsAppliedInOrderAndInGroups(t *testing.T) {
+	j := newJournal(t)
+	var want []string
+	for i := range 3000 {
+		want = append(want, fmt.Sprint(i))
+	}
+	j.publish(want...)
+	j.start()
+	<-j.consumer.CaughtUp()
+	position, err := j.db.Position()
+	require.NoError(t, err)
+	require.EqualValues(t, 3000, position.Sequence)
+	j.holds(want...)
+	require.Less(t, j.transactions.Load(), int64(1000))
+}
+
+func TestARefusalIsListedAndARepeatedRequestGetsItsFirstOutcome(t *testing.T) {
+	j := newJournal(t)
+	results, err := j.nc.SubscribeSync(wire.ResultPrefix + ">")
+	require.NoError(t, err)
+	j.publish(`{"requestId":"a"}`, `{"requestId":"b","poison":1}`, `{"requestId":"a","again":1}`, `{"requestId":"x.y"}`, `{"requestId":"c"}`)
+	j.start()
+	for _, want := range []string{`a 1`, `b {"ok":false,"error":{"code":"bad_request","message":"poison"}}`, `a 1`, `c 2`} {
+		msg, err := results.NextMsg(testenv.Patience)
+		require.NoError(t, err)
+		require.Equal(t, wire.ResultPrefix+want, msg.Subject+" "+string(msg.Data))
+	}
+	require.EqualValues(t, 2, j.holds(`{"requestId":"a"}`, `{"requestId":"c"}`).Rejected)
+	rejects, _, err := j.db.Rejects(10)
+	require.NoError(t, err)
+	require.Equal(t, []uint64{4, 2}, []uint64{rejects[0].Sequence, rejects[1].Sequence})
+	require.Contains(t, rejects[0].Reason, "requestId")
+}
+
+func TestAPassingFaultIsRetriedAndNeverAcknowledged(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	var want []string
+	for name, fault := range map[string]*atomic.Bool{"prepare": &j.failPrepare, "apply": &j.failApply, "after": &j.failAfter} {
+		fault.Store(true)
+		j.publish(name+"1", name+"2")
+		j.awaitFault(name)
+		if pull, err := j.stream().Consumer(t.Context(), consumer.Name); err == nil {
+			require.LessOrEqual(t, pull.CachedInfo().AckFloor.Stream, uint64(len(want)))
+		}
+		require.EqualValues(t, 2, j.consumer.Status(t.Context()).Backlog)
+		fault.Store(false)
+		want = append(want, name+"1", name+"2")
+		j.holds(want...)
+	}
+}
+
+func TestOnlyAnUnfinishedAfterCommitStepIsRepeated(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("settled")
+	j.holds("settled")
+	j.failAfter.Store(true)
+	j.publish("unsettled")
+	j.awaitFault("after")
+	j.stop()
+	j.failAfter.Store(false)
+	for range 2 {
+		j.start()
+		j.holds("settled", "unsettled")
+		j.stop()
+	}
+	require.EqualValues(t, 1, j.repeats.Load())
+	j.start()
+}
+
+func TestADeletedConsumerIsMadeAgain(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a")
+	j.holds("a")
+	require.NoError(t, j.stream().DeleteConsumer(t.Context(), consumer.Name))
+	j.publish("b")
+	j.holds("a", "b")
+}
+
+func TestATrimmedStreamIsCounted(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a")
+	j.holds("a")
+	j.stop()
+	j.publish("b", "c", "d", "e", "f")
+	require.NoError(t, j.stream().Purge(t.Context(), jetstream.WithPurgeSequence(4)))
+	require.NoError(t, j.stream().DeleteMsg(t.Context(), 5))
+	j.start()
+	status := j.holds("a", "d", "f")
+	require.Equal(t, [3]uint64{3, 0, 0}, [3]uint64{status.Trimmed, status.Rewound, status.Recreated})
+}
+
+func TestARecreatedStreamIsReadFromItsStart(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a", "b")
+	j.holds("a", "b")
+	require.NoError(t, j.js.DeleteStream(t.Context(), streamConfig.Name))
+	j.publish("c", "d", "e")
+	status := j.holds("a", "b", "c", "d", "e")
+	require.Equal(t, [3]uint64{0, 0, 1}, [3]uint64{status.Trimmed, status.Rewound, status.Recreated})
+}
+
+func TestARewoundStreamSkipsNothingAndRepeatsNothing(t *testing.T) {
+	for _, after := range [][]string{{"x"}, {"x", "y", "z"}} {
+		t.Run(fmt.Sprint(len(after), " new"), func(t *testing.T) {
+			j := newJournal(t)
+			j.publish("a", "b")
+			j.server.Stop()
+			before := filepath.Join(t.TempDir(), "before")
+			require.NoError(t, os.CopyFS(before, os.DirFS(j.server.Dir)))
+			j.server.Restart()
+			j.start()
+			j.publish("c", "d")
+			j.holds("a", "b", "c", "d")
+			j.stop()
+
+			j.server.Stop()
+			require.NoError(t, errors.Join(os.RemoveAll(j.server.Dir), os.Rename(before, j.server.Dir)))
+			j.server.Restart()
+			j.publish(after...)
+			j.start()
+			status := j.holds(append([]string{"a", "b", "c", "d"}, after...)...)
+			require.Equal(t, [3]uint64{0, 1, 0}, [3]uint64{status.Trimmed, status.Rewound, status.Recreated})
+		})
+	}
+}
+
+func TestARestartOfNATSIsOutlasted(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a")
+	j.holds("a")
+	j.server.Restart()
+	j.publish("b")
+	status := j.holds("a", "b")
+	require.Zero(t, status.Rewound+status.Recreated)
+}

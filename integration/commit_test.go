@@ -1,0 +1,249 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// storedBytes reads a whole entry back from the worker.
+func (r *rig) storedBytes(key string) string {
+	r.t.Helper()
+	var whole []byte
+	for chunk := (wire.EntryChunk{}); len(whole) == 0 || chunk.NextOffset > 0; {
+		chunk = ask(r, wire.GetEntry, wire.EntryRequest{Key: key, Offset: chunk.NextOffset})
+		whole = append(whole, chunk.Data...)
+	}
+	return string(whole)
+}
+
+// cachedValue is what Valkey holds under a key, or "".
+func (r *rig) cachedValue(key string) string {
+	r.t.Helper()
+	value, err := r.kv.Do(r.ctx(), r.kv.B().Get().Key(key).Build()).ToString()
+	if !valkey.IsValkeyNil(err) {
+		require.NoError(r.t, err)
+	}
+	return value
+}
+
+func (r *rig) awaitMetric(series string, want float64) {
+	r.t.Helper()
+	testenv.Eventually(r.t, func() error {
+		if got := r.metric(series); got != want {
+			return fmt.Errorf("%s is %v, not %v", series, got, want)
+		}
+		return nil
+	})
+}
+
+func paddedEntry(size int) string {
+	return `{"state":"done","result":"` + strings.Repeat("x", size-len(`{"state":"done","result":""}`)) + `"}`
+}
+
+func TestCommitStoresBytesExactlyAndClearsOnlyClosedEntries(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	open := nodeEntry("a:n", 0, `{"state":"running"}`)
+	entries := []entry{open}
+	for i, value := range []string{
+		`{"v":"a\u0000b"}`, `{"v":"\\u0000"}`, `{"id":9007199254740993}`, "{\"v\":\"\xd0\"}", "KVJ0 {\"state\" : \"done\"}\n",
+		paddedEntry(4095), paddedEntry(4096), paddedEntry(4097), wire.EntryMagic + paddedEntry(wire.MaxEntrySize),
+	} {
+		entries = append(entries, nodeEntry("a", i+1, value))
+	}
+	r.commit(entries...)
+	for _, e := range entries {
+		require.True(t, e.value == r.storedBytes(e.key), e.key)
+	}
+	r.awaitDrained()
+	require.EqualValues(t, 1, r.cached())
+	require.Equal(t, open.value, r.cachedValue(open.key))
+}
+
+func TestCommitNeverReopensAClosedEntry(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	open, closed := nodeEntry("a", 1, `{"state":"running"}`), nodeEntry("a", 1, `{"state":"done","result":7}`)
+	for _, e := range []entry{closed, open, closed, open} {
+		r.commit(e)
+		require.Equal(t, closed.value, r.storedBytes(e.key))
+	}
+	rewritten := nodeEntry("a", 1, `{"state":"failed"}`)
+	r.commit(rewritten)
+	require.Equal(t, rewritten.value, r.storedBytes(closed.key))
+	require.Equal(t, 1, ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "a"}).TotalRows)
+}
+
+func TestCommitOneBadKeyCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	cleared, expired := nodeEntry("a", 1, `{"state":"done"}`), nodeEntry("a", 2, `{"state":"running"}`)
+	r.commit(cleared, expired)
+	r.awaitDrained()
+	refused := []entry{
+		{"session:1", `{}`}, {"dag:log:pending", `{}`}, nodeEntry("a", 3, `[1]`), nodeEntry("a", 4, ``),
+		nodeEntry("a", 5, paddedEntry(wire.MaxEntrySize+1)), nodeEntry("a", 6, paddedEntry(wire.MaxEntrySize+5)),
+	}
+	good, list := nodeEntry("a", 7, `{}`), nodeEntry("a", 8, "").key
+	require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Del().Key(expired.key).Build()).Error())
+	require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Rpush().Key(list).Element("{}").Build()).Error())
+
+	outcome := r.announce(append(r.set(append(refused, good)...), list, good.key, cleared.key, expired.key, expired.key)...)
+	require.Equal(t, wire.CommitOutcome{Result: wire.Accepted, Committed: 2, FailedCount: 8, Failed: []wire.Failure{
+		{Key: "session:1", Reason: "bad_key"}, {Key: "dag:log:pending", Reason: "bad_key"},
+		{Key: refused[2].key, Reason: "bad_entry"}, {Key: refused[3].key, Reason: "bad_entry"},
+		{Key: refused[4].key, Reason: "too_large"}, {Key: refused[5].key, Reason: "too_large"},
+		{Key: list, Reason: "bad_entry"}, {Key: expired.key, Reason: "missing"},
+	}}, outcome)
+	r.awaitDrained()
+	require.EqualValues(t, len(refused)+1, r.cached(), "every refused value stays")
+	require.Equal(t, map[string]uint64{"bad_key": 2, "bad_entry": 3, "too_large": 2, "missing": 1}, ask(r, wire.GetStatus, wire.Empty{}).FailedKeys)
+	rejects := ask(r, wire.ListRejects, wire.Paging{})
+	require.Len(t, rejects.Items, 1)
+	require.Equal(t, "8 of 10 keys failed: 2 bad_key, 1 missing, 3 bad_entry, 2 too_large", rejects.Items[0].Reason)
+}
+
+func TestCommitABadMessageCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	bad := []string{``, `nonsense`, `[]`, `{"keys":"dag:log:a:exec"}`, `{"key":[]}`, `{"keys":[` + strings.Repeat("[", 900_000)}
+	for _, body := range bad {
+		r.publish(wire.SubjectLogCommit, body)
+	}
+	r.set(runEntry(`a"é`, `{}`))
+	r.publish(wire.SubjectLogCommit, `{"from":"a newer runtime","keys":[7,"dag:log:a\"\u00e9:exec"]}`)
+	many := make([]string, 20_000)
+	for i := range many {
+		many[i] = fmt.Sprint(i)
+	}
+	outcome := r.announce(many...)
+	require.Equal(t, [2]int{len(many), wire.MaxOutcomeList}, [2]int{outcome.FailedCount, len(outcome.Failed)})
+	require.Equal(t, `{}`, r.storedBytes(`dag:log:a"é:exec`))
+	rejects := ask(r, wire.ListRejects, wire.Paging{Offset: 2})
+	require.Equal(t, len(bad)+2, rejects.TotalCount)
+	for i, reject := range rejects.Items {
+		require.EqualValues(t, len(bad)-i, reject.Sequence)
+		require.Contains(t, reject.Reason, "bad_request")
+	}
+}
+
+func TestCommitKeepsARewriteThatRacesTheDelete(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	// The worker may read but not yet delete, which holds it between the two.
+	allow := func(rule string) {
+		require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Arbitrary("ACL", "SETUSER", "worker").Args("on", ">secret", "~*", "+@all", rule).Build()).Error())
+	}
+	allow("-eval")
+	r.valkeyURL = "valkey://worker:secret@" + r.valkey.Addr
+	r.start()
+	first, second, other := nodeEntry("a", 1, `{"result":1}`), nodeEntry("a", 1, `{"result":2}`), nodeEntry("a", 2, `{}`)
+	r.commit(first, other)
+	r.set(second)
+	allow("+eval")
+	r.awaitDrained()
+	require.Empty(t, r.cachedValue(other.key))
+	require.Equal(t, second.value, r.cachedValue(second.key))
+	require.Equal(t, 1, r.announce(second.key).Committed)
+	require.Equal(t, second.value, r.storedBytes(second.key))
+}
+
+func TestCommitKeepCacheDeletesNothing(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--keep-cache")
+	r.commit(runEntry("a", `{"status":"done"}`))
+	r.awaitDrained()
+	require.EqualValues(t, 1, r.cached())
+}
+
+func TestCommitWaitsForValkeyAndStopsCleanly(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--max-runs", "0")
+	w := usualWorkload(3000)
+	r.feed(r.js, w)
+	r.awaitDrained()
+	keys := r.set(runEntry("late", `{"status":"done"}`))
+	r.valkey.Signal(syscall.SIGSTOP)
+	r.publish(wire.SubjectLogCommit, fmt.Sprintf(`{"keys":[%q]}`, keys[0]))
+	testenv.Eventually(t, func() error {
+		if status, body := r.get("/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "valkey") {
+			return fmt.Errorf("/readyz: %d %s", status, body)
+		}
+		return nil
+	})
+	require.EqualValues(t, 1, ask(r, wire.GetStatus, wire.Empty{}).Streams[0].Backlog)
+	r.stop()
+	r.valkey.Signal(syscall.SIGCONT)
+	r.start()
+	r.awaitDrained()
+	require.Zero(t, r.cached())
+	require.Equal(t, `{"status":"done"}`, r.storedBytes(keys[0]))
+}
+
+func TestCommitAnnouncesChangedRuns(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	events, err := r.nc.SubscribeSync(wire.SubjectRunEvents)
+	require.NoError(t, err)
+	r.commit(nodeEntry("a", 1, `{}`), nodeEntry("a", 2, `{}`))
+	event, err := events.NextMsg(testenv.Patience)
+	require.NoError(t, err)
+	require.JSONEq(t, `{"ids":["a"]}`, string(event.Data))
+}
+
+func TestRetentionSparesALiveRunAndKeepsTheNewest(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--max-runs", "2")
+	r.commit(runEntry("A", `{"status":"running"}`))
+	for i := 1; i <= 300; i++ {
+		r.commit(nodeEntry("A", i, `{"state":"done"}`), runEntry(fmt.Sprint(i), `{"status":"done"}`))
+	}
+	r.awaitMetric("rpdag_log_runs", 3)
+	var ids []string
+	for _, run := range ask(r, wire.ListExecutions, wire.ListExecutionsRequest{}).Items {
+		ids = append(ids, run.ID)
+	}
+	require.ElementsMatch(t, []string{"A", "299", "300"}, ids)
+	require.Equal(t, 300, ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "A"}).TotalRows)
+}
+
+func TestRetentionStopsTheFileGrowingAndCompactionShrinksIt(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--max-runs", "10")
+	size := func() int64 {
+		info, err := os.Stat(filepath.Join(r.data, "log.db"))
+		require.NoError(t, err)
+		return info.Size()
+	}
+	noise := workload{seed: 1, entries: 1, nodesPerRun: 1, runsAtOnce: 1, entryBytes: 64_000, noise: true}
+	var payload string
+	for e := range noise.writes() {
+		payload = e.value
+	}
+	const roundBytes = 1000 * 64_000
+	for round := range 10 {
+		for i := 0; i < 1000; i += 100 {
+			var runs []entry
+			for n := range 100 {
+				runs = append(runs, runEntry(fmt.Sprint(round, "-", i+n), payload))
+			}
+			r.commit(runs...)
+		}
+		r.awaitMetric("rpdag_log_runs", 10)
+		require.Less(t, size(), int64(roundBytes*3/2), "round %d", round)
+	}
+	r.stop()
+	r.mustCLI("compact", "--data", r.data)
+	require.Less(t, size(), int64(4<<20))
+}
