@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/tidwall/gjson"
 
@@ -13,11 +14,16 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
+// blockBuffers hold one unpacked block each.
+var blockBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // readRun returns a run with its marks, less the named fields, and with at most limit bytes of its own.
 func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...string) wire.Run {
+	buffer := blockBuffers.Get().(*[]byte)
+	defer blockBuffers.Put(buffer)
 	var brief runlog.Brief
 	if e, ok := s.Entry(summary, wire.RunSeq); ok {
-		brief = slim(e.Brief(), limit)
+		brief = slim(e.Using(buffer).Brief(), limit)
 	} else {
 		brief.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
 	}

@@ -88,9 +88,11 @@ func linksOf(s *runlog.Snapshot, run *runlog.Summary) (links []link) {
 	if run.Links == 0 {
 		return nil
 	}
+	buffer := blockBuffers.Get().(*[]byte)
+	defer blockBuffers.Put(buffer)
 	var waiting []openSub
 	for e := range s.Entries(run, 0, runlog.Link) {
-		switch row := readRow("", e, math.MaxInt); {
+		switch row := readRow("", e.Using(buffer), math.MaxInt); {
 		case row.ChildExecutionID != "":
 			links = append(links, link{seq: e.Seq, childID: row.ChildExecutionID})
 		case row.Kind == wire.KindSub && e.Flags&runlog.Open != 0:
@@ -171,4 +173,12 @@ func (b *branch) linkAt(seq int) link {
 		return b.links[i]
 	}
 	return link{}
+}
+
+// childRowsBefore counts the rows that hang below the branch's nodes before a seq.
+func (b *branch) childRowsBefore(seq int) int {
+	if n := b.linksBefore(seq); n > 0 {
+		return b.links[n-1].rowsBelow
+	}
+	return 0
 }

@@ -76,12 +76,13 @@ func (p *page) walk(b *branch, after path) bool {
 		}
 		from = after[0].seq + 1
 	}
-	run := p.run(b)
+	run, buffer := p.run(b), blockBuffers.Get().(*[]byte)
+	defer blockBuffers.Put(buffer)
 	for e := range p.snapshot.Entries(run, from, runlog.Any) {
 		if len(p.tree.Rows) == p.limit {
 			return false
 		}
-		row, l := readRow(b.id, e, p.itemLimit), b.linkAt(e.Seq)
+		row, l := readRow(b.id, e.Using(buffer), p.itemLimit), b.linkAt(e.Seq)
 		row.Depth, row.Link = b.depth, l.mark
 		row.Interrupted = e.Flags&runlog.Open != 0 && !run.Open()
 		row.GapBefore, from = max(0, e.Seq-max(from, 1)), e.Seq+1

@@ -119,11 +119,7 @@ func (v *view) pageAfter(after path) (wire.Tree, error) {
 
 // rowsBefore counts the rows of a branch that come before the node with this seq.
 func (v *view) rowsBefore(b *branch, run *runlog.Summary, seq int) int {
-	rows := v.snapshot.NodesBelow(run, seq)
-	if n := b.linksBefore(seq); n > 0 {
-		rows += b.links[n-1].rowsBelow
-	}
-	return rows
+	return v.snapshot.NodesBelow(run, seq) + b.childRowsBefore(seq)
 }
 
 // indexOf counts the rows of the whole tree that come before a node.
@@ -140,7 +136,12 @@ func (v *view) rowAt(index int) (b *branch, seq int) {
 	for b = v.root; ; {
 		run := v.run(b)
 		last, _ := v.snapshot.Last(run, wire.MaxSeq+1, runlog.Any)
-		seq = sort.Search(last.Seq, func(seq int) bool { return v.rowsBefore(b, run, seq+1) > index })
+		unused := last.Seq + 1 - run.Nodes
+		seq = sort.Search(last.Seq, func(seq int) bool {
+			// The store is asked only where the unused numbers could tip the answer.
+			atMost := seq + 1 + b.childRowsBefore(seq+1)
+			return atMost > index && (atMost-unused > index || v.rowsBefore(b, run, seq+1) > index)
+		})
 		child := b.linkAt(seq).child
 		if index -= v.rowsBefore(b, run, seq) + 1; index < 0 || child == nil {
 			return b, seq

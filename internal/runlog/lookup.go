@@ -49,15 +49,16 @@ func (s *Snapshot) NodesBelow(run *Summary, seq int) int {
 	return n
 }
 
-// Whole returns all of the entry as the runtime wrote it. Blocks are unpacked into the buffer, so a
-// scan with one buffer allocates little; the entries of earlier blocks must then not be read again.
-func (e Entry) Whole(buffer *[]byte) []byte {
-	if e.block != nil && e.block.bodies == nil && e.Flags&large == 0 {
+// Using unpacks the entry's block into a buffer, which it grows if need be, so that reading many
+// runs allocates little. Entries that used the buffer before must not be read again.
+func (e Entry) Using(buffer *[]byte) Entry {
+	if e.block != nil && e.block.bodies == nil {
+		// On an error, the next read meets it again and reports it.
 		if bodies, err := s2.Decode((*buffer)[:cap(*buffer)], e.block.compressed); err == nil {
 			*buffer, e.block.bodies = bodies, bodies
 		}
 	}
-	return e.Bytes(0, e.Size)
+	return e
 }
 
 // Checksum tells this entry from one that has replaced it, without unpacking a large one.
