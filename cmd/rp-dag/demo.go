@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,11 +42,19 @@ It needs no NATS and no Valkey, touches none that you have, and leaves nothing b
 			if config.Data, err = os.MkdirTemp("", "rp-dag-demo-"); err != nil {
 				return err
 			}
-			return errors.Join(runDemo(cmd.Context(), config, cmd.OutOrStdout()), os.RemoveAll(config.Data))
+			// Neither a closed pipe nor a closed terminal may keep the folder from being removed.
+			signal.Ignore(syscall.SIGPIPE)
+			ctx, stop := cmd.Context(), func() {}
+			if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
+				ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+			}
+			defer stop()
+			return errors.Join(runDemo(ctx, config, cmd.OutOrStdout()), os.RemoveAll(config.Data))
 		},
 	}
 	cmd.Flags().StringVar(&config.HTTP, "http", config.HTTP, "address of the console")
 	cmd.Flags().StringVar(&config.NATS.Listen, "nats-listen", config.NATS.Listen, "address of the embedded NATS")
+	cmd.Flags().StringVar(&config.Token, "token", "", "token that HTTP callers must present; needed to listen beyond loopback")
 	alsoFromEnvironment(cmd.Flags())
 	return cmd
 }

@@ -86,6 +86,9 @@ Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := errors.Join(flagsFromEnvironment(cmd), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+			if err == nil && a.timeout <= 0 {
+				err = fmt.Errorf("--timeout must be above zero, such as 10s, not %s", a.timeout)
+			}
 			a.flagsRead = err == nil
 			return err
 		},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -72,7 +73,7 @@ func stateCell(state string) styled {
 	case stateStalled, stateInterrupted:
 		return styleYellow.of("! " + state)
 	}
-	return styleYellow.of("? " + wire.Clip(state, 20))
+	return styleYellow.of("? " + cmp.Or(wire.Clip(state, 20), wire.Unknown))
 }
 
 func runTook(run wire.Run) string {

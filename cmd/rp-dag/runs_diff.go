@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -40,7 +41,7 @@ run of its workflow to A.`,
 			return a.show(cmd, diff, func(out io.Writer) error { return printRunDiff(out, diff, all) })
 		},
 	}
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "also show nodes that are the same, and every changed value in full")
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "also show nodes that are the same, changed inputs, and every value in full")
 	return cmd
 }
 
@@ -70,7 +71,7 @@ func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
 	t := newTable(out)
 	t.row()
 	if nodes := nodesWorthShowing(diff.Nodes, all); len(nodes) > 0 {
-		t.header("  NODE", "BEFORE", "", "AFTER", "")
+		t.header("  NODE", "BEFORE", "", "AFTER", "", "")
 		for _, n := range nodes {
 			addNodeDiff(t, n, all)
 		}
@@ -113,10 +114,7 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 	}
 	stateBefore, tookBefore := side(n.Before, n.BeforeMs)
 	stateAfter, tookAfter := side(n.After, n.AfterMs)
-	if slices.Contains(n.Fields, analysis.FieldDuration) {
-		tookAfter.text += map[bool]string{true: " slower", false: " faster"}[n.AfterMs > n.BeforeMs]
-	}
-	t.row(name, stateBefore, tookBefore, stateAfter, tookAfter)
+	t.row(name, stateBefore, tookBefore, stateAfter, tookAfter, styleFaint.of(otherChanges(n)))
 
 	note := func(style textStyle, text string) {
 		if !all {
@@ -124,13 +122,17 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 		}
 		t.row(style.of("  " + guides + "   " + text))
 	}
-	if errorChanged := slices.Contains(n.Fields, analysis.FieldError); errorChanged && n.Before.Error != "" {
+	if slices.Contains(n.Fields, analysis.FieldError) && n.Before.Error != "" {
 		note(styleFaint, "error before: "+n.Before.Error)
 	}
 	if n.After != nil && n.After.Error != "" {
 		note(styleRed, "error: "+n.After.Error)
 	}
 	for _, field := range n.Fields {
+		// Between two runs nearly every input differs, which would bury the rest.
+		if field == analysis.FieldInput && !all {
+			continue
+		}
 		changes := payloadChanges(field, n.Before, n.After)
 		if !all && len(changes) > valuesShown+1 {
 			changes = append(changes[:valuesShown], fmt.Sprintf("… and %d more in its %s", len(changes)-valuesShown, field))
@@ -139,6 +141,20 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 			note(styleFaint, change)
 		}
 	}
+}
+
+// otherChanges names what the columns and notes of a node do not make plain.
+func otherChanges(n analysis.NodeDiff) string {
+	var words []string
+	if slices.Contains(n.Fields, analysis.FieldDuration) {
+		if words = []string{"faster"}; n.AfterMs > n.BeforeMs {
+			words = []string{"slower"}
+		}
+	}
+	if slices.Contains(n.Fields, analysis.FieldInput) {
+		words = append(words, "other input")
+	}
+	return strings.Join(words, ", ")
 }
 
 // payloadChanges names the values of an input or result that differ.

@@ -172,7 +172,10 @@ type liveTree struct {
 }
 
 func newLiveTree(out io.Writer, payloads bool) *liveTree {
-	return &liveTree{treeView: treeView{table: newTable(out), payloads: payloads}, rewrites: wantsColour(out)}
+	t := newTable(out)
+	// Room for most nodes that may come, so that the columns seldom move.
+	t.widths = []int{32, textWidth(stateCell(wire.Running).text), len("+59m59s"), len("59m59s+")}
+	return &liveTree{treeView: treeView{table: t, payloads: payloads, live: true}, rewrites: wantsColour(out)}
 }
 
 func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {

@@ -65,7 +65,7 @@ func printTreeJSON(ctx context.Context, out io.Writer, c *client.Client, id stri
 
 // printTree holds one page at a time, however large the run.
 func printTree(ctx context.Context, out io.Writer, c *client.Client, id string, payloads bool) (wire.Run, error) {
-	view := &treeView{table: newTable(out), payloads: payloads, timeline: true}
+	view := &treeView{table: newTable(out), payloads: payloads}
 	for page, err := range c.TreePages(ctx, wire.TreeRequest{ID: id}) {
 		if err == nil {
 			err = view.page(page, page.Rows)

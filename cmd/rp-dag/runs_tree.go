@@ -18,22 +18,24 @@ const timelineCells = 20
 // A treeView prints a tree for people, page by page.
 type treeView struct {
 	*table
-	payloads, timeline bool
+	payloads bool
+	// live leaves out the timeline, which has no end yet.
+	live bool
 
 	latest wire.Tree
 	runs   map[string]wire.Run
-	// current is the run of the row before, and introduced the runs that have had their heading.
-	current    string
-	introduced map[string]bool
+	// headed tells whether the columns have their titles, and named which child run the last heading
+	// at each depth was for.
+	headed bool
+	named  map[int]string
 	// span is what the timeline covers.
 	span analysis.Span
 }
 
 // page prints these rows of a page.
 func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
-	if root := page.Execution; v.introduced == nil {
-		v.introduced, v.current = map[string]bool{root.ID: true}, root.ID
-		v.span = analysis.RunSpan(&root, time.Now())
+	if root := page.Execution; v.named == nil {
+		v.named, v.span = map[int]string{0: root.ID}, analysis.RunSpan(&root, time.Now())
 		if err := printRunHeading(newTable(v.out), root, page.TotalRows); err != nil {
 			return err
 		}
@@ -42,7 +44,8 @@ func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
 	for _, run := range page.Executions {
 		v.runs[run.ID] = run
 	}
-	if len(rows) > 0 && len(v.widths) == 0 {
+	if len(rows) > 0 && !v.headed {
+		v.headed = true
 		v.row()
 		v.header("NODE", "STATE", "START", "TOOK", "")
 	}
@@ -94,10 +97,7 @@ func treeGuides(depth int) string { return strings.Repeat("│  ", depth) }
 
 func (v *treeView) node(row wire.Row) {
 	guides := treeGuides(row.Depth)
-	if row.Depth > 0 && row.ExecutionID != v.current && !v.introduced[row.ExecutionID] {
-		v.introduce(row.ExecutionID, row.Depth)
-	}
-	v.current = row.ExecutionID
+	v.introduce(row.ExecutionID, row.Depth)
 	if row.GapBefore > 0 {
 		v.row(styleYellow.of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
 	}
@@ -126,14 +126,18 @@ func (v *treeView) node(row wire.Row) {
 		note(styleFaint, "input  ", payloadText(row.Input, row.Omitted["input"], row.Key()))
 		note(styleFaint, "result ", payloadText(row.Result, row.Omitted["result"], row.Key()))
 	}
-	if _, stored := v.runs[row.Child()]; stored && row.Link == "" && !v.introduced[row.Child()] {
+	// A child without nodes gets its heading too. In a live view that is not yet known.
+	if _, stored := v.runs[row.Child()]; stored && row.Link == "" && !v.live {
 		v.introduce(row.Child(), row.Depth+1)
 	}
 }
 
 // introduce names a child run above its rows.
 func (v *treeView) introduce(id string, depth int) {
-	v.introduced[id] = true
+	if v.named[depth] == id {
+		return
+	}
+	v.named[depth] = id
 	run := v.runs[id]
 	text := treeGuides(depth-1) + "┌ " + cmp.Or(wire.Clip(run.Workflow, 60), "a run without an entry") + "  " + id
 	if state := runState(run); state == wire.Failed || state == stateStalled {
@@ -169,7 +173,7 @@ func (v *treeView) offset(row wire.Row) string {
 
 // bar draws a node's share of the root's time.
 func (v *treeView) bar(row wire.Row) string {
-	if !v.timeline || row.StartedAt == 0 || v.span.End <= v.span.Start {
+	if v.live || row.StartedAt == 0 || v.span.End <= v.span.Start {
 		return ""
 	}
 	cell := func(at int64) int {
@@ -201,7 +205,8 @@ func (v *treeView) conclude() error {
 		v.row()
 		v.row(styleYellow.of("Stalled" + where))
 		v.row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
-	case run.Status == wire.Unknown:
+	}
+	if run.Status == wire.Unknown {
 		v.row()
 		v.row(styleYellow.of("The run's own entry has not arrived, so its status is unknown."))
 	}

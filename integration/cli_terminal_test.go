@@ -1,0 +1,144 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/creack/pty"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// cliOnTerminal runs a command that has to succeed on a pseudo-terminal, and returns what that is sent.
+func (r *rig) cliOnTerminal(args ...string) string {
+	r.t.Helper()
+	cmd := r.command(append(args, "--nats", r.natsURL, "--timeout", testenv.Patience.String())...)
+	terminal, err := pty.Start(cmd)
+	require.NoError(r.t, err)
+	defer func() { _ = terminal.Close() }()
+	// Reading ends in an error when the command hangs up.
+	shown, _ := io.ReadAll(terminal)
+	require.NoError(r.t, cmd.Wait(), string(shown))
+	return strings.ReplaceAll(string(shown), "\r\n", "\n")
+}
+
+var cliOwnEscapes = regexp.MustCompile(`\x1b\[(\d{1,2}m|\?7[lh])|\r\x1b\[K`)
+
+func TestCLIShowsHostileTextAsText(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	const id, text = "$(id)'\x1b[2J", `"<script>=1+1\u001b[2J\u001b]0;x\u0007\r\t` + "\u009b\u202e\x7f" + `\u0000\nend"`
+	r.commit(
+		runEntry(id, fmt.Sprintf(`{"workflow":%s,"status":"failed","error":%[1]s,"params":%[1]s,"labels":{%[1]s:%[1]s},"startedAt":1}`, text)),
+		nodeEntry(id, 1, fmt.Sprintf(`{"node":%s,"state":"failed","error":%[1]s,"input":%[1]s,"result":{%[1]s:"cut `+"\xd0"+`"}}`, text)),
+		nodeEntry(id, 2, fmt.Sprintf(`{"kind":"sub","state":%s,"childExecutionId":%[1]s}`, text)),
+		runEntry("plain", `{"status":"done"}`), nodeEntry("plain", 1, fmt.Sprintf(`{"node":%s,"result":{}}`, text)),
+	)
+	r.announce("<script>=1+1\x1b[2J")
+	for _, args := range [][]string{
+		{"runs", "list"}, {"runs", "show", "-p", id}, {"runs", "show", "-f", id}, {"runs", "entry", id, "1"}, {"runs", "diff", "plain", id},
+		{"runs", "export", id}, {"runs", "export", id, "--format", "otlp"}, {"stats"}, {"rejects"},
+	} {
+		for _, shown := range []string{r.cliOnTerminal(args...), r.mustCLI(append(args, "--json")...)} {
+			require.Contains(t, shown, "<script>=1+1", args)
+			require.True(t, utf8.ValidString(shown), args)
+			require.NotRegexp(t, `[\x00-\x09\x0b-\x1f\x7f-\x9f\x{202e}]`, cliOwnEscapes.ReplaceAllString(shown, ""), args)
+		}
+	}
+	require.Equal(t, gjson.Parse(text).Str, gjson.Get(r.mustCLI("runs", "export", id), "rows.0.node").Str, "escaping changes no value")
+	require.Contains(t, r.mustCLI("runs", "show", id), `rp-dag runs entry 'dag:log:$(id)'\''`)
+	require.Regexp(t, `^plain\t[^\n]*\n:\d+\n$`, r.mustCLI("__complete", "runs", "show", ""))
+}
+
+func TestCLIColoursOnlyATerminal(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.commitShopRuns()
+	r.commit(runEntry("注文", `{"status":"done"}`))
+	plain, coloured := r.mustCLI("runs", "list"), r.cliOnTerminal("runs", "list")
+	require.Contains(t, plain, "\ngood  ✓ done")
+	require.Contains(t, plain, "\n注文  ✓ done", "each of these takes two cells")
+	require.Contains(t, coloured, "\x1b[31m✗ failed\x1b[0m")
+	require.Equal(t, plain, cliOwnEscapes.ReplaceAllString(coloured, ""))
+	r.env = append(r.env, "NO_COLOR=1")
+	require.Equal(t, plain, r.cliOnTerminal("runs", "list"))
+}
+
+func TestCLIGivesAPipeAnEntrysExactBytes(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	value := "KVJ0{ \"id\":9007199254740993,\t\"v\":\"a\\u0000b \xd0\", \"pad\":\"" + strings.Repeat("x", 2<<20) + "\" }"
+	r.commit(nodeEntry("a:b", 7, value), runEntry("a:b", `KVJ0{"id":9007199254740993}`))
+	require.True(t, r.mustCLI("runs", "entry", "dag:log:a:b:n:000007") == value)
+	require.True(t, r.mustCLI("runs", "entry", "a:b", "7") == value)
+	require.True(t, json.Valid([]byte(r.mustCLI("runs", "entry", "a:b", "7", "--json"))))
+	require.Equal(t, "{\n  \"id\": 9007199254740993\n}\n", r.cliOnTerminal("runs", "entry", "a:b"))
+}
+
+func awaitPrinted(t testing.TB, p *testenv.Process, pattern string) {
+	t.Helper()
+	wanted := regexp.MustCompile(pattern)
+	testenv.Eventually(t, func() error {
+		exited := p.Exited()
+		if wanted.MatchString(p.Output()) {
+			return nil
+		}
+		require.False(t, exited, "it ended without %s:\n%s", pattern, p.Output())
+		return fmt.Errorf("no %s in:\n%s", pattern, p.Output())
+	})
+}
+
+func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	r.start()
+	recorder := r.startRecorder(client.RecorderConfig{})
+	run := recorder.Start("wf.js", client.RunOptions{})
+	for range 1500 {
+		run.Open("early", nil).Close(nil, nil)
+	}
+	sub, child := run.Delegate("sub", "child.js", client.RunOptions{})
+	slow := child.Open("slow", nil)
+	r.awaitRecorded(recorder)
+	follow := func(flags ...string) *testenv.Process {
+		return testenv.Start(t, r.command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.natsURL, "--timeout", testenv.Patience.String())...))
+	}
+	people, scripts, impatient := follow("--json=false"), follow("--json"), follow()
+	awaitPrinted(t, people, `│  1 slow +● running`)
+	awaitPrinted(t, scripts, `"slow"`)
+	awaitPrinted(t, impatient, `slow`)
+	impatient.Signal(syscall.SIGINT)
+	require.Equal(t, 130, impatient.Wait(t))
+
+	r.stop()
+	awaitPrinted(t, people, "waiting for the worker")
+	r.start()
+	slow.Close(nil, io.ErrUnexpectedEOF)
+	awaitPrinted(t, people, `│  1 slow +✗ failed`)
+	child.Close(io.ErrUnexpectedEOF)
+	sub.Close(nil, io.ErrUnexpectedEOF)
+	run.Close(io.ErrUnexpectedEOF)
+	require.Zero(t, people.Wait(t))
+	require.Equal(t, 1500, strings.Count(people.Output(), " early "))
+	require.Contains(t, people.Output(), "Failed at node 1 slow of "+child.ID())
+
+	require.Zero(t, scripts.Wait(t))
+	var changes []string
+	for line := range strings.Lines(scripts.Output()) {
+		if change := gjson.Get(line, "[row.node,row.state,execution.status]").Raw; line[0] == '{' && !strings.Contains(change, "early") {
+			changes = append(changes, change)
+		}
+	}
+	require.ElementsMatch(t, []string{`["sub","running"]`, `["slow","running"]`, `["slow","failed"]`, `["sub","failed"]`, `["failed"]`}, changes)
+	require.Equal(t, `["failed"]`, changes[4])
+}

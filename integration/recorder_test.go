@@ -1,0 +1,138 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// startRecorder returns a Recorder on the rig's servers, which is closed when the test ends.
+func (r *rig) startRecorder(config client.RecorderConfig) *client.Recorder {
+	r.t.Helper()
+	config.Valkey = valkey.MustParseURL(r.valkeyURL)
+	recorder, err := r.client.NewRecorder(config)
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() { _ = recorder.Close(r.t.Context()) })
+	return recorder
+}
+
+// awaitRecorded returns when queries can see all that was recorded so far.
+func (r *rig) awaitRecorded(recorder *client.Recorder) {
+	r.t.Helper()
+	require.NoError(r.t, recorder.Flush(r.ctx()))
+	send(r, wire.CommitLog, wire.Announcement{Keys: []string{}})
+}
+
+func TestRecordedRunsArriveWholeAndLeaveValkey(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	recorder := r.startRecorder(client.RecorderConfig{})
+	const runs, nodes = 8, 600
+	var workflows sync.WaitGroup
+	for i := range runs {
+		workflows.Go(func() {
+			run := recorder.Start("wf.js", client.RunOptions{ID: fmt.Sprint("run-", i)})
+			sub, child := run.Delegate("sub", "child.js", client.RunOptions{})
+			for n := range 2 * nodes {
+				node := []*client.Run{child, run}[n/nodes].Open("n", n)
+				if n%100 == 0 {
+					_ = recorder.Flush(t.Context())
+				}
+				node.Close(n, nil)
+			}
+			child.Close(nil)
+			sub.Close(nil, nil)
+			run.Close(nil)
+		})
+	}
+	workflows.Wait()
+	r.awaitRecorded(recorder)
+
+	for i := range runs {
+		var results []string
+		for row, err := range r.client.Rows(r.ctx(), fmt.Sprint("run-", i)) {
+			require.NoError(t, err)
+			require.Equal(t, wire.Done, row.State)
+			results = append(results, string(row.Result))
+		}
+		require.Len(t, results, 1+2*nodes)
+		for n, result := range results[1:] {
+			require.Equal(t, fmt.Sprint(n), result)
+		}
+	}
+	stats, err := r.client.Stats(r.ctx())
+	require.NoError(t, err)
+	require.Equal(t, wire.RunCounts{Total: 2 * runs, Done: 2 * runs}, stats.Executions)
+	rejects, err := r.client.Rejects(r.ctx(), wire.Paging{})
+	require.NoError(t, err)
+	require.Empty(t, rejects.Items)
+	testenv.Eventually(t, func() error {
+		if keys, err := r.kv.Do(r.ctx(), r.kv.B().Keys().Pattern("dag:log:*").Build()).AsStrSlice(); err != nil || len(keys) > 0 {
+			return errors.Join(err, fmt.Errorf("%d keys are left", len(keys)))
+		}
+		return nil
+	})
+}
+
+func TestRecordedPayloadsNearTheLimitAreStored(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	recorder := r.startRecorder(client.RecorderConfig{})
+	run := recorder.Start("wf.js", client.RunOptions{})
+	fits := strings.Repeat("x", wire.MaxEntrySize-1024)
+	run.Open("fits", nil).Close(fits, nil)
+	run.Open("too large", nil).Close(fits+strings.Repeat("x", 1024), nil)
+	r.awaitRecorded(recorder)
+
+	entry, err := r.client.Entry(r.ctx(), wire.Key{ExecutionID: run.ID(), Seq: 1}.String())
+	require.NoError(t, err)
+	require.True(t, gjson.GetBytes(entry, "result").Str == fits)
+	tree, err := r.client.Tree(r.ctx(), wire.TreeRequest{ID: run.ID()})
+	require.NoError(t, err)
+	require.Equal(t, wire.Done, tree.Rows[1].State)
+	require.JSONEq(t, `{"notRecorded":"16777218 bytes of JSON do not fit an entry"}`, string(tree.Rows[1].Result))
+}
+
+func TestRowsOfAnAbsentRunEndInNotFound(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	var errs []error
+	for _, err := range r.client.Rows(r.ctx(), "absent") {
+		errs = append(errs, err)
+	}
+	require.Len(t, errs, 1)
+	require.True(t, wire.HasCode(errs[0], wire.NotFound), errs[0])
+}
+
+func TestWatchRunsTellsASlowReaderThatItMissedSome(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	events, err := r.client.WatchRuns(t.Context())
+	require.NoError(t, err)
+	for i := range 500 {
+		require.NoError(t, r.nc.Publish(wire.SubjectRunEvents, fmt.Appendf(nil, `{"ids":["%d"]}`, i)))
+	}
+	require.NoError(t, r.nc.Flush())
+	received, warned := 0, false
+	for event := range events {
+		received, warned = received+1, warned || event.More
+		if slices.Contains(event.IDs, "499") {
+			break
+		}
+	}
+	require.Equal(t, received < 500, warned)
+	r.nc.Close()
+	_, open := <-events
+	require.False(t, open)
+}
