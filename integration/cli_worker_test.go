@@ -32,9 +32,9 @@ func TestCLIReportsRejectsAndHealth(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
 	require.Equal(t, cliResult{stderr: "No message has been refused.\n"}, r.cli("rejects"))
-	r.publish("dag.log.commit", `{"keys":[],"kees":[]}`)
+	r.publish("dag.log.commit", `{"keys":7}`)
 	r.announce("session:1")
-	require.Regexp(t, `(?s)DAG_LOG +2 .*\n  session:1: bad_key\n.*DAG_LOG +1 .*"kees"`, r.mustCLI("rejects"))
+	require.Regexp(t, `(?s)DAG_LOG +2 .*\n  session:1: bad_key\n.*DAG_LOG +1 .*keys`, r.mustCLI("rejects"))
 	require.Regexp(t, `(?s)Worker +✓ ready.*bad_key=1.*DAG_LOG +2 +0 `, r.mustCLI("status"))
 
 	r.valkey.Kill()

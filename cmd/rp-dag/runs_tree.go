@@ -189,7 +189,7 @@ func (v *treeView) bar(row wire.Row) string {
 func (v *treeView) conclude() error {
 	run, failure := v.latest.Execution, v.latest.Failure
 	switch {
-	case failure != nil && failure.Seq != wire.RunSeq:
+	case failure != nil:
 		v.row()
 		v.row(styleRed.of(fmt.Sprintf("Failed at node %d %s of %s", failure.Seq, failure.Node, failure.ExecutionID)))
 		v.explain(cmp.Or(failure.Error, run.Error), wire.Key{ExecutionID: failure.ExecutionID, Seq: failure.Seq})

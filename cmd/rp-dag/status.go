@@ -57,6 +57,10 @@ func printWorkerHealth(out io.Writer, s wire.Status) error {
 		files = append(files, file.Name+" "+humanize.IBytes(uint64(file.Bytes)))
 	}
 	t.row(styleFaint.of("Store"), fmt.Sprintf("%s (%s)", humanize.IBytes(uint64(s.StoreBytes)), strings.Join(files, ", ")))
+	if d := s.Disk; d.TotalBytes > 0 {
+		t.row(styleFaint.of("Disk"), fmt.Sprintf("%s free of %s; intake pauses below %s",
+			humanize.IBytes(uint64(d.FreeBytes)), humanize.IBytes(uint64(d.TotalBytes)), humanize.IBytes(uint64(d.ReserveBytes))))
+	}
 	maps.DeleteFunc(s.FailedKeys, func(_ string, n uint64) bool { return n == 0 })
 	if len(s.FailedKeys) == 0 {
 		t.row(styleFaint.of("Failed keys"), "none")
