@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -38,7 +39,7 @@ func (e *edit) create(c *wire.NewTrigger, m *consumer.Message) (any, error) {
 		Enabled: c.Enabled == nil || *c.Enabled, Revision: 1, CreatedAt: m.Time.UTC(), UpdatedAt: m.Time.UTC(),
 	}
 	if t.ID == "" {
-		t.ID = derivedID(m)
+		t.ID = derivedID(m.Sequence, m.Time)
 	}
 	if e.tx.Bucket(triggersBucket).Get([]byte(t.ID)) != nil {
 		return nil, wire.Errorf(wire.Conflict, "a trigger with the id %q exists already", t.ID)
@@ -48,8 +49,8 @@ func (e *edit) create(c *wire.NewTrigger, m *consumer.Message) (any, error) {
 }
 
 // derivedID takes in the time, since a stream that is made anew gives out its sequences again.
-func derivedID(m *consumer.Message) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d/%d", m.Sequence, m.Time.UnixNano()))
+func derivedID(sequence uint64, stored time.Time) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d/%d", sequence, stored.UnixNano()))
 	return fmt.Sprintf("trg-%x", sum[:6])
 }
 

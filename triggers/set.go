@@ -60,6 +60,9 @@ func oldestFirst(a, b wire.Trigger) int {
 func Size(t wire.Trigger) int {
 	longest := time.Unix(0, 1).UTC()
 	t.Enabled, t.Revision, t.CreatedAt, t.UpdatedAt, t.UnknownScript = false, math.MaxUint32, longest, longest, false
+	if t.ID == "" {
+		t.ID = derivedID(0, longest)
+	}
 	encoded, _ := wire.Encode(t)
 	return len(encoded) + len(",")
 }

@@ -1,0 +1,146 @@
+package triggerfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/triggers"
+)
+
+// A Step is one command of a Plan.
+type Step struct {
+	Action string
+	// Trigger is as the file wants it, or for a delete as it is stored. Its revision is the stored one.
+	Trigger wire.Trigger
+	Changes []wire.FieldChange
+
+	growth int
+}
+
+// A Plan leads from the stored triggers to a file's.
+type Plan struct {
+	// Steps make room before they take it, so the set fits its limit all the way.
+	Steps []Step
+	// Unchanged counts the declared triggers that are stored as they are declared.
+	Unchanged int
+	// Undeclared are the stored triggers that the file does not name and that stay.
+	Undeclared []string
+}
+
+// NewPlan compares a file with what is stored. With prune it deletes what the file does not name.
+func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Plan, err error) {
+	counterparts, err := pair(declared, stored)
+	if err != nil {
+		return plan, err
+	}
+	var shrinking, growing []Step
+	named := map[string]bool{}
+	for i, d := range declared {
+		step := stepTo(d.Trigger, counterparts[i])
+		named[step.Trigger.ID] = true
+		switch {
+		case step.growth > 0:
+			growing = append(growing, step)
+		case len(step.Changes) > 0:
+			shrinking = append(shrinking, step)
+		default:
+			plan.Unchanged++
+		}
+	}
+	var size int
+	for _, t := range stored {
+		size += triggers.Size(t)
+		switch {
+		case named[t.ID]:
+		case prune:
+			plan.Steps = append(plan.Steps, Step{Action: wire.ActionDelete, Trigger: t, growth: -triggers.Size(t)})
+		default:
+			plan.Undeclared = append(plan.Undeclared, t.ID)
+		}
+	}
+	plan.Steps = slices.Concat(plan.Steps, shrinking, growing)
+	for _, step := range plan.Steps {
+		size += step.growth
+	}
+	if size > wire.MaxTriggerSetBytes {
+		return Plan{}, wire.Errorf(wire.TooLarge, "all triggers together would take %d bytes and may take %d", size, wire.MaxTriggerSetBytes)
+	}
+	return plan, nil
+}
+
+// pair finds the stored trigger of each declaration, or nil: by id, and else by name among those
+// that no id claims.
+func pair(declared []Declaration, stored []wire.Trigger) ([]*wire.Trigger, error) {
+	claimed := map[string]bool{}
+	for _, d := range declared {
+		claimed[d.ID] = true
+	}
+	byID, byName := map[string]*wire.Trigger{}, map[string][]*wire.Trigger{}
+	for _, t := range stored {
+		if byID[t.ID] = &t; !claimed[t.ID] {
+			byName[t.Name] = append(byName[t.Name], &t)
+		}
+	}
+	counterparts := make([]*wire.Trigger, len(declared))
+	var faults []error
+	for i, d := range declared {
+		switch namesakes := byName[d.Name]; {
+		case d.ID != "":
+			counterparts[i] = byID[d.ID]
+		case len(namesakes) == 1:
+			counterparts[i] = namesakes[0]
+		case len(namesakes) > 1:
+			faults = append(faults, wire.Errorf(wire.BadRequest, "line %d: the triggers %s and %s are both named %q; add the id of the one that you mean",
+				d.Line, namesakes[0].ID, namesakes[1].ID, d.Name))
+		}
+	}
+	return counterparts, errors.Join(faults...)
+}
+
+func stepTo(want wire.Trigger, stored *wire.Trigger) Step {
+	if stored == nil {
+		return Step{Action: wire.ActionCreate, Trigger: want, growth: triggers.Size(want)}
+	}
+	want.ID, want.Revision = stored.ID, stored.Revision
+	if sameJSON(want.Params, stored.Params) {
+		want.Params = stored.Params
+	}
+	return Step{Action: wire.ActionUpdate, Trigger: want, Changes: triggers.Diff(*stored, want), growth: triggers.Size(want) - triggers.Size(*stored)}
+}
+
+// sameJSON disregards the order of fields and the spelling of strings. Numbers differ if their digits do.
+func sameJSON(a, b json.RawMessage) bool {
+	decode := func(raw json.RawMessage) (v any) {
+		decoder := json.NewDecoder(bytes.NewReader(raw))
+		decoder.UseNumber()
+		// Absent params fail to decode, and stay nil.
+		_ = decoder.Decode(&v)
+		return v
+	}
+	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
+}
+
+// Command returns the step as a message. An update or a delete is refused if the trigger has
+// changed since the plan was made.
+func (s Step) Command(by wire.Attribution) (subject string, body client.Message) {
+	t := s.Trigger
+	switch s.Action {
+	case wire.ActionCreate:
+		return wire.CreateTrigger.Subject, &wire.NewTrigger{
+			ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: t.Params, Enabled: &t.Enabled, Attribution: by,
+		}
+	case wire.ActionDelete:
+		return wire.DeleteTrigger.Subject, &wire.TriggerDeletion{ID: t.ID, IfRevision: &t.Revision, Attribution: by}
+	}
+	if t.Params == nil {
+		t.Params = json.RawMessage("null")
+	}
+	return wire.UpdateTrigger.Subject, &wire.TriggerUpdate{
+		ID: t.ID, Name: &t.Name, Topic: &t.Topic, Script: &t.Script, Params: t.Params, Enabled: &t.Enabled, IfRevision: &t.Revision, Attribution: by,
+	}
+}
