@@ -41,7 +41,9 @@ func (b *batch) clear(ctx context.Context) error {
 		for ; n < min(len(keys), maxKeys) && size < scriptBytes; n++ {
 			size += len(values[n])
 		}
-		scripts = append(scripts, client.B().Eval().Script(deleteUnchanged).Numkeys(int64(n)).Key(keys[:n]...).Arg(values[:n]...).Build())
+		script := client.B().Eval().Script(deleteUnchanged).Numkeys(int64(n)).Key(keys[:n]...).Arg(values[:n]...).Build()
+		// Unpinned, its long list of arguments would be pooled, and in time stand behind every short command.
+		scripts = append(scripts, script.Pin())
 		keys, values = keys[n:], values[n:]
 	}
 	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)

@@ -25,9 +25,13 @@ func (f *drainFigures) add(b *testing.B, w workload, launch func(*rig)) {
 	defer r.discard()
 	r.loadBacklog(w)
 	d := r.drain(func() { launch(r) })
+	f.record(w, d, diskBytes(b, filepath.Join(r.data, "log.db")))
+}
+
+func (f *drainFigures) record(w workload, d drained, disk int64) {
 	f.rate = append(f.rate, float64(w.entries)/d.took.Seconds())
 	f.megabytes = append(f.megabytes, float64(d.peakMemory)/1e6)
-	f.diskPerEntry = append(f.diskPerEntry, float64(diskBytes(b, filepath.Join(r.data, "log.db")))/float64(w.entries))
+	f.diskPerEntry = append(f.diskPerEntry, float64(disk)/float64(w.entries))
 }
 
 func withFlags(flags ...string) func(*rig) { return func(r *rig) { r.launch(flags...) } }
