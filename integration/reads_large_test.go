@@ -117,6 +117,16 @@ func TestReadsDiffSeesIntoOmittedFields(t *testing.T) {
 	assert.Equal(t, []string{"result"}, diff.Nodes[0].Fields)
 }
 
+func TestReadsExportOfADeeplyNestedResult(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	nested := strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000)
+	r.commit(readsNode("a", 1, "done", `"result":`+nested))
+	var out strings.Builder
+	require.NoError(t, r.analysisSource().ExportJSON(r.ctx(), &out, "a"))
+	assert.True(t, strings.Contains(out.String(), `"result":`+nested))
+}
+
 // decodeOTLPSpans reads OTLP/JSON with the official types. OTLP departs from protobuf's JSON only in
 // spelling ids as hex.
 func decodeOTLPSpans(t *testing.T, document []byte) []*tracepb.Span {

@@ -152,7 +152,7 @@ func TestReadsStalledUntilALateClose(t *testing.T) {
 	assert.Equal(t, "a", runIDs(ask(r, wire.ListExecutions, wire.ListExecutionsRequest{Filter: []byte(`{"stalled":{"eq":true}}`)}).Items))
 
 	r.commit(readsNode("a", 1, "done"), readsRun("a", "done"))
-	assert.Equal(t, `{"execution":{"id":"a","status":"done"},"executions":[{"id":"a","status":"done"}],`+
+	assert.JSONEq(t, `{"execution":{"id":"a","status":"done"},"executions":[{"id":"a","status":"done"}],`+
 		`"rows":[{"seq":1,"node":"a1","state":"done","depth":0,"executionId":"a"}],"totalRows":1}`, r.rawReply("executionTree", `{"id":"a"}`))
 }
 

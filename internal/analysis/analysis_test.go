@@ -32,14 +32,15 @@ func treeOf(rows ...wire.Row) wire.Tree {
 // describe gives each row's self time, with a star on the critical path.
 func describe(tree wire.Tree) string {
 	timings := analysis.Time(tree, now)
-	text := "run=" + timings.Run.Self.String()
+	var text strings.Builder
+	fmt.Fprint(&text, "run=", timings.Run.Self)
 	for i, t := range timings.Rows {
-		text += fmt.Sprintf(" %s=%s", tree.Rows[i].Node, t.Self)
+		fmt.Fprintf(&text, " %s=%s", tree.Rows[i].Node, t.Self)
 		if t.Critical {
-			text += "*"
+			text.WriteString("*")
 		}
 	}
-	return text
+	return text.String()
 }
 
 func TestSelfTimeCountsParallelChildrenOnce(t *testing.T) {

@@ -3,12 +3,13 @@ package analysis
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"io"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// ExportJSON writes a run's whole tree in the shape of an executionTree reply, one row a line, with
+// ExportJSON writes a run's whole tree in the shape of an executionTree reply, with
 // every omitted field in full. It holds the runs and one page of rows in memory. If the run is not
 // found, nothing is written.
 func (s Source) ExportJSON(ctx context.Context, w io.Writer, id string) error {
@@ -26,18 +27,18 @@ func (s Source) ExportJSON(ctx context.Context, w io.Writer, id string) error {
 	if err := each(tree.Executions, func(run wire.Run) error { return out.item(s.WholeRun(ctx, run)) }); err != nil {
 		return err
 	}
-	if tree.Execution, err = s.WholeRun(ctx, tree.Execution); err != nil {
+	out.open("\n],\"execution\":")
+	if err := out.item(s.WholeRun(ctx, tree.Execution)); err != nil {
 		return err
 	}
 	rest, err := wire.Encode(struct {
-		Execution wire.Run          `json:"execution"`
 		TotalRows int               `json:"totalRows"`
 		Failure   *wire.TreeFailure `json:"failure,omitempty"`
-	}{tree.Execution, tree.TotalRows, tree.Failure})
+	}{tree.TotalRows, tree.Failure})
 	if err != nil {
 		return err
 	}
-	return out.end("\n]," + string(rest[1:]))
+	return out.end("," + string(rest[1:]))
 }
 
 func each[T any](items []T, fn func(T) error) error {
@@ -58,18 +59,24 @@ type stream struct {
 
 func newStream(w io.Writer) *stream { return &stream{w: bufio.NewWriterSize(w, 64<<10)} }
 
-// open writes text that ends by opening an array.
+// open writes text that ends where the next items belong.
 func (s *stream) open(text string) {
 	_, _ = s.w.WriteString(text)
 	s.separator = "\n"
 }
 
-// item adds v to the open array, unless making it has failed.
+// item writes v, unless making it has failed.
 func (s *stream) item(v any, err error) error {
 	if err != nil {
 		return err
 	}
-	encoded, err := wire.Encode(v)
+	var encoded []byte
+	if entry, ok := v.(json.Marshaler); ok {
+		// The encoder would refuse a payload that is nested more deeply than it allows.
+		encoded, err = entry.MarshalJSON()
+	} else {
+		encoded, err = wire.Encode(v)
+	}
 	if err != nil {
 		return err
 	}

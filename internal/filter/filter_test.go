@@ -83,14 +83,14 @@ func TestSelectsWithoutAllocating(t *testing.T) {
 	for source, want := range selections {
 		passes, err := fields.Compile([]byte(source))
 		require.NoError(t, err, source)
-		got := ""
+		var got strings.Builder
 		for _, i := range items {
 			if passes(i) {
-				got += i.id
+				got.WriteString(i.id)
 			}
 			assert.Zero(t, testing.AllocsPerRun(5, func() { passes(i) }), source)
 		}
-		assert.Equal(t, want, got, source)
+		assert.Equal(t, want, got.String(), source)
 	}
 }
 
