@@ -1,0 +1,121 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+func (r *rig) triggerFile(text string) string {
+	path := filepath.Join(r.t.TempDir(), "triggers.yaml")
+	require.NoError(r.t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func TestTriggersFromTheCommandLine(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	require.Equal(t, "applied: a is at revision 1: order.> runs wf.js\n",
+		r.mustCLI("triggers", "create", "--id", "a", "--name", "A\x1b[2J\u202e", "--topic", "order.>", "--script", "wf.js", "--params", `{"n":9007199254740993}`))
+	r.addTrigger("b", "order.paid")
+	require.Equal(t, "applied: a is at revision 2: order.> runs wf.js (off)\n", r.mustCLI("triggers", "disable", "a", "--actor", "ops", "--reason", "billing is down"))
+	require.Contains(t, r.mustCLI("triggers", "disable", "a"), "unchanged: a ")
+
+	require.Regexp(t, `would fire 1 trigger, and matches 1 switched off.\n.*\nb +on .*\na +off `, r.mustCLI("triggers", "match", "order.paid"))
+	require.Regexp(t, `a +2 +update +ops +enabled: true → false  # billing is down\n.* a +1 +create `, r.mustCLI("triggers", "history", "a"))
+	require.Contains(t, r.mustCLI("triggers", "list"), `A\x1b[2J\u202e`)
+	require.Equal(t, "a\n", r.mustCLI("triggers", "list", "-q", "--disabled", "--script", "wf.js", "--filter", `{"id":{"in":["a","b"]}}`))
+	require.Contains(t, r.mustCLI("triggers", "list", "--json"), "9007199254740993")
+
+	exported := r.mustCLI("triggers", "export")
+	require.Contains(t, exported, `name: "A\e[2J\u202e"`)
+	for _, text := range []string{exported, r.mustCLI("triggers", "export", "--json")} {
+		require.Equal(t, "0 created, 0 updated, 0 deleted, 2 unchanged.\n", r.mustCLI("triggers", "apply", "--prune", "-f", r.triggerFile(text)))
+	}
+
+	conflict := r.cli("triggers", "update", "a", "--name", "B", "--if-revision", "1", "--json")
+	require.Equal(t, cliResult{conflict.stdout, "rp-dag: refused: trigger \"a\" is at revision 2, not 1\n", 1}, conflict)
+	require.Equal(t, `["refused","conflict"]`, gjson.Get(conflict.stdout, "[status,error.code]").Raw)
+	partly := r.cli("triggers", "enable", "typo", "a")
+	require.Equal(t, 3, partly.code)
+	require.Contains(t, partly.stdout, "applied: a is at revision 3")
+	require.Equal(t, 2, r.cli("triggers", "update", "a", "--params", "{").code)
+	require.Equal(t, "applied: a is deleted\nunchanged: c does not exist\n", r.mustCLI("triggers", "delete", "a", "c"))
+}
+
+func TestAnEditWithoutAWorkerIsQueued(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	r.start()
+	r.addTrigger("a", "t")
+	r.stop()
+
+	queued := r.cli("triggers", "disable", "a", "--timeout", "2s")
+	require.Equal(t, 5, queued.code)
+	require.Contains(t, queued.stderr, "queued")
+	require.Equal(t, 2, r.cli("triggers", "update", "a", "--topic", ">").code, "a faulty edit is refused, not queued")
+	r.start()
+	list := r.storedTriggers()
+	require.False(t, list.Items[0].Enabled)
+	require.EqualValues(t, 2, list.Revision)
+}
+
+func TestApplyingATriggerFile(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.addTrigger("a", "order.>")
+	r.addTrigger("old", "t")
+	const text = `triggers:
+  - id: a
+    name: Trigger a
+    topic: order.paid.>
+    script: wf.js
+    enabled: false
+  - name: Without an id
+    topic: user.created
+    script: welcome.js
+    params: {code: 007}
+`
+	broken := r.cli("triggers", "apply", "--prune", "-f", r.triggerFile(text+"  - {id: c, name: C, topic: 'a b'}\n"))
+	require.Equal(t, 2, broken.code)
+	require.Regexp(t, `line 11: topic "a b".*\n.*line 11: field "script".*\n.*2 faults; nothing was changed`, broken.stderr)
+
+	file := r.triggerFile(text)
+	require.Equal(t, `-  old            planned  t runs wf.js
+~  a              planned  topic: order.> → order.paid.>
+                           enabled: true → false
++  Without an id  planned  user.created runs welcome.js
+Dry run: 1 to create, 1 to update, 1 to delete, 0 unchanged.
+`, r.mustCLI("triggers", "apply", "--prune", "--dry-run", "-f", file))
+	require.EqualValues(t, 2, r.storedTriggers().Revision)
+
+	require.Contains(t, r.mustCLI("triggers", "apply", "-f", file), "1 created, 1 updated, 0 deleted, 0 unchanged.\nNot in the file, and kept without --prune: old\n")
+	pruned := r.mustCLI("triggers", "apply", "--prune", "-f", file, "--json", "--reason", "release")
+	require.Equal(t, `["delete","old","applied",1,2]`, gjson.Get(pruned, "[steps.0.action,steps.0.id,steps.0.status,steps.#,unchanged]").Raw)
+	require.Equal(t, "release", ask(r, wire.TriggerHistory, wire.HistoryRequest{}).Items[0].Reason)
+	require.Equal(t, "0 created, 0 updated, 0 deleted, 2 unchanged.\n", r.mustCLI("triggers", "apply", "--prune", "-f", file))
+	list := r.storedTriggers()
+	require.EqualValues(t, 5, list.Revision)
+	require.Equal(t, `{"code":"007"}`, string(list.Items[1].Params))
+}
+
+func TestTriggersBeyondOnePage(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	const n = wire.MaxLimit + 50
+	for i := range n - 1 {
+		r.publish("dag.triggers.create", fmt.Sprintf(`{"id":"t%d","name":"n","topic":"t","script":"s"}`, i))
+	}
+	r.addTrigger("last", "t")
+	require.Len(t, strings.Fields(r.mustCLI("triggers", "list", "-q")), n)
+	require.Equal(t, n, strings.Count(r.mustCLI("triggers", "history", "--limit", "0"), " create "))
+}

@@ -1,0 +1,331 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/triggers"
+)
+
+func (r *rig) addTrigger(id, topic string) wire.Trigger {
+	r.t.Helper()
+	return send(r, wire.CreateTrigger, wire.NewTrigger{ID: id, Name: "Trigger " + id, Topic: topic, Script: "wf.js"}).Trigger
+}
+
+func (r *rig) switchTrigger(id string, on bool) {
+	r.t.Helper()
+	send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: id, Enabled: &on})
+}
+
+func (r *rig) storedTriggers() wire.TriggerList {
+	r.t.Helper()
+	var list wire.TriggerList
+	testenv.Eventually(r.t, func() (err error) {
+		list, err = r.client.Triggers(r.ctx(), nil)
+		return err
+	})
+	return list
+}
+
+// watchTriggerSubject subscribes, and returns a function that waits for the next message.
+func (r *rig) watchTriggerSubject(subject string) (next func() *nats.Msg) {
+	sub, err := r.nc.SubscribeSync(subject)
+	require.NoError(r.t, err)
+	require.NoError(r.t, r.nc.Flush())
+	return func() *nats.Msg {
+		r.t.Helper()
+		msg, err := sub.NextMsg(testenv.Patience)
+		require.NoError(r.t, err)
+		return msg
+	}
+}
+
+// checkTriggerStore verifies the file of a worker that has stopped.
+func (r *rig) checkTriggerStore() {
+	r.t.Helper()
+	db, err := store.Open(r.data, triggers.Format)
+	require.NoError(r.t, err)
+	require.NoError(r.t, db.View(triggers.Check))
+	require.NoError(r.t, db.Close())
+}
+
+func idsOfTriggers(list []wire.Trigger) (ids []string) {
+	for _, t := range list {
+		ids = append(ids, t.ID)
+	}
+	return ids
+}
+
+func TestTriggerCommandsOnTheWire(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	// One channel keeps the order in which announcements and outcomes arrive.
+	heard := make(chan *nats.Msg, 16)
+	for _, subject := range []string{wire.SubjectTriggersChanged, wire.ResultPrefix + "*"} {
+		_, err := r.nc.ChanSubscribe(subject, heard)
+		require.NoError(t, err)
+	}
+	next := func() string {
+		select {
+		case msg := <-heard:
+			return string(msg.Data)
+		case <-r.ctx().Done():
+			return "nothing"
+		}
+	}
+	r.start()
+	require.Equal(t, `{"revision":0}`, next())
+
+	const create = `{"requestId":"c","id":"a","name":"A","topic":"order.>","script":"wf.js","params":{"n": 9007199254740993},"actor":"ops","reason":"launch"}`
+	r.publish("dag.triggers.create", create)
+	require.Equal(t, `{"revision":1}`, next())
+	created := next()
+	at := gjson.Get(created, "trigger.createdAt").Raw
+	require.Equal(t, `{"ok":true,"trigger":{"id":"a","name":"A","topic":"order.>","script":"wf.js","params":{"n":9007199254740993},`+
+		`"enabled":true,"revision":1,"createdAt":`+at+`,"updatedAt":`+at+`}}`, created)
+
+	r.publish("dag.triggers.update", `{"requestId":"u","id":"a","enabled":false,"params":null,"ifRevision":1}`)
+	require.Equal(t, `{"revision":2}`, next())
+	require.Equal(t, `[2,false,`+at+`]`, gjson.Get(next(), "trigger.[revision,enabled,params,createdAt]").Raw)
+	r.publish("dag.triggers.update", `{"requestId":"same","id":"a","enabled":false}`)
+	require.Equal(t, `[true,true,2]`, gjson.Get(next(), "[ok,unchanged,trigger.revision]").Raw)
+
+	r.publish("dag.triggers.delete", `{"requestId":"d","id":"a"}`)
+	require.Equal(t, `{"revision":3}`, next())
+	require.Equal(t, `{"ok":true,"deleted":true}`, next())
+	r.publish("dag.triggers.delete", `{"requestId":"d2","id":"a"}`)
+	require.Equal(t, `{"ok":true,"deleted":false}`, next())
+	r.publish("dag.triggers.create", create)
+	require.Equal(t, created, next(), "a resend gets the first outcome")
+	require.Equal(t, wire.ActiveSet{Items: []wire.Trigger{}, Revision: 3}, ask(r, wire.ActiveTriggers, wire.Empty{}))
+
+	history := ask(r, wire.TriggerHistory, wire.HistoryRequest{ID: "a"}).Items
+	require.Len(t, history, 3)
+	require.Equal(t, []string{"delete", "update", "create"}, []string{history[0].Action, history[1].Action, history[2].Action})
+	require.Equal(t, wire.Attribution{Actor: "ops", Reason: "launch"}, history[2].Attribution)
+	require.Equal(t, []wire.FieldChange{{Field: "params", From: `{"n":9007199254740993}`}, {Field: "enabled", From: "true", To: "false"}}, history[1].Changes)
+}
+
+func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.addTrigger("a", "order.>")
+	outcome := r.watchTriggerSubject(wire.ResultPrefix + "*")
+	refusals := []struct{ verb, fields, code, names string }{
+		{"create", `"topic":"t","script":"s"`, "bad_request", `"name"`},
+		{"create", `"name":"n","script":"s"`, "bad_request", `"topic"`},
+		{"create", `"name":"n","topic":"t","script":" "`, "bad_request", `"script"`},
+		{"create", `"name":"n","topic":"t","script":"s","enable":false`, "bad_request", `"enable"`},
+		{"create", `"name":"n","topic":"t","script":"s","enabled":"no"`, "bad_request", `"enabled"`},
+		{"create", `"name":"n","topic":"t","script":"s","params":[1]`, "bad_request", `"params"`},
+		{"create", `"name":"n","topic":"a..b","script":"s"`, "bad_request", `"a..b"`},
+		{"create", `"name":"n","topic":"t","script":"s","id":"a b"`, "bad_request", `id "a b"`},
+		{"create", "\"name\":\"\xff\",\"topic\":\"t\",\"script\":\"s\"", "bad_request", "UTF-8"},
+		{"create", `"name":"n","topic":"t","script":"s","id":"a"`, "conflict", `"a"`},
+		{"update", `"id":"a","topic":"dag.>"`, "bad_request", "loop"},
+		{"update", `"id":"a","name":""`, "bad_request", `"name"`},
+		{"update", `"id":"a","name":"n","ifRevision":0`, "conflict", "revision 1"},
+		{"update", `"id":"b","name":"n"`, "not_found", `"b"`},
+		{"delete", `"id":"a","ifRevision":2`, "conflict", "revision 1"},
+		{"delete", `"id":"a","reason":"` + strings.Repeat("x", 20_000) + `"`, "bad_request", `"reason"`},
+		{"delete", `"actor":"x"`, "bad_request", `"id"`},
+	}
+	for i, c := range refusals {
+		r.publish("dag.triggers."+c.verb, fmt.Sprintf(`{"requestId":"r%d",%s}`, i, c.fields))
+		refusal := gjson.GetBytes(outcome().Data, "error")
+		require.Equal(t, c.code, refusal.Get("code").Str, c.fields)
+		require.Contains(t, refusal.Get("message").Str, c.names)
+	}
+	r.publish("dag.triggers.create", "not JSON")
+	r.addTrigger("b", "t")
+	require.EqualValues(t, 2, r.storedTriggers().Revision)
+	require.Equal(t, len(refusals)+1, ask(r, wire.ListRejects, wire.Paging{}).TotalCount)
+}
+
+func TestTriggerQueries(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf.js"}]`, `WORKFLOW_ENDPOINTS={"wf.js":"https://user:secret@modules.example/wf.js"}`}
+	r.start()
+	r.addTrigger("z", "order.>")
+	r.addTrigger("off", "order.*.42")
+	r.switchTrigger("off", false)
+	stray := send(r, wire.CreateTrigger, wire.NewTrigger{Name: "Stray", Topic: "user.*", Script: "gone.js"}).Trigger.ID
+
+	list := r.storedTriggers().Items
+	require.Equal(t, []string{"z", "off", stray}, idsOfTriggers(list))
+	require.Equal(t, []bool{false, false, true}, []bool{list[0].UnknownScript, list[1].UnknownScript, list[2].UnknownScript})
+	page := ask(r, wire.ListTriggers, wire.TriggerListRequest{Paging: wire.Paging{Offset: 1}, Filter: json.RawMessage(`{"enabled":{"eq":true}}`)})
+	require.Equal(t, []string{stray}, idsOfTriggers(page.Items))
+	require.Equal(t, 2, page.TotalCount)
+	require.Equal(t, []string{"z", stray}, idsOfTriggers(ask(r, wire.ActiveTriggers, wire.Empty{}).Items))
+
+	matches := ask(r, wire.MatchTriggers, wire.MatchRequest{Topic: "order.paid.42"})
+	require.Equal(t, [][]string{{"z"}, {"off"}}, [][]string{idsOfTriggers(matches.Items), idsOfTriggers(matches.Disabled)})
+	_, err := client.Ask(r.ctx(), r.client, wire.MatchTriggers, wire.MatchRequest{Topic: "order.>"})
+	require.ErrorContains(t, err, "wildcard")
+
+	require.Equal(t, 2.0, r.metric(`rpdag_triggers{enabled="true"}`))
+	require.Equal(t, 1.0, r.metric(`rpdag_triggers{enabled="false"}`))
+	require.Equal(t, 1.0, r.metric("rpdag_triggers_unknown_script"))
+	require.Equal(t, 4.0, r.metric("rpdag_triggers_revision"))
+
+	require.Contains(t, ask(r, wire.ListAvailableWorkflows, wire.Empty{}).Items[0].SourceURL, "secret")
+	require.Regexp(t, `Invoice +Invoice +wf.js`, r.mustCLI("workflows"))
+	require.NotContains(t, r.mustCLI("workflows", "--json"), "secret")
+	require.Contains(t, r.mustCLI("triggers", "list"), "gone.js (not in the catalogue)")
+	require.Contains(t, r.cli("triggers", "update", "z", "--script", "typo.js").stderr, "typo.js is not in the catalogue")
+}
+
+func TestABrokenCatalogueStopsServe(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.env = []string{"WORKFLOW_DIGESTS={"}
+	r.launch()
+	require.Equal(t, 1, r.worker.Wait(t))
+	require.Contains(t, r.worker.Output(), "WORKFLOW_DIGESTS")
+}
+
+func TestAFullTriggerSetIsOneReplyAndCanBeSwitchedOff(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	stored := r.addTrigger("a", "t")
+	room := wire.MaxTriggerSetBytes - triggers.Size(stored) + len(stored.Name)
+	_, err := client.Send(r.ctx(), r.client, wire.UpdateTrigger, wire.TriggerUpdate{ID: "a", Name: new(strings.Repeat("<", room+1))})
+	require.True(t, wire.HasCode(err, wire.TooLarge), err)
+	send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: "a", Name: new(strings.Repeat("<", room))})
+	_, err = client.Send(r.ctx(), r.client, wire.CreateTrigger, wire.NewTrigger{Name: "b", Topic: "t", Script: "s"})
+	require.True(t, wire.HasCode(err, wire.TooLarge), err)
+	require.Len(t, ask(r, wire.ActiveTriggers, wire.Empty{}).Items[0].Name, room)
+
+	r.switchTrigger("a", false)
+	history := ask(r, wire.TriggerHistory, wire.HistoryRequest{})
+	require.Equal(t, []int{1, 3}, []int{len(history.Items), history.TotalCount}, "a page ends early to fit a message")
+	send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "a"})
+	r.addTrigger("b", "t")
+}
+
+func TestAnEditSucceedsThoughItMayNotBeAnnounced(t *testing.T) {
+	t.Parallel()
+	n := testenv.StartNATS(t, func(o *server.Options) {
+		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{wire.SubjectTriggersChanged}}}
+		o.Users = []*server.User{{Username: "worker", Password: "w", Permissions: denied}, {Username: "operator", Password: "o"}}
+	})
+	r := newRig(t)
+	r.useNATS(strings.Replace(n.URL, "//", "//operator:o@", 1))
+	announcements, err := r.nc.SubscribeSync(wire.SubjectTriggersChanged)
+	require.NoError(t, err)
+	r.natsURL = strings.Replace(n.URL, "//", "//worker:w@", 1)
+	r.start()
+
+	r.addTrigger("a", "t")
+	r.addTrigger("b", "t")
+	require.Equal(t, []string{"a", "b"}, idsOfTriggers(ask(r, wire.ActiveTriggers, wire.Empty{}).Items))
+	heard, _, err := announcements.Pending()
+	require.NoError(t, err)
+	require.Zero(t, heard)
+}
+
+func TestTriggersAcrossANATSOutage(t *testing.T) {
+	t.Parallel()
+	n := testenv.StartNATS(t)
+	r := newRig(t)
+	r.useNATS(n.URL)
+	r.start()
+	r.addTrigger("a", "t")
+	r.stop()
+	n.Stop()
+
+	r.launch()
+	testenv.Eventually(t, func() error {
+		status, body := r.get("/api/v1/listTriggers")
+		if status != http.StatusOK {
+			return fmt.Errorf("%d %s", status, body)
+		}
+		require.Equal(t, `["a",true]`, gjson.Get(body, "[items.0.id,stale]").Raw)
+		return nil
+	})
+	n.Restart()
+	r.awaitReady()
+	require.False(t, r.storedTriggers().Stale)
+
+	r.addTrigger("b", "t")
+	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
+	connections, err := n.Server.Connz(nil)
+	require.NoError(t, err)
+	for _, c := range connections.Conns {
+		if c.Name == "rp-dag" {
+			require.NoError(t, n.Server.DisconnectClientByID(c.Cid))
+		}
+	}
+	require.Equal(t, `{"revision":2}`, string(announcement().Data), "announced again after a reconnect")
+}
+
+func TestARebuildNeverShowsATriggerThatWasSwitchedOff(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	r.start()
+	id := send(r, wire.CreateTrigger, wire.NewTrigger{Name: "A", Topic: "t", Script: "s"}).Trigger.ID
+	// Enough to put the create and the disable in different transactions.
+	for i := range 40 {
+		r.publish("dag.triggers.update", fmt.Sprintf(`{"id":%q,"params":{"%d":%q}}`, id, i, strings.Repeat("x", 100<<10)))
+	}
+	r.switchTrigger(id, false)
+	before := r.storedTriggers()
+	r.stop()
+	require.NoError(t, os.Remove(triggers.Format.Path(r.data)))
+	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
+
+	// The first attempt dies partway, and leaves a store in which the trigger is on.
+	r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/after-fsync@2"}
+	r.launch("--adopt")
+	require.Equal(t, -1, r.worker.Wait(t))
+	r.env = nil
+	r.launch("--adopt")
+	testenv.Eventually(t, func() error {
+		active, err := client.Ask(t.Context(), r.client, wire.ActiveTriggers, wire.Empty{})
+		require.Empty(t, active.Items)
+		return err
+	})
+	require.Equal(t, `{"revision":42}`, string(announcement().Data))
+	require.Equal(t, before, r.storedTriggers(), "ids and times derive from the stream")
+}
+
+func TestTriggerCommandsKeepTheirOrderThroughACrash(t *testing.T) {
+	t.Parallel()
+	for _, boundary := range []string{"after-fetch", "after-fsync", "before-ack"} {
+		t.Run(boundary, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.useNATS(testenv.StartNATS(t).URL)
+			r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/" + boundary + "@2"}
+			r.start()
+			r.addTrigger("kept", "t")
+			r.publish("dag.triggers.create", `{"id":"a","name":"1","topic":"t","script":"s"}`)
+			r.publish("dag.triggers.update", `{"id":"a","name":"2"}`)
+			r.publish("dag.triggers.delete", `{"id":"a"}`)
+			require.Equal(t, -1, r.worker.Wait(t))
+			r.env = nil
+			r.start()
+			list := r.storedTriggers()
+			require.Equal(t, []string{"kept"}, idsOfTriggers(list.Items))
+			require.EqualValues(t, 4, list.Revision)
+			require.Zero(t, ask(r, wire.ListRejects, wire.Paging{}).TotalCount)
+		})
+	}
+}
