@@ -34,8 +34,11 @@ type ChangeWriter struct {
 	// Timeout bounds each wait for the stream or the worker. It starts as DefaultTimeout.
 	Timeout time.Duration
 
-	client  *Client
-	id      wire.DictionaryID
+	client *Client
+	id     wire.DictionaryID
+	// head is the length of a message before its first change.
+	head    int
+	encoded []byte
 	open    *changeMessage
 	waiting []*changeMessage
 	outcome wire.ChangesOutcome
@@ -43,9 +46,8 @@ type ChangeWriter struct {
 }
 
 type changeMessage struct {
-	// body lacks changesEnd. Its first head bytes hold everything but the changes.
+	// body lacks changesEnd.
 	body      []byte
-	head      int
 	changes   int
 	requestID string
 	results   *nats.Subscription
@@ -54,7 +56,9 @@ type changeMessage struct {
 // NewChangeWriter returns a writer that the caller must Close.
 func (c *Client) NewChangeWriter(id wire.DictionaryID) *ChangeWriter {
 	outcome := wire.ChangesOutcome{Result: wire.Accepted, Failed: []wire.Failure{}}
-	return &ChangeWriter{Timeout: DefaultTimeout, client: c, id: id, outcome: outcome}
+	w := &ChangeWriter{Timeout: DefaultTimeout, client: c, id: id, outcome: outcome}
+	w.head = len(w.newMessage().body)
+	return w
 }
 
 // ChangeRecords sends any number of changes, in order, and adds up their outcomes.
@@ -69,34 +73,49 @@ func (c *Client) ChangeRecords(ctx context.Context, id wire.DictionaryID, change
 	return w.Flush(ctx)
 }
 
-// Write adds a change. One that is not JSON, or fits no message, counts as failed and costs only itself.
+// Write adds a change. One that Check refuses counts as failed and costs only itself.
 func (w *ChangeWriter) Write(ctx context.Context, change wire.Change) error {
 	if w.err != nil {
 		return w.err
 	}
-	encoded, err := encodeChange(change)
-	if err != nil {
-		w.refuse(change.Key, err)
+	if err := w.encode(change); err != nil {
+		w.add(wire.ChangesOutcome{FailedCount: 1, Failed: []wire.Failure{{Key: change.Key, Reason: err.Error()}}})
 		return nil
 	}
-	maxPayload := int(w.client.nc.MaxPayload()) - len(changesEnd)
-	if w.open != nil && len(w.open.body)+1+len(encoded) > min(changeMessageBytes, maxPayload) {
+	if w.open != nil && len(w.open.body)+1+len(w.encoded) > min(changeMessageBytes, w.maxBody()) {
 		if w.err = w.send(ctx); w.err != nil {
 			return w.err
 		}
 	}
-	if w.open != nil {
-		w.open.body = append(w.open.body, ',')
-	} else if m := w.newMessage(); m.head+len(encoded) <= maxPayload {
-		w.open = m
+	if w.open == nil {
+		w.open = w.newMessage()
 	} else {
-		w.refuse(change.Key, w.client.tooLarge(append(m.body, encoded...)))
-		return nil
+		w.open.body = append(w.open.body, ',')
 	}
-	w.open.body = append(w.open.body, encoded...)
+	w.open.body = append(w.open.body, w.encoded...)
 	w.open.changes++
 	return nil
 }
+
+// Check says why a change cannot be sent: it is not JSON, which would take its whole message with
+// it, or it fits no message.
+func (w *ChangeWriter) Check(change wire.Change) error { return w.encode(change) }
+
+func (w *ChangeWriter) encode(change wire.Change) error {
+	if !utf8.ValidString(change.Key) {
+		return errors.New("the key is not UTF-8")
+	}
+	if len(change.Data) > 0 && !gjson.ValidBytes(change.Data) {
+		return fmt.Errorf("the data is not JSON: %w", json.Unmarshal(change.Data, new(any)))
+	}
+	w.encoded = appendChange(w.encoded[:0], change)
+	if room := w.maxBody() - w.head; len(w.encoded) > room {
+		return fmt.Errorf("the change has %d bytes, and a message to this NATS server has room for %d", len(w.encoded), room)
+	}
+	return nil
+}
+
+func (w *ChangeWriter) maxBody() int { return int(w.client.nc.MaxPayload()) - len(changesEnd) }
 
 // Flush waits until the worker has committed every change, and returns the sum of all outcomes so
 // far. Valkey follows a moment later.
@@ -124,12 +143,7 @@ func (w *ChangeWriter) newMessage() *changeMessage {
 	empty, _ := wire.Encode(wire.RecordChanges{
 		Request: wire.Request{RequestID: id}, Bundle: w.id.Bundle, Dictionary: w.id.Dictionary, Changes: []wire.Change{},
 	})
-	head := len(empty) - len(changesEnd)
-	return &changeMessage{body: empty[:head], head: head, requestID: id}
-}
-
-func (w *ChangeWriter) refuse(key string, cause error) {
-	w.add(wire.ChangesOutcome{FailedCount: 1, Failed: []wire.Failure{{Key: key, Reason: cause.Error()}}})
+	return &changeMessage{body: empty[:len(empty)-len(changesEnd)], requestID: id}
 }
 
 func (w *ChangeWriter) add(more wire.ChangesOutcome) {
@@ -183,7 +197,7 @@ func (w *ChangeWriter) collect(ctx context.Context) error {
 		if ctx.Err() != nil || !m.results.IsValid() {
 			return ErrQueued
 		}
-		_ = w.client.publish(ctx, wire.ChangeRecords.Subject, append(m.body[:m.head:m.head], changesEnd...))
+		_ = w.client.publish(ctx, wire.ChangeRecords.Subject, append(m.body[:w.head:w.head], changesEnd...))
 		reply = nextWithin(ctx, m.results, wait)
 	}
 	_ = m.results.Unsubscribe()
@@ -199,25 +213,16 @@ func (w *ChangeWriter) collect(ctx context.Context) error {
 	return nil
 }
 
-// encodeChange checks the data, since broken JSON would take the whole message with it.
-func encodeChange(change wire.Change) ([]byte, error) {
-	if !utf8.ValidString(change.Key) {
-		return nil, errors.New("the key is not UTF-8")
-	}
-	key, _ := json.Marshal(change.Key)
-	encoded := make([]byte, 0, len(key)+len(change.Data)+64)
-	encoded = append(append(encoded, `{"key":`...), key...)
+func appendChange(out []byte, change wire.Change) []byte {
+	out = gjson.AppendJSONString(append(out, `{"key":`...), change.Key)
 	if len(change.Data) > 0 {
-		if !gjson.ValidBytes(change.Data) {
-			return nil, fmt.Errorf("the data is not JSON: %w", json.Unmarshal(change.Data, new(any)))
-		}
-		encoded = append(append(encoded, `,"data":`...), change.Data...)
+		out = append(append(out, `,"data":`...), change.Data...)
 	}
 	if change.Delete {
-		encoded = append(encoded, `,"delete":true`...)
+		out = append(out, `,"delete":true`...)
 	}
 	if change.Version != nil {
-		encoded = strconv.AppendInt(append(encoded, `,"version":`...), *change.Version, 10)
+		out = strconv.AppendInt(append(out, `,"version":`...), *change.Version, 10)
 	}
-	return append(encoded, '}'), nil
+	return append(out, '}')
 }
