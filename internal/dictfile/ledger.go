@@ -1,0 +1,96 @@
+package dictfile
+
+import (
+	"context"
+	"hash/maphash"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// recordsPerLookup is about how many records can be listed in the time of one look-up.
+const recordsPerLookup = 50
+
+// An entry is what an import remembers of a key. Its size does not depend on the record's.
+type entry struct {
+	digest  uint64
+	version int64
+	// line is where the file has the key, or zero.
+	line                             uint32
+	exists, versioned, lineVersioned bool
+}
+
+// A ledger knows what the worker holds for each key. It asks key by key until that has cost as much
+// as listing all would, so a short file is quick whatever the size of the dictionary.
+type ledger struct {
+	client  *client.Client
+	id      wire.DictionaryID
+	timeout time.Duration
+
+	entries     map[string]entry
+	lookupsLeft int
+	complete    bool
+}
+
+func (l *ledger) get(ctx context.Context, key string) (entry, error) {
+	if e, ok := l.entries[key]; ok || l.complete {
+		return e, nil
+	}
+	if l.lookupsLeft--; l.lookupsLeft < 0 {
+		err := l.listAll(ctx)
+		return l.entries[key], err
+	}
+	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	record, err := client.Ask(ctx, l.client, wire.GetRecord, wire.RecordRequest{Bundle: l.id.Bundle, Dictionary: l.id.Dictionary, Key: key})
+	if wire.HasCode(err, wire.NotFound) {
+		return entry{}, nil
+	}
+	return entryOf(record), err
+}
+
+func (l *ledger) listAll(ctx context.Context) error {
+	for record, err := range l.client.Records(ctx, l.id, l.timeout) {
+		if err != nil {
+			return err
+		}
+		if _, ok := l.entries[record.Key]; !ok {
+			l.entries[record.Key] = entryOf(record)
+		}
+	}
+	l.complete = true
+	return nil
+}
+
+func entryOf(record wire.Record) entry {
+	e := entry{exists: true, digest: digest(gjson.ParseBytes(record.Data))}
+	if record.Version != nil {
+		e.version, e.versioned = *record.Version, true
+	}
+	return e
+}
+
+// The seed differs in each process, so no pair of records collides twice.
+var digestSeed = maphash.MakeSeed()
+
+// digest is equal for JSON values that differ only in white space, escapes or the order of fields.
+func digest(value gjson.Result) uint64 {
+	switch {
+	case value.Type == gjson.String:
+		return maphash.String(digestSeed, value.Str)
+	case value.Type != gjson.JSON:
+		return ^maphash.String(digestSeed, value.Raw)
+	}
+	sum, place := uint64(value.Raw[0]), uint64(0)
+	isObject := value.IsObject()
+	for name, member := range value.ForEach {
+		if place++; isObject {
+			place = maphash.String(digestSeed, name.Str)
+		}
+		sum += maphash.Comparable(digestSeed, [2]uint64{place, digest(member)})
+	}
+	return sum
+}

@@ -1,0 +1,143 @@
+// Package dictfile moves dictionaries between users' files and a worker: it reads definitions,
+// imports CSV, JSON and JSON Lines, and exports files that import again to the same records.
+package dictfile
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+const (
+	// headBytes is how much of a file decides its format, separator and header.
+	headBytes = 256 << 10
+	// maxRowBytes keeps a quote that is never closed from drawing the whole file into memory.
+	maxRowBytes = 16 << 20
+)
+
+// ReadOptions settle what a file leaves open. The zero value suits most files.
+type ReadOptions struct {
+	// Key names the column or field of the key, and Version that of the version.
+	Key, Version string
+	// Separator divides the cells of a table.
+	Separator rune
+	// Decimal is the decimal mark of a table's numbers: '.' or ','.
+	Decimal rune
+	// Null is a cell's text that stands for no value, besides the empty one.
+	Null string
+	// Encoding names the character set of a file without a byte-order mark, if it is not UTF-8.
+	Encoding string
+	// Note is told how the file was understood, where that may surprise.
+	Note func(text string)
+}
+
+func (o ReadOptions) notef(format string, args ...any) {
+	if o.Note != nil {
+		o.Note(fmt.Sprintf(format, args...))
+	}
+}
+
+// A row is one record of a file. If it has a fault, its change holds at most the key.
+type row struct {
+	wire.Change
+	line  int
+	fault error
+}
+
+// readRows passes on each row, faulty ones too. It returns an error if the file as a whole cannot
+// be read, or if each does.
+func readRows(r io.Reader, fields *shape, options ReadOptions, each func(row) error) error {
+	var decoder transform.Transformer = transform.Nop
+	if options.Encoding != "" {
+		encoding, err := htmlindex.Get(options.Encoding)
+		if err != nil {
+			return badFile("unknown encoding %q; try a name such as windows-1251", options.Encoding)
+		}
+		decoder = encoding.NewDecoder()
+	}
+	text := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(decoder)), headBytes)
+	head, err := text.Peek(headBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	start := bytes.TrimSpace(head)
+	switch {
+	case len(start) == 0 && len(head) < headBytes:
+		return nil
+	case bytes.HasPrefix(start, []byte("PK\x03\x04")), bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")):
+		return badFile(`this is a workbook or an archive; save the sheet as "CSV UTF-8"`)
+	case bytes.IndexByte(head, 0) >= 0, !utf8.Valid(head[:bytes.LastIndexAny(head, "\r\n,")+1]):
+		return badFile("the file %v", errEncoding)
+	case jsonStart.Match(start):
+		return readJSON(text, head, fields, options, each)
+	}
+	return readTable(text, head, fields, options, each)
+}
+
+var errEncoding = errors.New("is not UTF-8 text; save it as UTF-8, or name its encoding, as in --encoding windows-1251")
+
+func badFile(format string, args ...any) error { return wire.Errorf(wire.BadRequest, format, args...) }
+
+func parseVersion(text string) (*int64, error) {
+	if text == "" {
+		return nil, nil
+	}
+	version, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return nil, fmt.Errorf("the version must be a whole number, not %s", quote(text))
+	}
+	return &version, nil
+}
+
+// quote shows a user's value in a message.
+func quote(text string) string { return strconv.Quote(wire.Clip(text, 80)) }
+
+func appendString(out []byte, s string) []byte {
+	for i := range len(s) {
+		if c := s[i]; c < ' ' || c == '"' || c == '\\' {
+			// A string always encodes.
+			quoted, _ := wire.Encode(s)
+			return append(out, quoted...)
+		}
+	}
+	return append(append(append(out, '"'), s...), '"')
+}
+
+var errRowTooLarge = fmt.Errorf("a row is longer than %d MiB; is a quote left open?", maxRowBytes>>20)
+
+// A tape keeps what a parser has read and not yet finished with, which gives each row's own text
+// and line.
+type tape struct {
+	source io.Reader
+	kept   []byte
+	offset int64
+	// lines counts the line ends before offset.
+	lines int
+}
+
+func (t *tape) Read(p []byte) (int, error) {
+	if len(t.kept) > maxRowBytes {
+		return 0, errRowTooLarge
+	}
+	n, err := t.source.Read(p[:min(len(p), 64<<10)])
+	t.kept = append(t.kept, p[:n]...)
+	return n, err
+}
+
+// advance returns the text up to the parser's offset, and forgets it.
+func (t *tape) advance(offset int64) []byte {
+	text := t.kept[:offset-t.offset]
+	t.kept, t.offset = t.kept[len(text):], offset
+	t.lines += bytes.Count(text, []byte("\n"))
+	return text
+}
