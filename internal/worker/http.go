@@ -5,15 +5,18 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/outbox"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/web"
 	"github.com/rp-dag/rp-dag/internal/web/access"
 	"github.com/rp-dag/rp-dag/internal/web/api"
+	"github.com/rp-dag/rp-dag/internal/web/console"
 	"github.com/rp-dag/rp-dag/triggers"
 )
 
@@ -31,22 +34,36 @@ func (w *Worker) wireHTTP() error {
 	if err != nil {
 		return err
 	}
-	commands, err := w.startOutbox(db)
+	handler, err := w.httpHandler(db)
 	if err != nil {
 		return errors.Join(err, db.Close())
 	}
-	handler := web.Handler(web.Config{
-		Tokens:   w.config.tokens(),
-		Loopback: access.IsLoopback(w.HTTPAddr()),
-		Ready:    w.Ready,
-		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
-		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: http.NotFoundHandler()}),
-		Console:  http.NotFoundHandler(),
-	})
 	w.start(func(ctx context.Context) error {
 		return errors.Join(web.Serve(ctx, w.listener, handler, w.log), db.Close())
 	})
 	return nil
+}
+
+func (w *Worker) httpHandler(outboxStore *store.DB) (http.Handler, error) {
+	commands, err := w.startOutbox(outboxStore)
+	if err != nil {
+		return nil, err
+	}
+	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Ready: w.Ready})
+	// These come over the bus, so that a change on any partition refreshes this worker's live views.
+	for _, subject := range []string{"dag.events.*", wire.SubjectTriggersChanged} {
+		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {
+			return nil, err
+		}
+	}
+	return web.Handler(web.Config{
+		Tokens:   w.config.tokens(),
+		Loopback: access.IsLoopback(w.HTTPAddr()),
+		Ready:    w.Ready,
+		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
+		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler()}),
+		Console:  pages,
+	}), nil
 }
 
 func (w *Worker) startOutbox(db *store.DB) (*outbox.Outbox, error) {

@@ -82,7 +82,9 @@ func (t Tokens) roleOfSession(session string, now time.Time) Role {
 }
 
 func (t Tokens) roleOfSignature(signature, text string) Role {
-	signedBy := func(token string) bool { return token != "" && hmac.Equal([]byte(signature), []byte(sign(token, text))) }
+	signedBy := func(token string) bool {
+		return token != "" && hmac.Equal([]byte(signature), []byte(sign(token, text)))
+	}
 	switch {
 	case signedBy(t.Write):
 		return Writer

@@ -1,0 +1,52 @@
+package console
+
+import (
+	"crypto/sha256"
+	"embed"
+	"encoding/hex"
+	"html/template"
+	"io/fs"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/rp-dag/rp-dag/internal/version"
+)
+
+//go:embed templates static
+var assets embed.FS
+
+// parseTemplates pairs each page with the layout and the shared parts.
+func parseTemplates() map[string]*template.Template {
+	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
+		"static": staticURL, "version": version.String, "link": link, "runURL": runURL, "dictionaryURL": dictionaryURL,
+		"icon": icon, "badge": badge, "ago": ago, "utc": utc, "json": formatJSON,
+		"count": count, "plural": plural, "size": size, "duration": duration, "millis": millis, "percent": percent,
+	}).ParseFS(assets, "templates/layout.html", "templates/parts.html"))
+	pages := map[string]*template.Template{}
+	files, _ := fs.Glob(assets, "templates/pages/*.html")
+	for _, file := range files {
+		pages[strings.TrimSuffix(path.Base(file), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(assets, file))
+	}
+	return pages
+}
+
+// staticVersion changes with any static file, so that browsers may keep them for good.
+var staticVersion = sync.OnceValue(func() string {
+	sum := sha256.New()
+	files, _ := fs.Glob(assets, "static/*")
+	for _, file := range files {
+		content, _ := assets.ReadFile(file)
+		sum.Write(content)
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:6])
+})
+
+func staticURL(file string) string { return "/static/" + file + "?v=" + staticVersion() }
+
+// serveStatic needs no token: the sign-in page uses these files, and they hold no data.
+func serveStatic(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "max-age=31536000, immutable")
+	http.ServeFileFS(w, r, assets, "static/"+r.PathValue("file"))
+}

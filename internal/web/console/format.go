@@ -1,0 +1,173 @@
+package console
+
+import (
+	"fmt"
+	"html/template"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// States that the console shows beside those of the log.
+const (
+	stalled     = "stalled"
+	interrupted = "interrupted"
+)
+
+// stateIcons give each state a shape of its own, so that none is told by colour alone.
+var stateIcons = map[string]string{
+	wire.Done: "done", wire.Failed: "failed", wire.Running: "running", stalled: "stalled", interrupted: "interrupted",
+}
+
+// stateClass is the state if the stylesheet knows it. A runtime may write any other.
+func stateClass(state string) string {
+	if _, known := stateIcons[state]; known {
+		return state
+	}
+	return wire.Unknown
+}
+
+func runState(run *wire.Run) string {
+	if run.Stalled {
+		return stalled
+	}
+	return run.Status
+}
+
+// icon draws one of the layout's symbols.
+func icon(name string) template.HTML {
+	return template.HTML(`<svg class="icon" aria-hidden="true"><use href="#i-` + template.HTMLEscapeString(name) + `"/></svg>`)
+}
+
+// badge shows a state as shape, colour and word.
+func badge(state string) template.HTML {
+	if state == "" {
+		state = wire.Unknown
+	}
+	class := stateClass(state)
+	return template.HTML(`<span class="badge `+class+`">`) + icon(class) + template.HTML(template.HTMLEscapeString(wire.Clip(state, 24))+`</span>`)
+}
+
+// runURL is a run's page. An id that a browser would read as a path goes into a parameter.
+func runURL(id string, parameters ...string) string {
+	if wire.IsName(id) {
+		return link("/runs/"+id, parameters...)
+	}
+	return link("/run", append([]string{"id", id}, parameters...)...)
+}
+
+// moment reads a time of the log, where zero means that none was written.
+func moment(ms int64) time.Time {
+	if ms == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms)
+}
+
+func utc(t time.Time) string {
+	if t.IsZero() {
+		return "unknown"
+	}
+	return t.UTC().Format("2006-01-02 15:04:05.000 UTC")
+}
+
+// ago shows a recent time by its age and an older one by its date, with the exact time as a tooltip.
+func ago(t time.Time) template.HTML {
+	var text string
+	switch age := time.Since(t); {
+	case t.IsZero():
+		return "–"
+	case age < -time.Minute || age > 300*24*time.Hour:
+		text = t.UTC().Format("2 Jan 2006")
+	case age < time.Minute:
+		text = "just now"
+	case age < time.Hour:
+		text = strconv.Itoa(int(age.Minutes())) + " min ago"
+	case age < 24*time.Hour:
+		text = strconv.Itoa(int(age.Hours())) + " h ago"
+	default:
+		text = t.UTC().Format("2 Jan, 15:04 UTC")
+	}
+	return template.HTML(`<time title="` + utc(t) + `">` + text + `</time>`)
+}
+
+func duration(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < time.Second:
+		return strconv.FormatInt(d.Milliseconds(), 10) + " ms"
+	case d < 10*time.Second:
+		return strconv.FormatFloat(d.Seconds(), 'f', 2, 64) + " s"
+	case d < time.Minute:
+		return strconv.FormatFloat(d.Seconds(), 'f', 1, 64) + " s"
+	case d < time.Hour:
+		return fmt.Sprintf("%d min %d s", d/time.Minute, d%time.Minute/time.Second)
+	case d < day:
+		return fmt.Sprintf("%d h %d min", d/time.Hour, d%time.Hour/time.Minute)
+	}
+	return fmt.Sprintf("%d d %d h", d/day, d%day/time.Hour)
+}
+
+func millis(ms int64) string { return duration(time.Duration(ms) * time.Millisecond) }
+
+func count(n int) string { return humanize.Comma(int64(n)) }
+
+func plural(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return count(n) + " " + many
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// percent never shows a share that is not nothing as 0%.
+func percent(share float64) string {
+	if 0 < share && share < 0.001 {
+		return "<0.1%"
+	}
+	return humanize.FtoaWithDigits(float64(int(share*1000+0.5))/10, 1) + "%"
+}
+
+// coordinate places part of a whole in an SVG, where the content security policy allows no style.
+func coordinate[N int | int64](part, whole N) string {
+	return strconv.FormatFloat(100*min(max(float64(part)/float64(max(whole, 1)), 0), 1), 'f', 2, 64) + "%"
+}
+
+// A pager leads through a list that is longer than its page.
+type pager struct {
+	From, To, Total             int
+	First, Previous, Next, Last string
+}
+
+// newPager describes the shown items from an offset on. Parameters in drop name a place in the list,
+// and so do not carry over to other pages.
+func newPager(r *request, offset, shown, pageSize, total int, drop ...string) pager {
+	at := func(offset int) string {
+		changes := []string{"offset", ""}
+		if offset > 0 {
+			changes[1] = strconv.Itoa(offset)
+		}
+		for _, name := range drop {
+			changes = append(changes, name, "")
+		}
+		return r.with(changes...)
+	}
+	p := pager{From: offset + min(shown, 1), To: offset + shown, Total: total}
+	if offset > 0 {
+		p.First, p.Previous = at(0), at(min(offset, total)-pageSize)
+	}
+	if p.To < total {
+		p.Next, p.Last = at(p.To), at(max(p.To, (total-1)/pageSize*pageSize))
+	}
+	return p
+}
+
+// paging asks for the page that the offset parameter names.
+func (r *request) paging(pageSize int) (wire.Paging, error) {
+	offset, err := r.number("offset")
+	return wire.Paging{Offset: offset, Limit: &pageSize}, err
+}

@@ -1,0 +1,201 @@
+package console
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/analysis"
+)
+
+const (
+	rowsPerPage = 100
+	// Self times and the critical path need every row. A tree of several pages is first shown without
+	// them, and its live view adds them: at once up to autoTimedRows, and on request up to maxTimedRows.
+	autoTimedRows = 5_000
+	maxTimedRows  = 250_000
+)
+
+type runPage struct {
+	wire.Run
+	Name, State, Took string
+	Started           time.Time
+	Labels            []choice
+	Payloads          []payload
+	EntryURL          string
+	Trigger           string
+	ParentURL         string
+
+	Failure, Current *place
+	// Following says that the page turns to wherever the run is now. FollowURL starts that.
+	Following bool
+	FollowURL string
+
+	Waterfall waterfall
+	Pager     pager
+	// TimingURL asks for the self times and the critical path of a large tree.
+	TimingURL string
+}
+
+// A place is a node that the page points out, wherever it lies in the pages.
+type place struct {
+	Node, Error, URL string
+	// Path names the nodes that lead down to it, as far as this page holds them.
+	Path  []string
+	Since string
+}
+
+func (c *Console) run(r *request) (page, error) {
+	id := r.PathValue("id")
+	if id == "" {
+		id = r.get("id")
+	}
+	tree, err := c.treePage(r, id)
+	if wire.HasCode(err, wire.NotFound) && r.get("at") == "" {
+		return page{}, wire.Errorf(wire.NotFound, "There is no run %q. Retention may have removed it, or its first entry may still be on its way.", id)
+	} else if err != nil {
+		return page{}, err
+	}
+	timings, timed, err := c.timings(r, tree)
+	if err != nil {
+		return page{}, err
+	}
+	data := newRunPage(r, tree, timings, timed)
+	p := page{template: "run", Title: data.Name + " · " + id, Section: "runs", Data: data, LiveURL: r.with()}
+	if !timed && tree.TotalRows <= autoTimedRows {
+		p.LiveURL = r.with("timing", "1")
+	} else if !timed && tree.TotalRows <= maxTimedRows {
+		data.TimingURL = r.with("timing", "1")
+	}
+	return p, nil
+}
+
+// treePage returns the rows that the address asks for: at an offset, at a node, or where the run is now.
+func (c *Console) treePage(r *request, id string) (tree wire.Tree, err error) {
+	req := wire.TreeRequest{ID: id, Limit: rowsPerPage}
+	if req.At, err = chosenRow(r); err != nil {
+		return tree, err
+	}
+	if req.At == nil {
+		if req.Offset, err = r.number("offset"); err != nil {
+			return tree, err
+		}
+	}
+	tree, err = c.log.Tree(r.ctx, req)
+	if err != nil || r.get("follow") == "" || tree.TotalRows <= rowsPerPage {
+		return tree, err
+	}
+	req.At, req.Offset = nil, tree.TotalRows-rowsPerPage
+	if tree.Current != nil {
+		req.At, req.Offset = &wire.RowRef{ExecutionID: tree.Current.ExecutionID, Seq: tree.Current.Seq}, 0
+	}
+	return c.log.Tree(r.ctx, req)
+}
+
+func chosenRow(r *request) (*wire.RowRef, error) {
+	if r.get("at") == "" {
+		return nil, nil
+	}
+	seq, err := r.number("seq")
+	return &wire.RowRef{ExecutionID: r.get("at"), Seq: seq}, err
+}
+
+// timings returns those of the page's rows, and whether they were worked out from the whole tree.
+func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed bool, _ error) {
+	ofPage := analysis.Time(tree, r.now)
+	if len(tree.Rows) == tree.TotalRows || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
+		return ofPage, len(tree.Rows) == tree.TotalRows, nil
+	}
+	whole, err := c.skeleton(r, tree.Execution.ID)
+	if err != nil {
+		return ofPage, false, err
+	}
+	all := analysis.Time(whole, r.now)
+	// The tree may have grown between the two reads, so rows are found by key and not by offset.
+	places := make(map[wire.Key]int, len(tree.Rows))
+	for i := range tree.Rows {
+		places[tree.Rows[i].Key()] = i
+	}
+	for i := range whole.Rows {
+		if place, onPage := places[whole.Rows[i].Key()]; onPage {
+			ofPage.Rows[place] = all.Rows[i]
+		}
+	}
+	ofPage.Run = all.Run
+	return ofPage, true, nil
+}
+
+// skeleton reads a whole tree and keeps only what times it, so that its payloads never pile up.
+func (c *Console) skeleton(r *request, id string) (whole wire.Tree, err error) {
+	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
+		return whole, err
+	}
+	defer c.wholeTrees.Release(1)
+	err = c.log.EachPage(r.ctx, id, func(page wire.Tree) error {
+		whole.Execution = page.Execution
+		for _, run := range page.Executions {
+			whole.Executions = append(whole.Executions, wire.Run{ID: run.ID, EndedAt: run.EndedAt})
+		}
+		for _, row := range page.Rows {
+			whole.Rows = append(whole.Rows, wire.Row{
+				ExecutionID: row.ExecutionID, Seq: row.Seq, Depth: row.Depth,
+				State: row.State, Interrupted: row.Interrupted, StartedAt: row.StartedAt, EndedAt: row.EndedAt,
+			})
+		}
+		return nil
+	})
+	return whole, err
+}
+
+func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool) *runPage {
+	run := &tree.Execution
+	p := &runPage{
+		Run: *run, Name: workflowOf(run), State: runState(run), Took: duration(timings.Run.Duration()), Started: moment(run.StartedAt),
+		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted),
+		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
+		Waterfall: newWaterfall(r, tree, timings, timed),
+		Pager:     newPager(r, tree.Offset, len(tree.Rows), rowsPerPage, tree.TotalRows, "at", "seq", "follow"),
+		Following: r.get("follow") != "",
+	}
+	if f := tree.Failure; f != nil {
+		p.Failure = locate(tree, wire.Key{ExecutionID: f.ExecutionID, Seq: f.Seq})
+		p.Failure.Node, p.Failure.Error = nodeName(f.Node, f.Seq), f.Error
+	}
+	if now := tree.Current; now != nil {
+		p.Current = locate(tree, wire.Key{ExecutionID: now.ExecutionID, Seq: now.Seq})
+		p.Current.Node = nodeName(now.Node, now.Seq)
+		if now.StartedAt != 0 {
+			p.Current.Since = duration(max(r.now.Sub(moment(now.StartedAt)), 0))
+		}
+		if tree.TotalRows > rowsPerPage {
+			p.FollowURL = runURL(run.ID, "follow", "1")
+		}
+	}
+	return p
+}
+
+func parentURL(run *wire.Run) string {
+	if run.ParentExecutionID == "" {
+		return ""
+	}
+	return runURL(run.ParentExecutionID)
+}
+
+// nodeURL opens the page of a root's tree that holds a node, with that node unfolded.
+func nodeURL(root string, key wire.Key) string {
+	return runURL(root, "at", key.ExecutionID, "seq", strconv.Itoa(key.Seq)) + "#" + anchor(key)
+}
+
+func locate(tree wire.Tree, key wire.Key) *place {
+	var path []string
+	for i := range tree.Rows {
+		row := &tree.Rows[i]
+		if path = path[:min(row.Depth, len(path))]; row.Key() == key {
+			return &place{URL: "#" + anchor(key), Path: path}
+		}
+		if len(path) == row.Depth {
+			path = append(path, nodeName(row.Node, row.Seq))
+		}
+	}
+	return &place{URL: nodeURL(tree.Execution.ID, key)}
+}
