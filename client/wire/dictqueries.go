@@ -97,16 +97,17 @@ type Miss struct {
 
 // ProjectionStatus is how far Valkey is behind the store.
 type ProjectionStatus struct {
-	Dirty          int            `json:"dirty" jsonschema:"changes, cascades, job records and parked records that wait; 0 only when Valkey reflects everything"`
+	Dirty          int            `json:"dirty" jsonschema:"changes, cascades, job records and parked sets that wait; 0 only when Valkey reflects everything"`
 	LagMs          int64          `json:"lagMs" jsonschema:"age of the oldest change or cascade that waits"`
 	BackfillNeeded []DictionaryID `json:"backfillNeeded"`
 	Jobs           []Job          `json:"jobs" jsonschema:"running and recently finished jobs, newest first"`
 	ParkedCount    int            `json:"parkedCount"`
-	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 records that Valkey refuses; they are tried again"`
+	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 sets that Valkey refuses; each is filled once its key is free"`
 	Error          string         `json:"error,omitempty" jsonschema:"why nothing is being written to Valkey"`
 }
 
-// A ParkedKey is a record for which Valkey refuses a write, because a key holds another type.
+// A ParkedKey is a set that cannot be written because its key holds another type, and one record that
+// belongs in it.
 type ParkedKey struct {
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`

@@ -1,0 +1,160 @@
+package projection
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/dictschema"
+)
+
+// A changeList is a dag.dict.records message. Its strings point into the message.
+type changeList struct {
+	bundle, dictionary string
+	changes            []change
+	// refusal is why the whole message is refused.
+	refusal error
+
+	// The rest is the result of checking the changes against a dictionary.
+	checkedFor *dictionary
+	// accepted is sorted by key, and otherwise in the order of the message.
+	accepted []acceptedChange
+	failed   []wire.Failure
+}
+
+type change struct {
+	key, data string
+	version   *int64
+	delete    bool
+	fault     error
+}
+
+// An acceptedChange has no data if it deletes.
+type acceptedChange struct {
+	key string
+	record
+}
+
+// parseChanges reads the message by hand, so that records are neither copied nor decoded twice, and
+// a fault in one change is not a fault of the message.
+func parseChanges(body []byte) *changeList {
+	list := &changeList{}
+	message := gjson.Parse(text(body))
+	wellFormed, hasChanges := gjson.ValidBytes(body) && message.IsObject(), false
+	if wellFormed {
+		message.ForEach(func(name, value gjson.Result) bool {
+			switch {
+			case name.Str == "bundle" && value.Type == gjson.String:
+				list.bundle = value.Str
+			case name.Str == "dictionary" && value.Type == gjson.String:
+				list.dictionary = value.Str
+			case name.Str == "changes" && value.IsArray() && !hasChanges:
+				hasChanges = true
+				value.ForEach(func(_, item gjson.Result) bool {
+					list.changes = append(list.changes, parseChange(item))
+					return true
+				})
+			case name.Str != "requestId":
+				wellFormed = false
+			}
+			return wellFormed
+		})
+	}
+	if !wellFormed || !hasChanges {
+		return &changeList{refusal: explainEnvelope(body)}
+	}
+	return list
+}
+
+func explainEnvelope(body []byte) error {
+	if err := wire.Decode(body, &wire.RecordChanges{}); err != nil {
+		return err
+	}
+	return wire.Errorf(wire.BadRequest, `the message needs "bundle", "dictionary" and one array "changes", in these spellings`)
+}
+
+func parseChange(item gjson.Result) (c change) {
+	if !item.IsObject() {
+		return change{fault: errors.New("a change must be a JSON object")}
+	}
+	item.ForEach(func(name, value gjson.Result) bool {
+		if err := c.set(name.Str, value); c.fault == nil {
+			c.fault = err
+		}
+		return true
+	})
+	switch {
+	case c.fault != nil:
+	case c.delete && c.data != "":
+		c.fault = errors.New(`a change has "data" or "delete", not both`)
+	case !c.delete && c.data == "":
+		c.fault = errors.New(`a change needs "data" or "delete":true`)
+	default:
+		c.fault = dictschema.CheckKey(c.key)
+	}
+	return c
+}
+
+func (c *change) set(name string, value gjson.Result) error {
+	switch {
+	case name != "key" && name != "data" && name != "delete" && name != "version":
+		return fmt.Errorf("unknown field %q", name)
+	case value.Type == gjson.Null:
+	case name == "data":
+		c.data = value.Raw
+	case name == "key":
+		if c.key = referenceValue(value); value.Type != gjson.String && value.Type != gjson.Number {
+			return errors.New(`"key" must be a string`)
+		}
+	case name == "delete":
+		if c.delete = value.Type == gjson.True; !value.IsBool() {
+			return errors.New(`"delete" must be true or false`)
+		}
+	default:
+		version, err := strconv.ParseInt(value.Raw, 10, 64)
+		if c.version = &version; err != nil {
+			return fmt.Errorf(`"version" must be a whole number of 64 bits, not %s`, value.Raw)
+		}
+	}
+	return nil
+}
+
+// check validates each change and works out its index entries.
+func (list *changeList) check(d *dictionary) {
+	if list.checkedFor == d {
+		return
+	}
+	list.checkedFor, list.accepted, list.failed = d, make([]acceptedChange, 0, len(list.changes)), []wire.Failure{}
+	var doc document
+	stamp := d.stamp()
+	for _, c := range list.changes {
+		r, fault := record{version: c.version, stamp: stamp}, c.fault
+		if fault == nil && !c.delete {
+			if r.data, fault = d.schema.Accept(c.data); fault == nil {
+				r.entries = d.entries(&doc, r.data)
+			}
+		}
+		if fault == nil {
+			list.accepted = append(list.accepted, acceptedChange{c.key, r})
+		} else if len(list.failed) < wire.MaxOutcomeList {
+			list.failed = append(list.failed, wire.Failure{Key: wire.Clip(c.key, wire.MaxRecordKeyBytes), Reason: wire.Clip(fault.Error(), 300)})
+		}
+	}
+	byKey := func(a, b acceptedChange) int { return strings.Compare(a.key, b.key) }
+	if !slices.IsSortedFunc(list.accepted, byKey) {
+		slices.SortStableFunc(list.accepted, byKey)
+	}
+}
+
+func (list *changeList) weight() int {
+	weight := len(list.changes)
+	for _, c := range list.accepted {
+		weight += len(c.entries)
+	}
+	return weight
+}

@@ -1,0 +1,181 @@
+package projection
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// A harness drives an Engine by hand, so that a test decides when the writer takes a step.
+type harness struct {
+	t require.TestingT
+	*Engine
+	kv     valkey.Client
+	writer *writer
+	// allowed is how many more round trips succeed; negative means all.
+	allowed int
+}
+
+var ctx = context.Background()
+
+func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
+	h := &harness{t: t, kv: kv, allowed: -1}
+	caughtUp := make(chan struct{})
+	close(caughtUp)
+	h.Engine = New(Config{Store: db, CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
+		if h.allowed == 0 {
+			return nil, valkey.ErrClosing
+		}
+		h.allowed--
+		return kv, nil
+	}})
+	h.restart()
+	return h
+}
+
+func openHarness(t *testing.T, kv valkey.Client) *harness {
+	db, err := store.Open(t.TempDir(), Format)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, db.View(Check))
+		require.NoError(t, db.Close())
+	})
+	return newHarness(t, db, kv)
+}
+
+// restart forgets what a crash would.
+func (h *harness) restart() { h.writer = &writer{Engine: h.Engine} }
+
+func command[Req, Outcome any](h *harness, fn func(*edit, Req) (Outcome, error), req Req) (outcome Outcome) {
+	require.NoError(h.t, h.update(func(ed *edit) (err error) {
+		outcome, err = fn(ed, req)
+		return err
+	}))
+	return outcome
+}
+
+// define takes a definition of bundle b, without its braces.
+func (h *harness) define(fields string) wire.DefineOutcome {
+	var req wire.DefineRequest
+	require.NoError(h.t, wire.Decode([]byte(`{"bundle":"b",`+fields+`}`), &req))
+	return command(h, (*edit).define, req)
+}
+
+func (h *harness) change(dictionary string, changes ...string) (applied int) {
+	list := parseChanges(fmt.Appendf(nil, `{"bundle":"b","dictionary":%q,"changes":[%s]}`, dictionary, strings.Join(changes, ",")))
+	require.NoError(h.t, list.refusal)
+	require.NoError(h.t, h.update(func(ed *edit) error {
+		d, err := ed.live("b", dictionary)
+		if err != nil {
+			return err
+		}
+		list.check(d)
+		require.Empty(h.t, list.failed)
+		applied, err = ed.applyChanges(d, list.accepted)
+		return err
+	}))
+	return applied
+}
+
+func put(key, data string) string { return fmt.Sprintf(`{"key":%q,"data":%s}`, key, data) }
+func remove(key string) string    { return fmt.Sprintf(`{"key":%q,"delete":true}`, key) }
+
+func (h *harness) backfill(dictionary string, repair bool) wire.Job {
+	return command(h, (*edit).backfill, wire.BackfillRequest{Bundle: "b", Dictionary: dictionary, Repair: repair}).Job
+}
+
+func (h *harness) drop(dictionary string) {
+	command(h, (*edit).drop, wire.DropRequest{Bundle: "b", Dictionary: dictionary})
+}
+
+func (h *harness) step() (busy bool) {
+	busy, err := h.writer.step(ctx)
+	require.NoError(h.t, err)
+	return busy
+}
+
+// settle lets the writer look at Valkey and work until it rests.
+func (h *harness) settle() {
+	h.writer.checkedAt = h.writer.checkedAt.Add(-checkEvery)
+	for steps := 0; h.step() || h.step(); steps++ {
+		require.Less(h.t, steps, 10_000, "the writer never rests")
+	}
+}
+
+func (h *harness) status() wire.ProjectionStatus {
+	status, err := h.Status(ctx, wire.Empty{})
+	require.NoError(h.t, err)
+	return status
+}
+
+func (h *harness) verify(dictionary string) (total wire.Verification) {
+	for {
+		step, err := h.Verify(ctx, wire.VerifyRequest{Bundle: "b", Dictionary: dictionary, Cursor: total.NextCursor})
+		require.NoError(h.t, err)
+		if total.Add(step); total.NextCursor == "" {
+			return total
+		}
+	}
+}
+
+func (h *harness) misses(dictionary string) []wire.Miss {
+	page, err := h.Misses(ctx, wire.ListMissesRequest{Bundle: "b", Dictionary: dictionary, Paging: wire.Paging{Limit: new(wire.MaxLimit)}})
+	require.NoError(h.t, err)
+	require.Len(h.t, page.Items, page.TotalCount)
+	return page.Items
+}
+
+func (h *harness) do(name, key string, args ...string) valkey.ValkeyResult {
+	result := h.kv.Do(ctx, h.kv.B().Arbitrary(name).Keys(key).Args(args...).Build())
+	if !valkey.IsValkeyNil(result.Error()) {
+		require.NoError(h.t, result.Error())
+	}
+	return result
+}
+
+func (h *harness) get(key string) string {
+	value, _ := h.do("GET", key).ToString()
+	return value
+}
+
+func (h *harness) flush() {
+	for _, node := range h.kv.Nodes() {
+		require.NoError(h.t, node.Do(ctx, node.B().Flushall().Build()).Error())
+	}
+}
+
+// contents is all that Valkey holds but the write counter: records decoded, and sets sorted.
+func (h *harness) contents() map[string]any {
+	all := map[string]any{}
+	for _, node := range h.kv.Nodes() {
+		keys, err := node.Do(ctx, node.B().Keys().Pattern("*").Build()).AsStrSlice()
+		require.NoError(h.t, err)
+		for _, key := range keys {
+			if strings.HasPrefix(key, "dict:") {
+				all[key] = decode(h.t, h.get(key))
+			} else if !strings.HasPrefix(key, counterKey) {
+				members, _ := h.do("SMEMBERS", key).AsStrSlice()
+				slices.Sort(members)
+				all[key] = members
+			}
+		}
+	}
+	return all
+}
+
+func decode(t require.TestingT, text string) (object map[string]any) {
+	dec := json.NewDecoder(strings.NewReader(text))
+	dec.UseNumber()
+	require.NoError(t, dec.Decode(&object), text)
+	return object
+}

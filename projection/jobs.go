@@ -1,0 +1,157 @@
+package projection
+
+import (
+	"slices"
+	"strconv"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+const (
+	// keptJobs is how many finished jobs the status shows.
+	keptJobs = 100
+	noLimit  = -1
+)
+
+// A job walks a table with a cursor and puts a page of keys at a time on the queue.
+type job struct {
+	wire.Job
+	Number uint64
+	Table  ordinal
+	// Run rises when the job starts over.
+	Run int
+	// After is the last key that was queued, and Walked is how many were.
+	After  string
+	Walked int
+	AtEnd  bool
+	// Awaits is the queue item that must be in Valkey before the job goes on.
+	Awaits uint64
+	// Outdated means that the definition has gained something since the walk began.
+	Outdated bool
+	// Strays is set while a repair searches Valkey, which it does beside the walk.
+	Strays *strayCursor
+}
+
+func (j *job) id() wire.DictionaryID {
+	return wire.DictionaryID{Bundle: j.Bundle, Dictionary: j.Dictionary}
+}
+
+func runningJobs(tx *bolt.Tx) ([]*job, error) {
+	return readAll[*job](tx.Bucket(jobsBucket), "", noLimit)
+}
+
+// runningPass returns the job, other than a drop, that is walking a dictionary, or nil.
+func (ed *edit) runningPass(id wire.DictionaryID) (*job, error) {
+	jobs, err := runningJobs(ed.tx)
+	if at := slices.IndexFunc(jobs, func(j *job) bool { return j.id() == id && j.Kind != wire.JobDrop }); at >= 0 {
+		return jobs[at], nil
+	}
+	return nil, err
+}
+
+func (ed *edit) newJob(d *dictionary, kind string) (*job, error) {
+	number, err := ed.tx.Bucket(jobsBucket).NextSequence()
+	return &job{Number: number, Table: d.Table, Job: wire.Job{
+		ID: strconv.FormatUint(number, 10), Kind: kind, Bundle: d.id.Bundle, Dictionary: d.id.Dictionary,
+		State: wire.Running, Total: int(readTally(ed.tx, d.Table).records), StartedAt: ed.now.UTC(),
+	}}, err
+}
+
+// startPass has every record of d indexed and written anew. A pass that is running starts over.
+func (ed *edit) startPass(d *dictionary, kind string) (*wire.Job, error) {
+	j, err := ed.runningPass(d.id)
+	if j == nil && err == nil {
+		j, err = ed.newJob(d, kind)
+	}
+	if err != nil {
+		return nil, err
+	}
+	j.Run++
+	j.Table, j.After, j.Walked, j.Processed, j.AtEnd, j.Outdated = d.Table, "", 0, 0, false, false
+	j.Total = int(readTally(ed.tx, d.Table).records)
+	if kind == wire.JobRepair {
+		j.Kind, j.Strays = kind, &strayCursor{}
+	}
+	return &j.Job, ed.saveJob(j)
+}
+
+// outdatePass keeps a running pass from counting as the backfill that d now needs.
+func (ed *edit) outdatePass(d *dictionary) error {
+	j, err := ed.runningPass(d.id)
+	if j == nil {
+		return err
+	}
+	j.Outdated = true
+	return ed.saveJob(j)
+}
+
+func (ed *edit) startDrop(d *dictionary) (*wire.Job, error) {
+	j, err := ed.newJob(d, wire.JobDrop)
+	if err != nil {
+		return nil, err
+	}
+	pass, err := ed.runningPass(d.id)
+	if pass != nil {
+		j.Strays = pass.Strays
+		err = ed.endJob(pass, wire.JobCancelled)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &j.Job, ed.saveJob(j)
+}
+
+func (ed *edit) saveJob(j *job) error {
+	ed.announce(j.Job)
+	return putJSON(ed.tx.Bucket(jobsBucket), store.Uint64Key(j.Number), j)
+}
+
+func (ed *edit) announce(j wire.Job) {
+	if e := ed.engine; e.caughtUp() {
+		ed.tx.OnCommit(func() { e.config.Announce(j) })
+	}
+}
+
+func (ed *edit) endJob(j *job, state string) error {
+	j.State, j.FinishedAt = state, new(ed.now.UTC())
+	ed.announce(j.Job)
+	finished := ed.tx.Bucket(finishedBucket)
+	n, err := finished.NextSequence()
+	if err != nil {
+		return err
+	}
+	if err := putJSON(finished, store.Uint64Key(n), j.Job); err != nil {
+		return err
+	}
+	if err := finished.Delete(store.Uint64Key(n - keptJobs)); err != nil {
+		return err
+	}
+	return ed.tx.Bucket(jobsBucket).Delete(store.Uint64Key(j.Number))
+}
+
+// finishJob ends a job whose every key is in Valkey, and forgets what it has put right.
+func (ed *edit) finishJob(j *job) error {
+	j.Total = j.Processed
+	if err := ed.endJob(j, wire.Done); err != nil {
+		return err
+	}
+	others, err := runningJobs(ed.tx)
+	if err != nil {
+		return err
+	}
+	d := ed.byName[j.id()]
+	next := d.state
+	if j.Kind != wire.JobDrop && !j.Outdated {
+		next.BackfillNeeded = false
+	}
+	if !slices.ContainsFunc(others, func(other *job) bool { return other.id() == d.id }) {
+		next.RetiredLocales = nil
+	}
+	if next.BackfillNeeded == d.BackfillNeeded && len(next.RetiredLocales) == len(d.RetiredLocales) {
+		return nil
+	}
+	return ed.save(next)
+}

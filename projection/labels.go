@@ -1,0 +1,147 @@
+package projection
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/dictschema"
+)
+
+// chains lists, for each of these locales, where d looks for a value that holder holds.
+func (d *dictionary) chains(locales []string, holder *dictionary) [][]string {
+	chains := make([][]string, len(locales))
+	for i, locale := range locales {
+		chains[i] = []string{locale}
+		if *d.Definition.Fallback {
+			chains[i] = append(dictschema.Lineage(locale), holder.Definition.DefaultLocale)
+		}
+	}
+	return chains
+}
+
+// labelOf returns the JSON of a record's label in all its locales.
+func (d *dictionary) labelOf(data string) string {
+	return cmp.Or(memberOf(data, d.Definition.LabelField), "null")
+}
+
+// localeNames remembers the canonical spelling of the names in localized values. A name that is no
+// locale has "".
+type localeNames map[string]string
+
+func (names localeNames) canonical(name string) string {
+	locale, known := names[name]
+	if !known {
+		locale, _ = dictschema.CanonicalLocale(name)
+		names[name] = locale
+	}
+	return locale
+}
+
+// appendPicks appends the JSON that each chain takes from a localized value, or "" if it finds none.
+func (names localeNames) appendPicks(picks []string, value string, chains [][]string) []string {
+	type choice struct{ locale, value string }
+	if !strings.HasPrefix(value, "{") {
+		if isBlank(value) {
+			value = ""
+		}
+		for range chains {
+			picks = append(picks, value)
+		}
+		return picks
+	}
+	choices := make([]choice, 0, 8)
+	gjson.Parse(value).ForEach(func(name, value gjson.Result) bool {
+		if locale := names.canonical(name.Str); locale != "" && !isBlank(value.Raw) {
+			choices = append(choices, choice{locale, value.Raw})
+		}
+		return true
+	})
+	for _, chain := range chains {
+		pick := ""
+		for _, locale := range chain {
+			if at := slices.IndexFunc(choices, func(c choice) bool { return c.locale == locale }); at >= 0 {
+				pick = choices[at].value
+				break
+			}
+		}
+		picks = append(picks, pick)
+	}
+	return picks
+}
+
+func isBlank(json string) bool { return json == "null" || json == `""` }
+
+// A label is what a value resolves to: JSON for each locale, or the reason for a miss.
+type label struct {
+	texts []string
+	miss  string
+}
+
+// maxRemembered bounds a resolver's memory when few records share a target.
+const maxRemembered = 4096
+
+// A resolver finds the labels of one link. It lives no longer than its snapshot, so what it
+// remembers cannot go stale.
+type resolver struct {
+	link
+	// name is the reference's path as a JSON name, colon included.
+	name   string
+	target *dictionary
+	chains [][]string
+	known  map[string]label
+	// resolved and missed count values.
+	resolved, missed int
+}
+
+func (r *renderer) newResolver(l link) *resolver {
+	res := &resolver{link: l, name: string(appendQuoted(nil, l.Path)) + ":", known: map[string]label{}}
+	if target := r.byName[l.from.sibling(l.Dictionary)]; target != nil && !target.dropped() {
+		res.target, res.chains = target, l.from.chains(r.locales, target)
+	}
+	return res
+}
+
+func (r *renderer) resolve(res *resolver, value string) label {
+	found, known := res.known[value]
+	if !known {
+		if len(res.known) == maxRemembered {
+			clear(res.known)
+		}
+		found = r.findLabel(res, value)
+		res.known[value] = found
+	}
+	if found.miss == "" {
+		res.resolved++
+	} else {
+		res.missed++
+	}
+	return found
+}
+
+func (r *renderer) findLabel(res *resolver, value string) label {
+	switch {
+	case res.target == nil:
+		return label{miss: wire.MissAbsent}
+	case res.target.hiddenFrom(res.from):
+		return label{miss: wire.MissScope}
+	}
+	key := value
+	if res.TargetField != "" {
+		key = ""
+		for match := range scan(r.tx.Bucket(indexBucket), res.target.lookupOn(res.TargetField).indexKey(value, ""), "") {
+			if key != "" {
+				return label{miss: wire.MissAmbiguous}
+			}
+			key = match
+		}
+	}
+	raw := find(r.records, res.target.Table.key(key))
+	if raw == nil {
+		return label{miss: wire.MissAbsent}
+	}
+	return label{texts: r.names.appendPicks(nil, res.target.labelOf(decodeRecord(raw, nil).data), res.chains)}
+}

@@ -1,0 +1,101 @@
+// Package projection keeps dictionaries in bbolt and their rendered records in Valkey.
+//
+// The feed changes records, their indexes and a queue of what Valkey lacks in one transaction. One
+// writer drains that queue. It renders from the current state and never from the event, so an older
+// value cannot overtake a newer one, and doing anything twice does no harm.
+package projection
+
+import (
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+	"github.com/valkey-io/valkey-go"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// GroupBytes is how much of the stream the feed should be given at once.
+const GroupBytes = 4 << 20
+
+// Config is what an Engine works with.
+type Config struct {
+	Store *store.DB
+	// Valkey is asked before each round trip.
+	Valkey func() (valkey.Client, error)
+	// CaughtUp is closed once the store is as new as the stream. Nothing is written to Valkey before.
+	CaughtUp <-chan struct{}
+	// Announce is told of a job's progress.
+	Announce func(wire.Job)
+	Log      zerolog.Logger
+}
+
+// An Engine is the feed of the dictionary stream, the writer to Valkey and the queries on both.
+type Engine struct {
+	config  Config
+	metrics *metrics
+	writing *health.Monitor
+	wake    chan struct{}
+	// page is what the jobs together queue between two turns of the writer. share is what a turn
+	// gives to the queue, and again to the cascades, so that neither holds up the other.
+	page, share budget
+	// latest is the catalog that was loaded last, by whichever transaction.
+	latest    atomic.Pointer[catalog]
+	lastCount atomic.Pointer[prefixCount]
+}
+
+// New returns an Engine that writes nothing to Valkey until Write.
+func New(config Config) *Engine {
+	e := &Engine{
+		config:  config,
+		writing: health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
+		wake:    make(chan struct{}, 1),
+		page:    budget{weight: 8192, bytes: 4 << 20},
+		share:   budget{weight: 8192, bytes: 32 << 20},
+	}
+	e.metrics = newMetrics(e)
+	e.latest.Store(&catalog{})
+	return e
+}
+
+// Metrics collects the rpdag_projection_ series.
+func (e *Engine) Metrics() prometheus.Collector { return e.metrics }
+
+func (e *Engine) wakeWriter() {
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (e *Engine) caughtUp() bool {
+	select {
+	case <-e.config.CaughtUp:
+		return true
+	default:
+		return false
+	}
+}
+
+// A snapshot is a transaction and the dictionaries as it sees them.
+type snapshot struct {
+	tx *bolt.Tx
+	*catalog
+}
+
+func (e *Engine) view(fn func(snapshot) error) error {
+	return e.config.Store.View(func(tx *bolt.Tx) error {
+		c, err := e.loadCatalog(tx)
+		if err != nil {
+			return err
+		}
+		return fn(snapshot{tx, c})
+	})
+}
+
+func (e *Engine) update(fn func(*edit) error) error {
+	return e.config.Store.Update(func(tx *bolt.Tx) error { return e.edit(tx, fn) })
+}

@@ -1,0 +1,185 @@
+package projection
+
+import (
+	"bytes"
+	"encoding/binary"
+	"iter"
+	"slices"
+	"strings"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// dirtyKeys lists records that Valkey must catch up with, each with the references that it has let
+// go of: once the record has changed, nothing else remembers which fk: sets it was in.
+type dirtyKeys struct {
+	count   int
+	encoded []byte
+}
+
+func (d *dirtyKeys) add(key string, released []entry) {
+	d.count++
+	d.encoded = appendNumbers(appendText(d.encoded, key), int64(len(released)))
+	for _, e := range released {
+		d.encoded = appendText(appendText(d.encoded, e.target), e.value)
+	}
+}
+
+func (d dirtyKeys) all() iter.Seq2[string, []entry] {
+	return func(yield func(string, []entry) bool) {
+		var released []entry
+		for in := reader(d.encoded); len(in) > 0; released = released[:0] {
+			key := in.text()
+			for range in.number() {
+				released = append(released, entry{target: in.text(), value: in.text()})
+			}
+			if !yield(key, released) {
+				return
+			}
+		}
+	}
+}
+
+// A queueItem names its dictionary and not a table: what it leaves in Valkey is whatever that name
+// holds when its turn comes.
+type queueItem struct {
+	since int64
+	id    wire.DictionaryID
+	dirtyKeys
+}
+
+func (ed *edit) enqueue(d *dictionary, dirty dirtyKeys) error {
+	if dirty.count == 0 || !d.inValkey() {
+		return nil
+	}
+	queue := ed.tx.Bucket(queueBucket)
+	sequence, err := queue.NextSequence()
+	if err != nil {
+		return err
+	}
+	head := appendText(appendText(appendNumbers(nil, ed.now.UnixNano(), int64(dirty.count)), d.id.Bundle), d.id.Dictionary)
+	if err := queue.Put(store.Uint64Key(sequence), append(head, dirty.encoded...)); err != nil {
+		return err
+	}
+	return store.Count(ed.tx, countQueued, dirty.count)
+}
+
+func decodeQueueItem(raw []byte) (item queueItem) {
+	in := reader(raw)
+	item.since, item.count = in.number(), int(in.number())
+	item.id = wire.DictionaryID{Bundle: in.text(), Dictionary: in.text()}
+	item.encoded = in
+	return item
+}
+
+func (ed *edit) dequeue(sequences []uint64, keys int) error {
+	for _, sequence := range sequences {
+		if err := ed.tx.Bucket(queueBucket).Delete(store.Uint64Key(sequence)); err != nil {
+			return err
+		}
+	}
+	return store.Count(ed.tx, countQueued, -keys)
+}
+
+// queueIsPast reports whether every item up to this sequence number is in Valkey.
+func queueIsPast(tx *bolt.Tx, sequence uint64) bool {
+	first, _ := tx.Bucket(queueBucket).Cursor().First()
+	return first == nil || binary.BigEndian.Uint64(first) > sequence
+}
+
+// A cascade is a pass over the dependants of one value. A relabel during the pass does not start it
+// over, which might starve its end: one more pass follows, however many relabels came.
+type cascade struct {
+	// since is when it began to wait, and touched the time of its latest relabel, which always rises.
+	since, touched int64
+	// covers is what touched was when this pass began.
+	covers int64
+	// after is the last dependant that this pass has written.
+	after string
+}
+
+func (c cascade) encode() []byte {
+	return append(appendNumbers(nil, c.since, c.touched, c.covers), c.after...)
+}
+
+func decodeCascade(raw []byte) cascade {
+	in := reader(raw)
+	c := cascade{since: in.number(), touched: in.number(), covers: in.number()}
+	c.after = string(in)
+	return c
+}
+
+func (ed *edit) startCascades(prefixes [][]byte) error {
+	slices.SortFunc(prefixes, bytes.Compare)
+	bucket, now, started := ed.tx.Bucket(cascadesBucket), ed.now.UnixNano(), 0
+	for _, prefix := range slices.CompactFunc(prefixes, bytes.Equal) {
+		c := cascade{since: now}
+		if raw := bucket.Get(prefix); raw != nil {
+			c = decodeCascade(raw)
+		} else {
+			started++
+		}
+		c.touched = max(now, c.touched+1)
+		if err := bucket.Put(prefix, c.encode()); err != nil {
+			return err
+		}
+	}
+	return ed.countCascades(now, started)
+}
+
+// A cascadeStep is how far one turn has taken a cascade.
+type cascadeStep struct {
+	prefix   string
+	covers   int64
+	after    string
+	finished bool
+}
+
+func (ed *edit) advanceCascades(steps []cascadeStep) error {
+	slices.SortFunc(steps, func(a, b cascadeStep) int { return strings.Compare(a.prefix, b.prefix) })
+	bucket, waiting := ed.tx.Bucket(cascadesBucket), map[int64]int{}
+	for _, step := range steps {
+		key := []byte(step.prefix)
+		c := decodeCascade(bucket.Get(key))
+		c.covers, c.after = step.covers, step.after
+		waiting[c.since]--
+		if step.finished && c.touched == c.covers {
+			if err := bucket.Delete(key); err != nil {
+				return err
+			}
+			continue
+		}
+		if step.finished {
+			c.since, c.after = c.covers, ""
+		}
+		waiting[c.since]++
+		if err := bucket.Put(key, c.encode()); err != nil {
+			return err
+		}
+	}
+	for since, delta := range waiting {
+		if err := ed.countCascades(since, delta); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// countCascades keeps the number of cascades by age, so that the lag is known without reading them.
+func (ed *edit) countCascades(since int64, delta int) error {
+	if delta == 0 {
+		return nil
+	}
+	if err := store.Count(ed.tx, countCascades, delta); err != nil {
+		return err
+	}
+	ages, key := ed.tx.Bucket(cascadeAgesBucket), store.Uint64Key(uint64(since))
+	in := reader(ages.Get(key))
+	if n := in.number() + int64(delta); n > 0 {
+		return ages.Put(key, appendNumbers(nil, n))
+	}
+	return ages.Delete(key)
+}

@@ -1,0 +1,105 @@
+package projection
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+// probeTimeout keeps a status report quick while Valkey is frozen.
+const probeTimeout = time.Second
+
+var errLost = errors.New("the write counter shows that Valkey has lost data; a repair is about to start")
+
+// Status answers wire.GetProjectionStatus. Before it says that nothing is dirty it asks Valkey,
+// which may have lost its data since the writer last looked.
+func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.ProjectionStatus, err error) {
+	var before counter
+	var inValkey bool
+	err = e.view(func(s snapshot) (err error) {
+		before, inValkey = readCounter(s.tx), s.anyInValkey()
+		if status, err = e.backlog(s); err != nil {
+			return err
+		}
+		return s.addHistory(&status)
+	})
+	fault := e.writing.Err()
+	if err == nil && status.Dirty == 0 && inValkey {
+		if fault = e.probe(ctx, before); fault != nil {
+			status.Dirty = 1
+		}
+	}
+	if fault != nil && status.Dirty > 0 {
+		status.Error = fault.Error()
+	}
+	return status, err
+}
+
+func (e *Engine) probe(ctx context.Context, before counter) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	seen, err := e.readMarks(ctx)
+	if err != nil {
+		return err
+	}
+	return e.view(func(s snapshot) error {
+		// The writer may have gone on meanwhile.
+		since := readCounter(s.tx)
+		if since.done = min(since.done, before.done); !since.agrees(seen) {
+			return errLost
+		}
+		return nil
+	})
+}
+
+// backlog is the part of the status that the store alone knows and that is quick to get.
+func (e *Engine) backlog(s snapshot) (wire.ProjectionStatus, error) {
+	status := wire.ProjectionStatus{BackfillNeeded: []wire.DictionaryID{}, Jobs: []wire.Job{}, ParkedCount: int(store.Counter(s.tx, countParked))}
+	status.Dirty = int(store.Counter(s.tx, countQueued)+store.Counter(s.tx, countCascades)) + status.ParkedCount
+	jobs, err := runningJobs(s.tx)
+	for _, j := range slices.Backward(jobs) {
+		status.Jobs = append(status.Jobs, j.Job)
+		status.Dirty += max(1, j.Total-j.Walked)
+	}
+	if !e.caughtUp() && len(s.all) > 0 {
+		status.Dirty = max(status.Dirty, 1)
+	}
+	for _, d := range s.all {
+		if d.BackfillNeeded {
+			status.BackfillNeeded = append(status.BackfillNeeded, d.id)
+		}
+	}
+	status.LagMs = s.lag().Milliseconds()
+	return status, err
+}
+
+func (s snapshot) lag() time.Duration {
+	now := time.Now().UnixNano()
+	oldest := now
+	if _, raw := s.tx.Bucket(queueBucket).Cursor().First(); raw != nil {
+		oldest = min(oldest, decodeQueueItem(raw).since)
+	}
+	if since, _ := s.tx.Bucket(cascadeAgesBucket).Cursor().First(); since != nil {
+		oldest = min(oldest, int64(binary.BigEndian.Uint64(since)))
+	}
+	return time.Duration(now - oldest)
+}
+
+func (s snapshot) addHistory(status *wire.ProjectionStatus) error {
+	finished, err := readAll[wire.Job](s.tx.Bucket(finishedBucket), "", noLimit)
+	if err != nil {
+		return err
+	}
+	slices.Reverse(finished)
+	status.Jobs = append(status.Jobs, finished...)
+	status.Parked, err = readAll[wire.ParkedKey](s.tx.Bucket(parkedBucket), "", wire.MaxOutcomeList)
+	for i := range status.Parked {
+		status.Parked[i].ValkeyKey = wire.Clip(status.Parked[i].ValkeyKey, 1024)
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+package projection
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// verifyTime is about how long one step of a verification takes.
+const verifyTime = 500 * time.Millisecond
+
+var errCursor = wire.Errorf(wire.BadRequest, "cursor is not a nextCursor of this dictionary")
+
+// A verifyCursor walks the records, and then searches for strays.
+type verifyCursor struct {
+	After  string       `json:"after,omitempty"`
+	Strays *strayCursor `json:"strays,omitempty"`
+}
+
+// An expectation is a key and its value, or a set and one member.
+type expectation struct {
+	key, value string
+	member     bool
+}
+
+// Verify compares a bounded part of a dictionary's keys with the store.
+func (e *Engine) Verify(ctx context.Context, req wire.VerifyRequest) (v wire.Verification, err error) {
+	var cursor verifyCursor
+	if req.Cursor != "" {
+		raw, err := base64.RawURLEncoding.DecodeString(req.Cursor)
+		if err != nil || json.Unmarshal(raw, &cursor) != nil {
+			return v, errCursor
+		}
+	}
+	v.Add(wire.Verification{}) // makes the lists empty instead of null
+	var seen int
+	err = e.view(func(s snapshot) error {
+		d, err := s.live(req.Bundle, req.Dictionary)
+		if err != nil {
+			return err
+		}
+		if cursor.Strays != nil && !cursor.Strays.belongsTo(d) {
+			return errCursor
+		}
+		status, err := e.backlog(s)
+		if err != nil {
+			return err
+		}
+		seen, v.Dirty, v.Total = s.tx.ID(), status.Dirty, int(readTally(s.tx, d.Table).records)
+		if err := e.verifyStep(ctx, s, d, &cursor, &v); err != nil {
+			return wire.Errorf(wire.Unavailable, "cannot read from Valkey: %v", err)
+		}
+		return nil
+	})
+	if err != nil {
+		return v, err
+	}
+	if cursor.Strays == nil || !cursor.Strays.done() {
+		raw, _ := json.Marshal(cursor)
+		v.NextCursor = base64.RawURLEncoding.EncodeToString(raw)
+	}
+	return v, e.config.Store.View(func(tx *bolt.Tx) error {
+		if tx.ID() != seen && !v.Clean() {
+			// Valkey may be ahead of the snapshot.
+			v.Dirty = max(v.Dirty, 1)
+		}
+		return nil
+	})
+}
+
+func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, cursor *verifyCursor, v *wire.Verification) error {
+	until := time.Now().Add(verifyTime)
+	if cursor.Strays == nil && !d.projected() {
+		v.Checked, cursor.Strays = v.Total, &strayCursor{}
+	}
+	r := s.newRenderer(d, d.locales())
+	for cursor.Strays == nil {
+		expected, records, last := r.expect(cursor.After)
+		if err := e.compare(ctx, expected, v); err != nil {
+			return err
+		}
+		if v.Checked, cursor.After = v.Checked+records, last; records == 0 {
+			cursor.Strays = &strayCursor{}
+		} else if time.Now().After(until) {
+			return nil
+		}
+	}
+	return e.searchStrays(ctx, s, d, cursor.Strays, until, func(found stray) {
+		note(&v.Stray, expectation{found.key, found.member, found.inSet != nil})
+	})
+}
+
+// expect lists what Valkey should hold of about one chunk of records.
+func (r *renderer) expect(after string) (expected []expectation, records int, last string) {
+	d, bytes := r.d, 0
+	for key, raw := range scan(r.tx.Bucket(recordsBucket), d.Table.prefix(), after) {
+		if len(expected) >= chunkKeys || bytes >= chunkBytes {
+			break
+		}
+		key, data := strings.Clone(key), decodeRecord(raw, nil).data
+		r.load(key, data)
+		for n, prefix := range d.keyPrefixes(r.locales) {
+			value := text(r.appendRecord(make([]byte, 0, len(data)+256), n))
+			expected, bytes = append(expected, expectation{key: prefix + key, value: value}), bytes+len(value)
+		}
+		expected = append(expected, expectation{set{d: d}.key(), key, true})
+		listed := map[set]bool{}
+		for _, e := range d.entries(&r.doc, data) {
+			if in := (set{d, e.target, e.value}); e.target != "" && !listed[in] {
+				expected, listed[in] = append(expected, expectation{in.key(), d.id.Dictionary + ":" + key, true}), true
+			}
+		}
+		records, last = records+1, key
+	}
+	return expected, records, last
+}
+
+func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Verification) error {
+	results, err := askEach(ctx, e, expected, func(b valkey.Builder, x expectation) valkey.Completed {
+		if x.member {
+			return b.Sismember().Key(x.key).Member(x.value).Build()
+		}
+		return b.Get().Key(x.key).Build()
+	})
+	for i, result := range results {
+		x, err := expected[i], result.Error()
+		if err != nil && !valkey.IsValkeyNil(err) && !isWrongType(err) {
+			return err
+		}
+		if x.member {
+			if present, _ := result.AsBool(); !present {
+				note(&v.Missing, x)
+			}
+		} else if valkey.IsValkeyNil(err) {
+			note(&v.Missing, x)
+		} else if value, _ := result.ToString(); err != nil || value != x.value {
+			note(&v.Stale, x)
+		}
+	}
+	return err
+}
+
+func note(f *wire.Findings, x expectation) {
+	if f.Count++; len(f.Samples) == wire.MaxOutcomeList {
+		return
+	}
+	if x.member {
+		x.key += " " + x.value
+	}
+	f.Samples = append(f.Samples, wire.Clip(x.key, 1024))
+}

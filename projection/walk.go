@@ -1,0 +1,132 @@
+package projection
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// A budget is how much work is left to take on: rows to touch, and their bytes.
+type budget struct{ weight, bytes int }
+
+func (b *budget) spent() bool { return b.weight <= 0 || b.bytes <= 0 }
+
+// advanceJobs finishes the jobs that are through, and queues a page for the others, beginning with
+// the nth so that each gets its share. A fresh change thus waits behind one page at most.
+func (ed *edit) advanceJobs(n int) error {
+	jobs, err := runningJobs(ed.tx)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(jobs, func(j *job) bool { return !queueIsPast(ed.tx, j.Awaits) }) {
+		return nil
+	}
+	page := new(ed.engine.page)
+	for i := range jobs {
+		j := jobs[(n+i)%len(jobs)]
+		progressed := j.Processed != j.Walked
+		j.Processed, j.Total = j.Walked, max(j.Total, j.Walked)
+		switch {
+		case j.AtEnd && j.Strays == nil:
+			err = ed.finishJob(j)
+		case !j.AtEnd && !page.spent():
+			err = ed.walk(j, page)
+		case progressed:
+			err = ed.saveJob(j)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type keyedRecord struct {
+	key string
+	record
+}
+
+// walk takes a job over its next page.
+func (ed *edit) walk(j *job, page *budget) error {
+	// The page is read first, since changing a bucket upsets its cursors.
+	var rows []keyedRecord
+	for key, raw := range scan(ed.tx.Bucket(recordsBucket), j.Table.prefix(), j.After) {
+		if page.spent() {
+			break
+		}
+		r := decodeRecord(raw, nil)
+		rows = append(rows, keyedRecord{key, r})
+		page.weight, page.bytes = page.weight-1-len(r.entries), page.bytes-len(raw)
+	}
+	d, visit := ed.byName[j.id()], ed.reindexRows
+	if j.Kind == wire.JobDrop {
+		visit = ed.deleteRows
+	}
+	dirty, err := visit(d, j.Table, rows)
+	if err != nil {
+		return err
+	}
+	if err := ed.enqueue(d, dirty); err != nil {
+		return err
+	}
+	if j.Kind == wire.JobDrop {
+		if err := ed.purge(j.Table, page); err != nil {
+			return err
+		}
+	}
+	if len(rows) > 0 {
+		j.After = strings.Clone(rows[len(rows)-1].key)
+	}
+	j.Walked, j.AtEnd, j.Awaits = j.Walked+len(rows), !page.spent(), ed.tx.Bucket(queueBucket).Sequence()
+	return ed.saveJob(j)
+}
+
+func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
+	var doc document
+	records, stamp := ed.tx.Bucket(recordsBucket), d.stamp()
+	for _, row := range rows {
+		entries := d.entries(&doc, row.data)
+		dirty.add(row.key, ed.reindex(d, row.key, row.entries, entries))
+		if row.stamp == stamp && slices.Equal(row.entries, entries) {
+			continue
+		}
+		row.stamp, row.entries = stamp, entries
+		if err := records.Put(table.key(row.key), row.encode()); err != nil {
+			return dirty, err
+		}
+	}
+	return dirty, nil
+}
+
+func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
+	records := ed.tx.Bucket(recordsBucket)
+	for _, row := range rows {
+		dirty.add(row.key, ed.reindex(d, row.key, row.entries, nil))
+		if err := records.Delete(table.key(row.key)); err != nil {
+			return dirty, err
+		}
+	}
+	return dirty, nil
+}
+
+// purge spends what is left of a page on the rest of a dropped table.
+func (ed *edit) purge(table ordinal, page *budget) error {
+	for _, name := range [][]byte{tombstonesBucket, sizesBucket, missesBucket} {
+		bucket := ed.tx.Bucket(name)
+		var keys [][]byte
+		for key := range scan(bucket, table.prefix(), "") {
+			if page.spent() {
+				break
+			}
+			keys = append(keys, table.key(key))
+			page.weight--
+		}
+		for _, key := range keys {
+			if err := bucket.Delete(key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
