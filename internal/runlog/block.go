@@ -124,23 +124,6 @@ func (p *packer) compress(data []byte) []byte {
 	return p.compressed
 }
 
-func encodeLoose(pieces []piece) (b []byte) {
-	for _, p := range pieces {
-		b = appendInt(appendInt(append(appendInt(b, p.seq-wire.RunSeq), byte(p.flags)), p.size), p.at)
-	}
-	return b
-}
-
-func decodeLoose(encoded []byte) (cells []cell, err error) {
-	d := decoder{rest: encoded}
-	for len(d.rest) > 0 {
-		c := cell{seq: d.int() + wire.RunSeq, flags: Flags(d.uint()), size: d.int(), at: d.uint()}
-		c.length = c.size
-		cells = append(cells, c)
-	}
-	return cells, d.err
-}
-
 // search returns the index of the first cell at or after seq, and whether it has that seq.
 func search(cells []cell, seq int) (int, bool) {
 	return slices.BinarySearchFunc(cells, seq, func(c cell, seq int) int { return cmp.Compare(c.seq, seq) })

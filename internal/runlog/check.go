@@ -15,7 +15,8 @@ import (
 func Check(tx *bolt.Tx) error {
 	s := (&Log{Now: time.Now}).snapshot(tx)
 	var liveBytes int64
-	records := map[string]int{}
+	dead := s.deadMarks()
+	records := map[string]int{string(looseBucket): dead.count()}
 	for run := range s.Runs() {
 		if err := cmp.Or(s.checkIndexes(run, records), s.checkEntries(run, records), s.err); err != nil {
 			return fmt.Errorf("run %q: %w", run.ID, err)

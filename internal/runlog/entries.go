@@ -10,7 +10,6 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/jsonvalid"
-	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // chunkBytes is the size of the parts of a large entry.
@@ -42,14 +41,6 @@ func (e Entry) body() []byte {
 	}
 	body, err := e.block.body(e.cell)
 	e.snapshot.ok(err)
-	return body
-}
-
-func (s *Snapshot) looseBody(c cell) []byte {
-	body := s.loose.Get(store.Uint64Key(c.at))
-	if len(body) != c.size {
-		s.ok(errDamaged)
-	}
 	return body
 }
 
@@ -151,12 +142,6 @@ func (s *Snapshot) Last(run *Summary, below int, oneOf Flags) (Entry, bool) {
 
 func (s *Snapshot) cells(b *block) []cell {
 	cells, err := b.cells()
-	s.ok(err)
-	return cells
-}
-
-func (s *Snapshot) looseCells(run *Summary) []cell {
-	cells, err := decodeLoose(run.loose)
 	s.ok(err)
 	return cells
 }

@@ -6,7 +6,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // maxLoose bounds the list of loose entries, which is rewritten with the run's summary.
@@ -17,7 +16,7 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 	for len(values) > 0 && values[0].Key.Seq < run.packedEnd {
 		values = w.rewriteBlock(run, values)
 	}
-	tail := w.merge(run, w.looseCells(run), values, func(old cell) { w.dropLoose(old) })
+	tail := w.merge(run, w.looseCells(run), values, w.dropLoose)
 	size, flags := 0, Flags(0)
 	for i := range tail {
 		size, flags = size+tail[i].length, flags|tail[i].flags
@@ -25,8 +24,7 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 	if run.Open() && size < blockBytes && len(tail) < maxLoose && flags&large == 0 {
 		for i := range tail {
 			if p := &tail[i]; p.isNew() {
-				p.at = w.next(w.loose)
-				w.ok(w.loose.Put(store.Uint64Key(p.at), []byte(p.text)))
+				w.putLoose(p)
 			}
 		}
 		run.loose = encodeLoose(tail)
@@ -46,8 +44,6 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 }
 
 func (p *piece) isNew() bool { return p.text != "" || p.data != nil }
-
-func (w *Writer) dropLoose(c cell) { w.ok(w.loose.Delete(store.Uint64Key(c.at))) }
 
 // merge lays values over stored cells, both sorted by seq, and counts them in the summary.
 // The pieces of cells that stay have no body yet. The result is valid until the next call.

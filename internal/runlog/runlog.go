@@ -26,13 +26,13 @@ var (
 	blocksBucket   = []byte("blocks")   // ordinal, last slot → block
 	chunksBucket   = []byte("chunks")   // ordinal, slot, index → part of a large entry
 
-	retentionBucket = []byte("retention")
+	stateBucket = []byte("state") // work that is put off: see deadKey and doomedKey
 )
 
 var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, looseBucket, blocksBucket, chunksBucket}
 
 // Format is the log's file.
-var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{retentionBucket}, runBuckets...)}
+var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{stateBucket}, runBuckets...)}
 
 const (
 	countRuns  = "log.runs"

@@ -124,6 +124,22 @@ func requireModel(t *testing.T, s *Snapshot, model map[wire.Key]string) {
 	require.Equal(t, len(model), found)
 }
 
+func TestDeadLooseEntriesDoNotPileUp(t *testing.T) {
+	l := newTestLog(t)
+	slow := wire.Key{ExecutionID: "slow", Seq: 1}
+	l.put(map[wire.Key]string{slow: `{"state":"running"}`})
+	for round := range 3 * looseWindow / 500 {
+		entries := map[wire.Key]string{}
+		for run := range 500 {
+			entries[wire.RunKey(fmt.Sprint(run))] = fmt.Sprintf(`{"status":"running","round":%d}`, round)
+		}
+		l.put(entries)
+	}
+	l.put(map[wire.Key]string{slow: `{"state":"done"}`})
+	require.NoError(t, l.DB.View(Check))
+	l.view(func(s *Snapshot) { require.Equal(t, looseWindow, s.loose.Stats().KeyN) })
+}
+
 func TestStalledLooksBelowTheRun(t *testing.T) {
 	l := newTestLog(t)
 	run := func(status, parent string) string {

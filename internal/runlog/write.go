@@ -16,6 +16,7 @@ import (
 type Writer struct {
 	*Snapshot
 	*scratch
+	dead                  deadMarks
 	addedRuns, addedBytes int
 }
 
@@ -35,7 +36,9 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	}
 	// Ids and start times mostly rise, but not strictly.
 	w.runs.FillPercent, w.ids.FillPercent = 0.9, 0.9
+	w.dead = w.deadMarks()
 	fn(w)
+	w.ok(tx.Bucket(stateBucket).Put(deadKey, w.dead[:]))
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
@@ -177,7 +180,7 @@ func (w *Writer) next(bucket *bolt.Bucket) uint64 {
 // Delete removes a run and its entries, and returns how many records of entries that took.
 func (w *Writer) Delete(run *Summary) (records int) {
 	for _, c := range w.looseCells(run) {
-		w.ok(w.loose.Delete(store.Uint64Key(c.at)))
+		w.dropLoose(c)
 		records++
 	}
 	if run.ordinal != 0 {
