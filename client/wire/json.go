@@ -68,6 +68,9 @@ func describe(t reflect.Type) string {
 
 // Encode writes a message as compact JSON, leaving <, > and & as they are.
 func Encode(v any) ([]byte, error) {
+	if tree, ok := v.(*Tree); ok {
+		return tree.encode()
+	}
 	var buf bytes.Buffer
 	enc := json.NewEncoder(&buf)
 	enc.SetEscapeHTML(false)
