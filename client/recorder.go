@@ -15,7 +15,7 @@ import (
 
 // Bounds of a Recorder's queue, unless its RecorderConfig sets others.
 const (
-	DefaultQueueEntries = 65_536
+	DefaultQueueEntries = 200_000
 	DefaultQueueBytes   = 64 << 20
 )
 
