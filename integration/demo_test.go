@@ -42,12 +42,12 @@ func TestDemoDoesWhatItsGuideSays(t *testing.T) {
 	require.Contains(t, guide, "export RPDAG_NATS="+r.natsURL)
 
 	steps := regexp.MustCompile(regexp.QuoteMeta(binary)+` (.*?) +#`).FindAllStringSubmatch(guide, -1)
-	require.GreaterOrEqual(t, len(steps), 8)
+	require.GreaterOrEqual(t, len(steps), 9)
 	var shown string
 	for _, step := range steps {
 		shown += r.mustCLI(strings.Fields(strings.Replace(step[1], " -f ", " ", 1))...)
 	}
-	for _, want := range []string{"order=42 trigger=order-paid", "Failed at node 2 request-label", "● running", "Fulfil paid orders"} {
+	for _, want := range []string{"order=42 trigger=order-paid", "Failed at node 2 request-label", "● running", "Fulfil paid orders", "_resolved"} {
 		require.Contains(t, shown, want)
 	}
 	busyDays := gjson.Get(r.mustCLI("stats", "--json"), "daily.#(total>0)#").Array()

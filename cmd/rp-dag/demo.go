@@ -146,6 +146,7 @@ Open the console, or try these in another terminal:
 		{"runs diff " + shop.FailedRun, "beside a run that went well"},
 		{"runs show -f " + shop.LiveRun, "a long run, live"},
 		{"stats", "the last 30 days"},
+		{"dict get spacecraft ISS --locale en", "a record with the labels of its foreign keys"},
 		{"triggers list", "what starts the runs"},
 		{"triggers disable " + demo.OrderTrigger, "no new order is fulfilled until you enable it"},
 	} {

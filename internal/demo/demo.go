@@ -13,6 +13,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client"
+	spacebundle "github.com/rp-dag/rp-dag/docs/examples/space"
 	"github.com/rp-dag/rp-dag/internal/health"
 )
 
@@ -28,13 +29,17 @@ type Runtime struct {
 	stop     context.CancelFunc
 }
 
-// Start creates the shop's triggers, records a month of past runs, and begins to sell.
+// Start creates the shop's triggers, loads the sample dictionaries, records a month of past runs,
+// and begins to sell.
 func Start(ctx context.Context, nc *nats.Conn, kv valkey.ClientOption) (*Runtime, error) {
 	c, err := client.New(nc)
 	if err != nil {
 		return nil, err
 	}
 	if err := createTriggers(ctx, c); err != nil {
+		return nil, err
+	}
+	if err := spacebundle.Load(ctx, c); err != nil {
 		return nil, err
 	}
 	past, err := seedPast(ctx, c, kv)
