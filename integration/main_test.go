@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
 // binary is the rp-dag under test: built with its failpoints, and with the race detector if the tests are.
@@ -15,6 +17,7 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	testenv.ServeNATSIfAsked()
 	if len(os.Args) == 5 && os.Args[1] == plainWorkerArg {
 		fmt.Fprintln(os.Stderr, runPlainWorker(os.Args[2], os.Args[3], os.Args[4]))
 		os.Exit(1)

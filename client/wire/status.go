@@ -26,6 +26,24 @@ type Status struct {
 	Stores       []StoreStatus     `json:"stores"`
 	Disk         DiskStatus        `json:"disk"`
 	Dependencies []Dependency      `json:"dependencies"`
+
+	Partitions []PartitionStatus `json:"partitions,omitempty" jsonschema:"each partition's worker, unless there is only one"`
+	Partial    bool              `json:"partial,omitempty" jsonschema:"a partition is silent, and its streams, keys and stores are left out"`
+}
+
+// PartitionStatus is the state of one partition's worker.
+type PartitionStatus struct {
+	Partition int    `json:"partition"`
+	Host      string `json:"host,omitempty" jsonschema:"where its worker runs, or ran last"`
+	Count     int    `json:"count,omitempty" jsonschema:"the --partitions that its worker was started with"`
+	Ready     bool   `json:"ready"`
+	Silent    bool   `json:"silent,omitempty"`
+	Cause     string `json:"cause,omitempty" jsonschema:"why it is not ready"`
+
+	Version    string     `json:"version,omitempty"`
+	StartedAt  time.Time  `json:"startedAt,omitzero"`
+	StoreBytes int64      `json:"storeBytes,omitempty"`
+	Disk       DiskStatus `json:"disk,omitzero"`
 }
 
 // StreamStatus is how far the worker has come in one stream.

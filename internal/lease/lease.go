@@ -173,7 +173,7 @@ func (l *Lease) read(ctx context.Context) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return decode(stream.GetLastMsgForSubject(ctx, recordSubject(l.config.Partition)))
+	return decode(stream.GetLastMsgForSubject(ctx, RecordSubject(l.config.Partition)))
 }
 
 func (l *Lease) write(ctx context.Context, revision uint64) error {
@@ -189,7 +189,7 @@ func (l *Lease) write(ctx context.Context, revision uint64) error {
 	if err != nil {
 		return err
 	}
-	_, err = l.config.Bus.JetStream.Publish(ctx, recordSubject(l.config.Partition), body, jetstream.WithExpectLastSequencePerSubject(revision))
+	_, err = l.config.Bus.JetStream.Publish(ctx, RecordSubject(l.config.Partition), body, jetstream.WithExpectLastSequencePerSubject(revision))
 	if err != nil {
 		return fmt.Errorf("write the owner to %s: %w", StreamName, err)
 	}

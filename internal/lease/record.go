@@ -59,7 +59,8 @@ type Mark struct {
 
 func (r Record) place() string { return r.Host + ":" + r.Folder }
 
-func recordSubject(partition int) string { return recordPrefix + strconv.Itoa(partition) }
+// RecordSubject is where a partition's record is kept.
+func RecordSubject(partition int) string { return recordPrefix + strconv.Itoa(partition) }
 
 // All returns the record of each partition that has ever had an owner, by partition.
 func All(ctx context.Context, js jetstream.JetStream) (map[int]Record, error) {

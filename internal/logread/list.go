@@ -2,6 +2,7 @@ package logread
 
 import (
 	"context"
+	"encoding/json"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/filter"
@@ -31,50 +32,61 @@ func duration(run *runlog.Summary) (ms int64, known bool) {
 	return run.EndedAt - run.StartedAt, run.HasEnd && run.StartedAt != 0
 }
 
-// A listing counts the runs that match, and keeps those of one page.
-type listing struct {
-	page          wire.Page[wire.Run]
-	offset, limit int
-	// room is what is left of the reply, and itemLimit the most that one run may take.
-	room, itemLimit int
-}
-
-func (l *listing) full() bool { return len(l.page.Items) == l.limit }
-
-func (l *listing) add(s *runlog.Snapshot, summary *runlog.Summary) {
-	if l.page.TotalCount++; l.page.TotalCount <= l.offset || l.full() {
-		return
-	}
-	run := readRun(s, summary, l.itemLimit, "params")
-	if l.room -= encodedSize(run); l.room < 0 && len(l.page.Items) > 0 {
-		l.limit = len(l.page.Items)
-		return
-	}
-	l.page.Items = append(l.page.Items, run)
-}
-
 // List returns one page of the runs that pass the filter and hold the searched text.
-func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire.Page[wire.Run], error) {
+func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (page wire.Page[wire.Run], err error) {
 	offset, limit, err := req.Window()
 	if err != nil {
-		return wire.Page[wire.Run]{}, err
+		return page, err
 	}
-	passes, err := runFields.Compile(req.Filter)
+	page.Items = make([]wire.Run, 0, min(limit, wire.DefaultLimit))
+	room := r.PageRoom()
+	left := room
+	page.TotalCount, page.Partial, err = r.match(ctx, req.Filter, req.Search, func(s *runlog.Snapshot, summary *runlog.Summary) bool {
+		if offset--; offset >= 0 || limit == 0 {
+			return limit > 0
+		}
+		run := readListed(s, summary, room)
+		if left -= encodedSize(run); left < 0 && len(page.Items) > 0 {
+			return false
+		}
+		page.Items = append(page.Items, run)
+		return len(page.Items) < limit
+	})
+	return page, err
+}
+
+// A listing counts the runs that match, and hands them to take until that wants no more.
+type listing struct {
+	take  func(*runlog.Snapshot, *runlog.Summary) (more bool)
+	total int
+	full  bool
+	// partial says that a search ran out of time.
+	partial bool
+}
+
+func (l *listing) add(s *runlog.Snapshot, run *runlog.Summary) {
+	l.total++
+	l.full = l.full || !l.take(s, run)
+}
+
+// match makes a listing of the runs that pass the filter and hold the text, newest first.
+func (r *Reader) match(ctx context.Context, conditions json.RawMessage, text string,
+	take func(*runlog.Snapshot, *runlog.Summary) bool,
+) (total int, partial bool, err error) {
+	passes, err := runFields.Compile(conditions)
 	if err != nil {
-		return wire.Page[wire.Run]{}, err
+		return 0, false, err
 	}
-	room := r.maxReply() - envelope
-	l := &listing{offset: offset, limit: limit, room: room, itemLimit: room / 3}
-	l.page.Items = make([]wire.Run, 0, min(limit, wire.DefaultLimit))
-	if req.Search != "" {
-		err = r.search(ctx, req.Search, passes, l)
-		return l.page, err
+	l := &listing{take: take}
+	if text != "" {
+		err = r.search(ctx, text, passes, l)
+		return l.total, l.partial, err
 	}
-	everything := filter.IsEmpty(req.Filter)
+	everything := filter.IsEmpty(conditions)
 	err = r.log.View(func(s *runlog.Snapshot) error {
 		for run := range s.Runs() {
-			if everything && l.full() {
-				l.page.TotalCount = s.RunCount()
+			if everything && l.full {
+				l.total = s.RunCount()
 				break
 			}
 			if passes(candidate{run, s}) {
@@ -83,5 +95,5 @@ func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire
 		}
 		return nil
 	})
-	return l.page, err
+	return l.total, false, err
 }

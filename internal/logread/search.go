@@ -29,7 +29,7 @@ func (r *Reader) search(ctx context.Context, text string, passes filter.Predicat
 			done = scan.advance(s, time.Now().Add(r.searchSlice))
 			return nil
 		})
-		if l.page.Partial = !done; err != nil || done || time.Now().After(deadline) {
+		if l.partial = !done; err != nil || done || time.Now().After(deadline) {
 			return err
 		}
 	}

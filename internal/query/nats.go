@@ -46,7 +46,7 @@ func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Servic
 			go func(to string, body []byte) {
 				defer slots.Release(1)
 				reply, err := t.Answer(ctx, e.Name, body, maxReply())
-				_ = nc.PublishMsg(replyMessage(to, reply, err))
+				_ = nc.PublishMsg(ReplyMessage(to, reply, err))
 			}(req.Reply(), req.Data())
 		}
 		err := service.AddEndpoint(e.Name, micro.HandlerFunc(handle),
@@ -59,7 +59,8 @@ func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Servic
 	return s, nil
 }
 
-func replyMessage(to string, body []byte, err error) *nats.Msg {
+// ReplyMessage is the message that carries a query's body or its error.
+func ReplyMessage(to string, body []byte, err error) *nats.Msg {
 	msg := &nats.Msg{Subject: to, Data: body}
 	if err != nil {
 		failure := wire.AsError(err)

@@ -23,7 +23,7 @@ const timeout = 25 * time.Second
 type Entry struct {
 	Name, Doc      string
 	Request, Reply reflect.Type
-	// run takes a pointer to a Request and returns a pointer to a Reply.
+	// run takes a pointer to a Request and returns a pointer to a Reply, or Encoded.
 	run func(ctx context.Context, req any) (any, error)
 }
 
@@ -89,6 +89,9 @@ func Ask[Req, Reply any](ctx context.Context, t *Table, q wire.Query[Req, Reply]
 		return reply, err
 	}
 	result, err := t.call(ctx, e, &req)
+	if err == nil {
+		result, err = e.typed(result)
+	}
 	if err != nil {
 		return reply, err
 	}
@@ -108,6 +111,12 @@ func (t *Table) Answer(ctx context.Context, name string, body []byte, maxReply i
 	}
 	reply, err := t.call(ctx, e, req)
 	if err != nil {
+		return nil, err
+	}
+	if encoded, ok := reply.(Encoded); ok && len(encoded) <= maxReply {
+		return encoded, nil
+	}
+	if reply, err = e.typed(reply); err != nil {
 		return nil, err
 	}
 	for {

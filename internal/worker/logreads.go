@@ -10,6 +10,7 @@ import (
 // wireLogReads answers the queries on the execution log.
 func (w *Worker) wireLogReads(log *runlog.Log) {
 	reader := logread.New(log, w.bus.MaxReply)
+	w.logReader = reader
 	query.Handle(w.table, wire.ListExecutions, reader.List)
 	query.Handle(w.table, wire.ExecutionTree, reader.Tree)
 	query.Handle(w.table, wire.GetEntry, reader.Entry)

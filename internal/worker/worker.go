@@ -22,6 +22,7 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/lease"
+	"github.com/rp-dag/rp-dag/internal/logread"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -40,6 +41,7 @@ type Worker struct {
 	bus       *bus.Bus
 	cache     *cache.Cache
 	lease     *lease.Lease
+	logReader *logread.Reader
 	stores    []*store.DB
 	streams   []jetstream.StreamConfig
 	storeOf   map[string]*store.DB

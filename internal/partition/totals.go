@@ -1,0 +1,73 @@
+package partition
+
+import (
+	"context"
+	"slices"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func (g *Group) stats(ctx context.Context, req wire.Empty) (any, error) {
+	parts, err := askAll(ctx, g, g.current().members, wire.GetStats, req)
+	if err != nil {
+		return nil, err
+	}
+	total := &parts[0]
+	for _, part := range parts[1:] {
+		total.Executions.Add(part.Executions)
+		total.Partial = total.Partial || part.Partial
+		for workflow, runs := range part.ByWorkflow {
+			total.ByWorkflow[workflow] += runs
+		}
+		// By date, since around midnight the workers' 30 days may differ.
+		for _, day := range part.Daily {
+			if i := slices.IndexFunc(total.Daily, func(d wire.DayCounts) bool { return d.Date == day.Date }); i >= 0 {
+				sum := &total.Daily[i]
+				sum.Total, sum.Done, sum.Failed = sum.Total+day.Total, sum.Done+day.Done, sum.Failed+day.Failed
+			}
+		}
+	}
+	return total, nil
+}
+
+func (g *Group) workflowStats(ctx context.Context, req wire.WorkflowStatsRequest) (any, error) {
+	parts, err := askAll(ctx, g, g.current().members, wire.GetWorkflowStats, req)
+	if err != nil {
+		return nil, err
+	}
+	for _, part := range parts[1:] {
+		parts[0].Merge(part)
+	}
+	return &parts[0], nil
+}
+
+// rejects merges whole lists from the top, since each store keeps only a thousand.
+func (g *Group) rejects(ctx context.Context, paging wire.Paging) (any, error) {
+	offset, limit, err := paging.Window()
+	if err != nil {
+		return nil, err
+	}
+	members, wanted := g.current().members, min(offset, maxOffset)+limit
+	parts := make([]wire.Page[wire.Reject], len(members))
+	err = each(ctx, members, func(ctx context.Context, i, n int) error {
+		for part := &parts[i]; ; {
+			have := len(part.Items)
+			page, err := ask(ctx, g, n, wire.ListRejects, wire.Paging{Offset: have, Limit: new(min(wanted-have, wire.MaxLimit))})
+			part.Items, part.TotalCount = append(part.Items, page.Items...), page.TotalCount
+			if err != nil || len(page.Items) == 0 || len(part.Items) >= min(wanted, part.TotalCount) {
+				return err
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	var all wire.Page[wire.Reject]
+	for _, part := range parts {
+		all.Items, all.TotalCount = append(all.Items, part.Items...), all.TotalCount+part.TotalCount
+	}
+	slices.SortStableFunc(all.Items, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
+	page, err := wire.PageOf(all.Items, paging)
+	page.TotalCount = all.TotalCount
+	return &page, err
+}
