@@ -112,10 +112,31 @@ func TestTriggersBeyondOnePage(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
 	const n = wire.MaxLimit + 50
-	for i := range n - 1 {
-		r.publish("dag.triggers.create", fmt.Sprintf(`{"id":"t%d","name":"n","topic":"t","script":"s"}`, i))
+	// Each file takes most of the room, so the second fits only once the first is gone.
+	for _, prefix := range []string{"a", "b"} {
+		var text strings.Builder
+		for i := range n {
+			fmt.Fprintf(&text, "- {id: %s%d, name: %s, topic: t, script: s}\n", prefix, i, strings.Repeat("n", 570))
+		}
+		require.Contains(t, r.mustCLI("triggers", "apply", "--prune", "-f", r.triggerFile(text.String())), fmt.Sprint("\n", n, " created"))
 	}
-	r.addTrigger("last", "t")
 	require.Len(t, strings.Fields(r.mustCLI("triggers", "list", "-q")), n)
-	require.Equal(t, n, strings.Count(r.mustCLI("triggers", "history", "--limit", "0"), " create "))
+	require.Equal(t, 2*n, strings.Count(r.mustCLI("triggers", "history", "--limit", "0"), " create "))
+}
+
+func TestApplyStopsOnceAnEditIsOnlyQueued(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/after-fetch@1"}
+	r.start()
+	file := r.triggerFile("- {name: A, topic: t, script: s}\n- {name: B, topic: t, script: s}")
+	cut := r.cli("triggers", "apply", "-f", file, "--json", "--timeout", "5s")
+	require.Equal(t, 5, cut.code, cut.stderr)
+	require.Equal(t, `["queued","skipped"]`, gjson.Get(cut.stdout, "steps.#.status").Raw)
+
+	r.env = nil
+	r.start()
+	r.awaitDrained()
+	require.Contains(t, r.mustCLI("triggers", "apply", "-f", file), "1 created, 0 updated, 0 deleted, 1 unchanged.")
 }

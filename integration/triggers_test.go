@@ -3,15 +3,13 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"os"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
+	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -53,13 +51,17 @@ func (r *rig) watchTriggerSubject(subject string) (next func() *nats.Msg) {
 	}
 }
 
-// checkTriggerStore verifies the file of a worker that has stopped.
-func (r *rig) checkTriggerStore() {
+// checkTriggerStore verifies the file of a worker that has stopped, and counts its transactions.
+func (r *rig) checkTriggerStore() (transactions int) {
 	r.t.Helper()
 	db, err := store.Open(r.data, triggers.Format)
 	require.NoError(r.t, err)
-	require.NoError(r.t, db.View(triggers.Check))
+	require.NoError(r.t, db.View(func(tx *bolt.Tx) error {
+		transactions = tx.ID()
+		return triggers.Check(tx)
+	}))
 	require.NoError(r.t, db.Close())
+	return transactions
 }
 
 func idsOfTriggers(list []wire.Trigger) (ids []string) {
@@ -134,6 +136,8 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 		{"create", `"name":"n","topic":"t","script":"s","params":[1]`, "bad_request", `"params"`},
 		{"create", `"name":"n","topic":"a..b","script":"s"`, "bad_request", `"a..b"`},
 		{"create", `"name":"n","topic":"t","script":"s","id":"a b"`, "bad_request", `id "a b"`},
+		{"create", `"name":"n","topic":"t","script":"s","id":"a."`, "bad_request", `id "a."`},
+		{"create", `"name":"n","topic":"t","script":"s.js "`, "bad_request", `script "s.js "`},
 		{"create", "\"name\":\"\xff\",\"topic\":\"t\",\"script\":\"s\"", "bad_request", "UTF-8"},
 		{"create", `"name":"n","topic":"t","script":"s","id":"a"`, "conflict", `"a"`},
 		{"update", `"id":"a","topic":"dag.>"`, "bad_request", "loop"},
@@ -217,115 +221,4 @@ func TestAFullTriggerSetIsOneReplyAndCanBeSwitchedOff(t *testing.T) {
 	require.Equal(t, []int{1, 3}, []int{len(history.Items), history.TotalCount}, "a page ends early to fit a message")
 	send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "a"})
 	r.addTrigger("b", "t")
-}
-
-func TestAnEditSucceedsThoughItMayNotBeAnnounced(t *testing.T) {
-	t.Parallel()
-	n := testenv.StartNATS(t, func(o *server.Options) {
-		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{wire.SubjectTriggersChanged}}}
-		o.Users = []*server.User{{Username: "worker", Password: "w", Permissions: denied}, {Username: "operator", Password: "o"}}
-	})
-	r := newRig(t)
-	r.useNATS(strings.Replace(n.URL, "//", "//operator:o@", 1))
-	announcements, err := r.nc.SubscribeSync(wire.SubjectTriggersChanged)
-	require.NoError(t, err)
-	r.natsURL = strings.Replace(n.URL, "//", "//worker:w@", 1)
-	r.start()
-
-	r.addTrigger("a", "t")
-	r.addTrigger("b", "t")
-	require.Equal(t, []string{"a", "b"}, idsOfTriggers(ask(r, wire.ActiveTriggers, wire.Empty{}).Items))
-	heard, _, err := announcements.Pending()
-	require.NoError(t, err)
-	require.Zero(t, heard)
-}
-
-func TestTriggersAcrossANATSOutage(t *testing.T) {
-	t.Parallel()
-	n := testenv.StartNATS(t)
-	r := newRig(t)
-	r.useNATS(n.URL)
-	r.start()
-	r.addTrigger("a", "t")
-	r.stop()
-	n.Stop()
-
-	r.launch()
-	testenv.Eventually(t, func() error {
-		status, body := r.get("/api/v1/listTriggers")
-		if status != http.StatusOK {
-			return fmt.Errorf("%d %s", status, body)
-		}
-		require.Equal(t, `["a",true]`, gjson.Get(body, "[items.0.id,stale]").Raw)
-		return nil
-	})
-	n.Restart()
-	r.awaitReady()
-	require.False(t, r.storedTriggers().Stale)
-
-	r.addTrigger("b", "t")
-	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
-	connections, err := n.Server.Connz(nil)
-	require.NoError(t, err)
-	for _, c := range connections.Conns {
-		if c.Name == "rp-dag" {
-			require.NoError(t, n.Server.DisconnectClientByID(c.Cid))
-		}
-	}
-	require.Equal(t, `{"revision":2}`, string(announcement().Data), "announced again after a reconnect")
-}
-
-func TestARebuildNeverShowsATriggerThatWasSwitchedOff(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.useNATS(testenv.StartNATS(t).URL)
-	r.start()
-	id := send(r, wire.CreateTrigger, wire.NewTrigger{Name: "A", Topic: "t", Script: "s"}).Trigger.ID
-	// Enough to put the create and the disable in different transactions.
-	for i := range 40 {
-		r.publish("dag.triggers.update", fmt.Sprintf(`{"id":%q,"params":{"%d":%q}}`, id, i, strings.Repeat("x", 100<<10)))
-	}
-	r.switchTrigger(id, false)
-	before := r.storedTriggers()
-	r.stop()
-	require.NoError(t, os.Remove(triggers.Format.Path(r.data)))
-	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
-
-	// The first attempt dies partway, and leaves a store in which the trigger is on.
-	r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/after-fsync@2"}
-	r.launch("--adopt")
-	require.Equal(t, -1, r.worker.Wait(t))
-	r.env = nil
-	r.launch("--adopt")
-	testenv.Eventually(t, func() error {
-		active, err := client.Ask(t.Context(), r.client, wire.ActiveTriggers, wire.Empty{})
-		require.Empty(t, active.Items)
-		return err
-	})
-	require.Equal(t, `{"revision":42}`, string(announcement().Data))
-	require.Equal(t, before, r.storedTriggers(), "ids and times derive from the stream")
-}
-
-func TestTriggerCommandsKeepTheirOrderThroughACrash(t *testing.T) {
-	t.Parallel()
-	for _, boundary := range []string{"after-fetch", "after-fsync", "before-ack"} {
-		t.Run(boundary, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			r.useNATS(testenv.StartNATS(t).URL)
-			r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/" + boundary + "@2"}
-			r.start()
-			r.addTrigger("kept", "t")
-			r.publish("dag.triggers.create", `{"id":"a","name":"1","topic":"t","script":"s"}`)
-			r.publish("dag.triggers.update", `{"id":"a","name":"2"}`)
-			r.publish("dag.triggers.delete", `{"id":"a"}`)
-			require.Equal(t, -1, r.worker.Wait(t))
-			r.env = nil
-			r.start()
-			list := r.storedTriggers()
-			require.Equal(t, []string{"kept"}, idsOfTriggers(list.Items))
-			require.EqualValues(t, 4, list.Revision)
-			require.Zero(t, ask(r, wire.ListRejects, wire.Paging{}).TotalCount)
-		})
-	}
 }

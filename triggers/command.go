@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -18,7 +19,7 @@ const (
 )
 
 // An id goes into a queue group's name, a URL's path and a command line.
-var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$`)
+var validID = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_.:-]{0,126}[A-Za-z0-9_-])?$`)
 
 // Validate makes every check of a command that needs no stored state. Its error is a *wire.Error.
 func Validate(subject string, body []byte) error {
@@ -81,11 +82,15 @@ func CheckField(field, value string) error {
 		return missing(field)
 	case field == "topic":
 		return checkTopic(value)
+	case field == "script" && (value != strings.TrimSpace(value) || strings.ContainsFunc(value, isInvisible)):
+		return wire.Errorf(wire.BadRequest, "script %q has a space at one end or an invisible character", wire.Clip(value, 200))
 	case field == "id" && !validID.MatchString(value):
-		return wire.Errorf(wire.BadRequest, "id %q must be 1 to 128 characters of A-Za-z0-9_-.: and start with a letter or digit", wire.Clip(value, 200))
+		return wire.Errorf(wire.BadRequest, "id %q must be 1 to 128 characters of A-Za-z0-9_-.: that start with a letter or digit and do not end in . or :", wire.Clip(value, 200))
 	}
 	return nil
 }
+
+func isInvisible(r rune) bool { return !unicode.IsGraphic(r) }
 
 func checkParams(params json.RawMessage) error {
 	if len(params) > 0 && params[0] != '{' && string(params) != "null" {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -65,22 +64,4 @@ func Size(t wire.Trigger) int {
 	}
 	encoded, _ := wire.Encode(t)
 	return len(encoded) + len(",")
-}
-
-// maxShownBytes is where a value in a wire.FieldChange is cut.
-const maxShownBytes = 256
-
-// Diff lists the fields, of those that an operator sets, in which two triggers differ.
-func Diff(from, to wire.Trigger) (changes []wire.FieldChange) {
-	note := func(field, from, to string) {
-		if from != to {
-			changes = append(changes, wire.FieldChange{Field: field, From: wire.Clip(from, maxShownBytes), To: wire.Clip(to, maxShownBytes)})
-		}
-	}
-	note("name", from.Name, to.Name)
-	note("topic", from.Topic, to.Topic)
-	note("script", from.Script, to.Script)
-	note("params", string(from.Params), string(to.Params))
-	note("enabled", strconv.FormatBool(from.Enabled), strconv.FormatBool(to.Enabled))
-	return changes
 }

@@ -50,6 +50,14 @@ func TestHistoryPagesOfOneID(t *testing.T) {
 	}))
 }
 
+func TestDiffNamesTheParametersThatChanged(t *testing.T) {
+	with := func(params string) wire.Trigger { return wire.Trigger{Params: []byte(params)} }
+	require.Equal(t, []wire.FieldChange{{Field: "params.b", From: "1", To: `"1"`}, {Field: "params.c", From: "2"}, {Field: "params.d", To: "null"}},
+		Diff(with(`{"a":0,"b":1,"c":2}`), with(`{"d":null,"a":0,"b":"1"}`)))
+	require.Equal(t, []wire.FieldChange{{Field: "params", To: "{}"}}, Diff(with(""), with("{}")))
+	require.Empty(t, Diff(with(`{"a":0}`), with(`{"a":0}`)))
+}
+
 func TestCheckFindsDamage(t *testing.T) {
 	for finding, damage := range map[string]func(tx *bolt.Tx) error{
 		"revision 2 of the history": func(tx *bolt.Tx) error { return tx.Bucket(historyBucket).Delete(store.Uint64Key(2)) },

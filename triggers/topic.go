@@ -60,7 +60,7 @@ func splitSubject(subject string) ([]string, error) {
 		return nil, missing("topic")
 	case len(subject) > maxTopicBytes:
 		return nil, tooLong("topic", subject, maxTopicBytes)
-	case strings.ContainsFunc(subject, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }):
+	case strings.ContainsFunc(subject, func(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) }):
 		return nil, badTopic(subject, "has a space or an invisible character")
 	case slices.Contains(tokens, ""):
 		return nil, badTopic(subject, "has an empty token: a dot at either end, or two in a row")

@@ -7,8 +7,10 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/triggerfile"
@@ -149,23 +151,32 @@ func reportFileFaults(cmd *cobra.Command, name string, err error) error {
 	return usageErrorf("%s has %s; nothing was changed", name, countOf(len(faults), "fault"))
 }
 
-// carryOut sends the steps in order and fills in their reports. It goes on after a refusal, but
-// not once the worker has fallen silent.
-func (a *app) carryOut(ctx context.Context, plan triggerfile.Plan, by wire.Attribution, reports []stepReport) (failure error) {
-	var silent bool
+// carryOut sends the steps and fills in their reports. It goes on after a refusal, but not once the
+// worker has fallen silent. A long plan has several steps under way at once, which share an fsync.
+func (a *app) carryOut(ctx context.Context, plan triggerfile.Plan, by wire.Attribution, reports []stepReport) error {
+	var silent atomic.Bool
+	var sending errgroup.Group
+	sending.SetLimit(1 + len(plan.Steps)/50)
 	for i, step := range plan.Steps {
-		if silent {
-			reports[i].Status = stepSkipped
-			continue
+		if i == plan.FirstGrowing {
+			_ = sending.Wait()
 		}
-		subject, command := step.Command(by)
-		report := a.editTrigger(ctx, step.Trigger.ID, subject, command)
-		reports[i].editReport, silent = report, report.Status == editQueued || report.Status == editUnconfirmed
-		if report.err != nil {
-			failure = fmt.Errorf("not all of the file is applied; run apply again once the cause is gone: %w", report.err)
-		}
+		sending.Go(func() error {
+			if reports[i].Status = stepSkipped; silent.Load() {
+				return nil
+			}
+			subject, command := step.Command(by)
+			reports[i].editReport = a.editTrigger(ctx, step.Trigger.ID, subject, command)
+			if status := reports[i].Status; status == editQueued || status == editUnconfirmed {
+				silent.Store(true)
+			}
+			return reports[i].err
+		})
 	}
-	return failure
+	if err := sending.Wait(); err != nil {
+		return fmt.Errorf("not all of the file is applied; run apply again once the cause is gone: %w", err)
+	}
+	return nil
 }
 
 func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) error {

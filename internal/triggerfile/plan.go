@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -24,8 +25,10 @@ type Step struct {
 
 // A Plan leads from the stored triggers to a file's.
 type Plan struct {
-	// Steps make room before they take it, so the set fits its limit all the way.
 	Steps []Step
+	// FirstGrowing parts the steps that make room from those that take it. If the former go first,
+	// in any order, the set fits its limit all the way.
+	FirstGrowing int
 	// Unchanged counts the declared triggers that are stored as they are declared.
 	Unchanged int
 	// Undeclared are the stored triggers that the file does not name and that stay.
@@ -63,6 +66,7 @@ func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Pl
 			plan.Undeclared = append(plan.Undeclared, t.ID)
 		}
 	}
+	plan.FirstGrowing = len(plan.Steps) + len(shrinking)
 	plan.Steps = slices.Concat(plan.Steps, shrinking, growing)
 	for _, step := range plan.Steps {
 		size += step.growth
@@ -81,15 +85,21 @@ func pair(declared []Declaration, stored []wire.Trigger) ([]*wire.Trigger, error
 		claimed[d.ID] = true
 	}
 	byID, byName := map[string]*wire.Trigger{}, map[string][]*wire.Trigger{}
+	byLowerID := map[string]string{}
 	for _, t := range stored {
 		if byID[t.ID] = &t; !claimed[t.ID] {
+			byLowerID[strings.ToLower(t.ID)] = t.ID
 			byName[t.Name] = append(byName[t.Name], &t)
 		}
 	}
 	counterparts := make([]*wire.Trigger, len(declared))
 	var faults []error
 	for i, d := range declared {
-		switch namesakes := byName[d.Name]; {
+		switch namesakes, lookalike := byName[d.Name], byLowerID[strings.ToLower(d.ID)]; {
+		case byID[d.ID] == nil && lookalike != "":
+			// Creating it would make each event start the workflow twice.
+			faults = append(faults, wire.Errorf(wire.BadRequest, "line %d: the id %q differs from the stored %q only in letter case; spell it the same, or delete that one first",
+				d.Line, d.ID, lookalike))
 		case d.ID != "":
 			counterparts[i] = byID[d.ID]
 		case len(namesakes) == 1:

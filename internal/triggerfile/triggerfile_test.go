@@ -77,7 +77,7 @@ func TestAnExportReadsBackAsItWas(t *testing.T) {
 		"a\n  b\n", "\n a", "\ta", "\x1b[2J\u202e", "a\u0085b\u2028", "Заказ 😀", strings.Repeat("long  line ", 30)} {
 		quoted, _ := wire.Encode(text)
 		params := fmt.Appendf(nil, `{%s:[%s,"",{},[],null,1e999,1.50,123456789012345678901234567890]}`, quoted, quoted)
-		stored = append(stored, wire.Trigger{ID: fmt.Sprintf("%03d", i), Name: text, Topic: "*.a", Script: text, Params: params, Enabled: i%2 == 0})
+		stored = append(stored, wire.Trigger{ID: fmt.Sprintf("%03d", i), Name: text, Topic: "*.a", Script: "1.50", Params: params, Enabled: i%2 == 0})
 	}
 	text, err := yamlfile.Marshal(Export(stored))
 	require.NoError(t, err)
@@ -116,6 +116,8 @@ func TestPlanPairsByIDAndThenByName(t *testing.T) {
 
 	_, err = NewPlan(declared[2:], stored, false)
 	require.ErrorContains(t, err, `line 4: the triggers a and trg-1 are both named "A"`)
+	_, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored, false)
+	require.ErrorContains(t, err, `line 1: the id "GONE" differs from the stored "gone" only in letter case`)
 }
 
 func TestPlanRefusesASetThatWouldNotFit(t *testing.T) {
