@@ -132,10 +132,13 @@ func (im *importer) take(ctx context.Context, r row) error {
 // judge returns the key's entry after the row, and whether the worker needs the row. It counts a
 // row that is unchanged or stale.
 func (im *importer) judge(r row, before entry) (after entry, isNews bool, fault error) {
-	if before.line != 0 && (!before.lineVersioned || r.Version == nil || *r.Version == before.version) {
+	if before.line != 0 && (!before.lineVersioned || r.Version == nil || *r.Version == before.lineVersion) {
 		return before, false, fmt.Errorf("line %d has the same key", before.line)
 	}
 	before.line, before.lineVersioned = uint32(r.line), r.Version != nil
+	if r.Version != nil {
+		before.lineVersion = *r.Version
+	}
 	after = before
 	if after.exists = !r.Delete; after.exists {
 		after.digest = digest(gjson.ParseBytes(r.Data))

@@ -18,9 +18,10 @@ const recordsPerLookup = 50
 type entry struct {
 	digest  uint64
 	version int64
-	// line is where the file has the key, or zero.
+	// line is where the file last had the key, or zero, and lineVersion the version it gave there.
+	lineVersion                      int64
 	line                             uint32
-	exists, versioned, lineVersioned bool
+	lineVersioned, exists, versioned bool
 }
 
 // A ledger knows what the worker holds for each key. It asks key by key until that has cost as much

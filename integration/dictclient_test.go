@@ -1,0 +1,123 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// risingCountry is the i-th change of one record. Any change that overtook another would make it stale.
+func risingCountry(i int) wire.Change {
+	return wire.Change{Key: "XX", Version: new(int64(i + 1)), Data: fmt.Appendf(nil, `{"name":"%050000d"}`, i)}
+}
+
+func TestChangeWriterSplitsInOrderAndIsolatesBadChanges(t *testing.T) {
+	t.Parallel()
+	r := startSpaceRig(t)
+	changes := []wire.Change{
+		{Key: "broken", Data: []byte(`{"name":`)},
+		{Key: "huge", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.nc.MaxPayload())))},
+		{Key: "nameless", Data: []byte(`{}`)},
+		{Key: "large", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.nc.MaxPayload())-200))},
+	}
+	for i := range 100 {
+		changes = append(changes, risingCountry(i))
+	}
+	outcome, err := r.client.ChangeRecords(r.ctx(), spaceCountries, changes...)
+	require.NoError(t, err)
+	require.Equal(t, []int{101, 0, 3}, []int{outcome.Applied, outcome.Stale, outcome.FailedCount})
+	for i, failure := range outcome.Failed {
+		require.Equal(t, changes[i].Key, failure.Key)
+	}
+
+	_, err = r.client.ChangeRecords(r.ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "rockets"}, risingCountry(0))
+	require.True(t, wire.HasCode(err, wire.NotFound), err)
+}
+
+func TestChangeWriterOutlivesTheWorker(t *testing.T) {
+	t.Parallel()
+	r := startSpaceRig(t)
+	w := r.client.NewChangeWriter(spaceCountries)
+	defer w.Close()
+	w.Timeout = testenv.Patience
+	for i := range 60 {
+		if i == 32 {
+			r.worker.Kill()
+			r.start()
+		}
+		require.NoError(t, w.Write(t.Context(), risingCountry(i)))
+	}
+	outcome, err := w.Flush(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []int{60, 0, 0}, []int{outcome.Applied, outcome.Stale, outcome.FailedCount})
+}
+
+func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	r.start()
+	r.loadSpace()
+	r.stop()
+	w := r.client.NewChangeWriter(spaceCountries)
+	defer w.Close()
+	w.Timeout = 3 * time.Second
+	require.NoError(t, w.Write(t.Context(), wire.Change{Key: "RU", Delete: true}))
+	_, err := w.Flush(t.Context())
+	require.ErrorIs(t, err, client.ErrQueued)
+
+	r.start()
+	testenv.Eventually(t, func() error {
+		if r.spaceValue("countries:en:RU") != "" {
+			return errors.New("RU is still there")
+		}
+		return nil
+	})
+}
+
+func TestDictReaderOnACluster(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	node := testenv.StartValkey(t, "--cluster-enabled", "yes", "--cluster-port", strings.Split(testenv.FreeAddr(t), ":")[1], "--cluster-announce-ip", "127.0.0.1")
+	admin := node.Connect()
+	for _, only := range admin.Nodes() {
+		require.NoError(t, only.Do(r.ctx(), only.B().ClusterAddslotsrange().StartSlotEndSlot().StartSlotEndSlot(0, 16383).Build()).Error())
+		testenv.Eventually(t, func() error { return only.Do(r.ctx(), only.B().Exists().Key("k").Build()).Error() })
+	}
+	r.valkeyURL, r.kv = node.URL, node.Connect()
+	r.start()
+	r.loadSpace()
+	dictionary, err := r.client.Dictionary(r.ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "spacecraft"})
+	require.NoError(t, err)
+	reader := client.NewDictReader(r.kv, dictionary.Definition)
+
+	for locale, want := range map[string]string{"en": "Russia", "EN_gb": "Russia", "de": "Россия"} {
+		iss, err := reader.Get(r.ctx(), locale, "ISS")
+		require.NoError(t, err)
+		require.Equal(t, want, iss.Label("country"), locale)
+	}
+	_, err = reader.Get(r.ctx(), "en", "MIR")
+	require.True(t, wire.HasCode(err, wire.NotFound), err)
+
+	keys := append(make([]string, 1500), "SPUTNIK-1", "MIR", "ISS", "ISS")
+	records, err := reader.GetMany(r.ctx(), "en", keys...)
+	require.NoError(t, err)
+	require.Len(t, records, len(keys))
+	records = records[1500:]
+	require.Equal(t, []string{"SU", "Kazakhstan"}, []string{records[0].Label("country"), records[0].Label("launch.country")})
+	require.Nil(t, records[1])
+	require.Equal(t, []string{"United States", "Japan", "Canada"}, records[2].Labels("partners"))
+	require.Equal(t, "ISS", records[3].Key())
+
+	dictionary.Fallback = new(false)
+	_, err = client.NewDictReader(r.kv, dictionary.Definition).Get(r.ctx(), "de", "ISS")
+	require.ErrorContains(t, err, "no locale de")
+}
