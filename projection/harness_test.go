@@ -22,21 +22,15 @@ type harness struct {
 	*Engine
 	kv     valkey.Client
 	writer *writer
-	// allowed is how many more round trips succeed; negative means all.
-	allowed int
 }
 
 var ctx = context.Background()
 
 func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
-	h := &harness{t: t, kv: kv, allowed: -1}
+	h := &harness{t: t, kv: kv}
 	caughtUp := make(chan struct{})
 	close(caughtUp)
 	h.Engine = New(Config{Store: db, CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
-		if h.allowed == 0 {
-			return nil, valkey.ErrClosing
-		}
-		h.allowed--
 		return kv, nil
 	}})
 	h.restart()
@@ -104,6 +98,14 @@ func (h *harness) step() (busy bool) {
 	return busy
 }
 
+// turnWithoutCommit lets Valkey take a turn that the store never hears of.
+func (h *harness) turnWithoutCommit() error {
+	return h.view(func(s snapshot) error {
+		t := h.writer.newTurn(ctx, s)
+		return t.out.finish(t.plan(ctx))
+	})
+}
+
 // settle lets the writer look at Valkey and work until it rests.
 func (h *harness) settle() {
 	h.writer.checkedAt = h.writer.checkedAt.Add(-checkEvery)
@@ -161,9 +163,13 @@ func (h *harness) contents() map[string]any {
 		keys, err := node.Do(ctx, node.B().Keys().Pattern("*").Build()).AsStrSlice()
 		require.NoError(h.t, err)
 		for _, key := range keys {
-			if strings.HasPrefix(key, "dict:") {
+			switch kind, _ := h.do("TYPE", key).ToString(); {
+			case strings.HasPrefix(key, counterKey):
+			case strings.HasPrefix(key, "dict:"):
 				all[key] = decode(h.t, h.get(key))
-			} else if !strings.HasPrefix(key, counterKey) {
+			case kind == "string":
+				all[key] = h.get(key)
+			default:
 				members, _ := h.do("SMEMBERS", key).AsStrSlice()
 				slices.Sort(members)
 				all[key] = members

@@ -86,19 +86,11 @@ func (h *history) act() {
 	case roll < 66:
 		h.flush()
 	case roll < 72:
-		h.crashMidTurn()
+		_ = h.turnWithoutCommit()
+		h.restart()
 	default:
 		h.step()
 	}
-}
-
-// crashMidTurn lets Valkey take a turn that the store never hears of.
-func (h *history) crashMidTurn() {
-	_ = h.view(func(s snapshot) error {
-		t := h.writer.newTurn(ctx, s)
-		return t.out.finish(t.plan(ctx))
-	})
-	h.restart()
 }
 
 func (h *history) redefine(name string) {

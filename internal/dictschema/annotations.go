@@ -30,6 +30,26 @@ func findAnnotation[T comparable](w *walker, parts []*jsonschema.Schema, keyword
 	return a, true
 }
 
+// misspellings would otherwise pass as someone else's extensions, and silently do nothing.
+var misspellings = [][2]string{
+	{"x-localised", KeywordLocalized}, {"x-localize", KeywordLocalized}, {"x_localized", KeywordLocalized},
+	{"x-reference", KeywordReferences}, {"x_references", KeywordReferences},
+	{"x-resolve-labels", KeywordResolveLabel}, {"x-resolve_label", KeywordResolveLabel}, {"x_resolve_label", KeywordResolveLabel},
+	{"x-resolveLabel", KeywordResolveLabel},
+}
+
+func (w *walker) checkSpelling(parts []*jsonschema.Schema, path []string) error {
+	for _, s := range parts {
+		object, _ := w.source(s)
+		for _, m := range misspellings {
+			if _, found := object[m[0]]; found {
+				return fieldFault(path, m[0]+" is spelt "+m[1])
+			}
+		}
+	}
+	return nil
+}
+
 func (w *walker) annotate(f *Field, parts []*jsonschema.Schema, path []string) error {
 	localized, localizedOK := findAnnotation[bool](w, parts, KeywordLocalized)
 	label, labelOK := findAnnotation[bool](w, parts, KeywordResolveLabel)

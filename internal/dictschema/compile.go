@@ -30,10 +30,12 @@ func (s *Schema) compileSchema() error {
 	if err != nil {
 		return wire.Errorf(wire.BadRequest, "schema: %v", err)
 	}
+	// An empty schema would compile to "true", which runs no extension.
+	blank := map[string]any{"title": "anything"}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	compiler.DefaultDraft(jsonschema.Draft2020)
-	if err := errors.Join(compiler.AddResource(schemaURL, doc), compiler.AddResource(blankURL, map[string]any{})); err != nil {
+	if err := errors.Join(compiler.AddResource(schemaURL, doc), compiler.AddResource(blankURL, blank)); err != nil {
 		return err
 	}
 	if s.validator, err = compiler.Compile(schemaURL); err != nil {

@@ -1,6 +1,7 @@
 package dictschema
 
 import (
+	"cmp"
 	"maps"
 	"net/url"
 	"slices"
@@ -104,7 +105,7 @@ func (w *walker) field(schemas []*jsonschema.Schema, path []string) (*Field, err
 		parts = w.enter(parts, s)
 	}
 	f, before := &Field{Types: typesOf(parts)}, w.annotations
-	if err := w.annotate(f, parts, path); err != nil {
+	if err := cmp.Or(w.checkSpelling(parts, path), w.annotate(f, parts, path)); err != nil {
 		return nil, err
 	}
 	own := w.annotations
