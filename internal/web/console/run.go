@@ -51,7 +51,7 @@ func (c *Console) run(r *request) (page, error) {
 		id = r.get("id")
 	}
 	tree, err := c.treePage(r, id)
-	if wire.HasCode(err, wire.NotFound) && r.get("at") == "" {
+	if wire.HasCode(err, wire.NotFound) {
 		return page{}, wire.Errorf(wire.NotFound, "There is no run %q. Retention may have removed it, or its first entry may still be on its way.", id)
 	} else if err != nil {
 		return page{}, err
@@ -82,6 +82,11 @@ func (c *Console) treePage(r *request, id string) (tree wire.Tree, err error) {
 		}
 	}
 	tree, err = c.log.Tree(r.ctx, req)
+	if req.At != nil && wire.HasCode(err, wire.NotFound) {
+		// The node's entry may be lost while its run is there.
+		req.At = nil
+		tree, err = c.log.Tree(r.ctx, req)
+	}
 	if err != nil || r.get("follow") == "" || tree.TotalRows <= rowsPerPage {
 		return tree, err
 	}
@@ -175,8 +180,11 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 }
 
 func parentURL(run *wire.Run) string {
-	if run.ParentExecutionID == "" {
+	switch {
+	case run.ParentExecutionID == "":
 		return ""
+	case run.ParentSeq != nil && *run.ParentSeq >= 0:
+		return nodeURL(run.ParentExecutionID, wire.Key{ExecutionID: run.ParentExecutionID, Seq: *run.ParentSeq})
 	}
 	return runURL(run.ParentExecutionID)
 }

@@ -91,6 +91,8 @@ async function stayLive() {
 
 // The tree
 
+const anyUnfolded = () => document.querySelector(".node:not([hidden]) .folder[aria-expanded=true]");
+
 function applyFolds() {
   let foldedAt = Infinity;
   for (const node of document.querySelectorAll("#nodes > li")) {
@@ -98,6 +100,7 @@ function applyFolds() {
     node.hidden = depth > foldedAt;
     if (!node.hidden) foldedAt = node.querySelector(".folder[aria-expanded=false]") ? depth : Infinity;
   }
+  if (byId("fold-all")) byId("fold-all").textContent = anyUnfolded() ? "Fold all" : "Unfold all";
 }
 
 function fold(folders, expanded) {
@@ -130,7 +133,7 @@ async function loadPayload(link) {
 const clicks = {
   "#theme": switchTheme,
   "#live": () => showLive((live.paused = !live.paused) ? "Paused" : "Live"),
-  "#fold-all": () => fold(document.querySelectorAll(".folder"), !document.querySelector(".folder[aria-expanded=true]")),
+  "#fold-all": () => fold(document.querySelectorAll(".folder"), !anyUnfolded()),
   ".folder": (folder) => fold([folder], folder.getAttribute("aria-expanded") === "false"),
   "#jump[href^='#']": (link) => reveal(link.hash.slice(1)),
   "[data-load]": loadPayload,

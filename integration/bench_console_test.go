@@ -1,0 +1,153 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func (r *rig) listedIDs(n int) (ids []string) {
+	filter := []byte(`{"status":{"eq":"done"}}`)
+	for _, run := range ask(r, wire.ListExecutions, wire.ListExecutionsRequest{Paging: wire.Paging{Limit: &n}, Filter: filter}).Items {
+		ids = append(ids, run.ID)
+	}
+	return ids
+}
+
+// startConsoleRig holds 5,000 runs of 20 nodes and one of 100,000, with 200 triggers and 5,000 records.
+func startConsoleRig(b *testing.B) (r *rig, small, huge string) {
+	r = startRig(b, "--max-runs", "0")
+	one := usualWorkload(100_001)
+	one.runsAtOnce, one.nodesPerRun, one.seed = 1, 100_000, 0
+	r.feed(r.js, one)
+	r.awaitDrained()
+	huge = ask(r, wire.ListExecutions, wire.ListExecutionsRequest{}).Items[0].ID
+	r.feed(r.js, usualWorkload(5000*21))
+	for i := range 200 {
+		send(r, wire.CreateTrigger, wire.NewTrigger{ID: fmt.Sprint("t", i), Name: fmt.Sprint("Trigger ", i), Topic: fmt.Sprintf("shop.%d.>", i), Script: "wf.js"})
+	}
+	var records []string
+	for i := range 5000 {
+		records = append(records, fmt.Sprint("K", i), fmt.Sprintf(`{"name":{"en":"Craft %d","ru":"Аппарат %[1]d"},"sister":"K%d","mass":%[1]d}`, i, i+7))
+	}
+	r.defineForConsole("craft", `{"properties":{"name":{"x-localized":true},"sister":{"x-references":"craft","x-resolve-label":true}}}`, records...)
+	r.awaitDrained()
+	r.awaitPage("/dictionaries", "Valkey is up to date")
+	return r, r.listedIDs(1)[0], huge
+}
+
+// BenchmarkConsolePages serves each page in turns with a 20-node run's.
+func BenchmarkConsolePages(b *testing.B) {
+	r, small, huge := startConsoleRig(b)
+	serve := func(path string) time.Duration {
+		return timed(func() {
+			status, _ := r.get(path)
+			require.Equal(b, http.StatusOK, status, path)
+		})
+	}
+	for _, page := range []struct{ name, path string }{
+		{"overview", "/"},
+		{"runs", "/runs"},
+		{"runsFailed", "/runs?status=failed"},
+		{"runsLastPage", "/runs?offset=4950"},
+		{"runsByLabel", "/runs?q=order+100042"},
+		{"hugeRunFirstScreen", "/runs/" + huge},
+		{"hugeRunLastScreen", "/runs/" + huge + "?offset=99900"},
+		{"compare", "/compare?run=" + small},
+		{"triggers", "/triggers"},
+		{"trigger", "/trigger?id=t7"},
+		{"dictionaries", "/dictionaries"},
+		{"dictionary", "/dictionary?bundle=space&name=craft"},
+		{"api20NodeTree", "/api/v1/executionTree?id=" + small},
+		{"api50Runs", "/api/v1/listExecutions"},
+		// These two read every payload or every row, and are asked for by name.
+		{"searchAllPayloads", "/runs?q=nowhere"},
+		{"hugeRunCriticalPath", "/runs/" + huge + "?timing=1"},
+	} {
+		b.Run(page.name, func(b *testing.B) {
+			var baseline, times []time.Duration
+			for start := time.Now(); len(times) < 5 || len(times) < 201 && time.Since(start) < time.Second; {
+				baseline, times = append(baseline, serve("/runs/"+small)), append(times, serve(page.path))
+			}
+			b.ReportMetric(milliseconds(median(times)), "ms")
+			b.ReportMetric(milliseconds(median(baseline)), "20-node-page-ms")
+			b.ReportMetric(float64(median(times))/float64(median(baseline)), "x-20-node-page")
+		})
+	}
+}
+
+// watchLive asks for a page as a visible tab's script does, until ctx ends. It counts fresh copies.
+func watchLive(ctx context.Context, url string, delay time.Duration) (updates int) {
+	tab := &http.Client{Transport: &http.Transport{}}
+	defer tab.CloseIdleConnections()
+	for etag := ""; ; delay = time.Second {
+		select {
+		case <-ctx.Done():
+			return updates
+		case <-time.After(delay):
+		}
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		req.Header = http.Header{"X-Live": {"1"}, "If-None-Match": {etag}}
+		if resp, err := tab.Do(req); err == nil {
+			_, _ = io.Copy(io.Discard, resp.Body)
+			if _ = resp.Body.Close(); resp.StatusCode == http.StatusOK {
+				etag, updates = resp.Header.Get("ETag"), updates+1
+			}
+		}
+	}
+}
+
+// BenchmarkConsoleLiveViews drains a backlog with and without 100 live views, in turns. The views
+// open as the worker starts, so their first renderings fall into the drain.
+func BenchmarkConsoleLiveViews(b *testing.B) {
+	for _, mix := range []struct {
+		name string
+		path func(tab int) string
+	}{
+		{"fewPages", func(tab int) string { return []string{"/", "/runs", "/runs?status=failed", "/triggers"}[tab%4] }},
+		{"allDifferent", func(tab int) string { return fmt.Sprint("/runs?offset=", tab) }},
+	} {
+		b.Run(mix.name, func(b *testing.B) {
+			var ratios, updates []float64
+			for range 3 {
+				alone, _ := drainWatched(b, 0, mix.path)
+				watched, sent := drainWatched(b, 100, mix.path)
+				ratios, updates = append(ratios, alone.Seconds()/watched.Seconds()), append(updates, float64(sent))
+			}
+			require.Positive(b, median(updates))
+			b.ReportMetric(100*(1-median(ratios)), "%-of-drain-rate")
+			b.ReportMetric(median(updates), "updates")
+		})
+	}
+}
+
+func drainWatched(b *testing.B, tabs int, path func(tab int) string) (took time.Duration, updates int) {
+	r := newRig(b)
+	defer r.discard()
+	r.loadBacklog(usualWorkload(2 * drainEntries))
+	ctx, stop := context.WithCancel(b.Context())
+	var watching sync.WaitGroup
+	counts := make([]int, tabs)
+	took = r.drain(func() {
+		r.launch()
+		for tab := range tabs {
+			watching.Go(func() {
+				counts[tab] = watchLive(ctx, "http://"+r.httpAddr+path(tab), time.Duration(tab)*time.Second/time.Duration(tabs))
+			})
+		}
+	}).took
+	stop()
+	watching.Wait()
+	for _, n := range counts {
+		updates += n
+	}
+	return took, updates
+}

@@ -1,0 +1,216 @@
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// TestBrowser gives each scenario a worker and a tab of its own, in one browser.
+func TestBrowser(t *testing.T) {
+	t.Parallel()
+	browser := startBrowser(t)
+	t.Run("find a failure", func(t *testing.T) { browseToAFailure(t, browser) })
+	t.Run("watch a live run", func(t *testing.T) { browseALiveRun(t, browser) })
+	t.Run("sign in and disable a trigger", func(t *testing.T) { browseTriggers(t, browser) })
+	t.Run("tick a label and backfill", func(t *testing.T) { browseDictionaries(t, browser) })
+	t.Run("hostile text stays text", func(t *testing.T) { browseHostileText(t, browser) })
+	t.Run("many tabs stay live", func(t *testing.T) { browseInManyTabs(t, browser) })
+}
+
+func browseToAFailure(t *testing.T, browser context.Context) {
+	r := startRig(t)
+	r.commitOrders()
+	tab := r.openTab(browser, "/")
+	tab.press("/")
+	tab.load(chromedp.KeyEvent("order 42" + kb.Enter))
+	tab.holds(`location.search === "?q=order+42"`)
+	tab.load(clickOn("#run-bad .cover"))
+	tab.shows("#failure", "ship › buy-label", "carrier said 503")
+
+	tab.do(clickOn(".folder"))
+	tab.hides("#nodes", "buy-label")
+	tab.press("f")
+	tab.shows("#nodes", "buy-label", `"parcel": "P-7"`, "quote")
+	tab.holds(`document.activeElement.closest(".cause") !== null`)
+
+	tab.do(clickOn("#critical"))
+	tab.hides("#nodes", "quote")
+	tab.hides("#nodes", "9007199254740993")
+	tab.do(clickOn("#nodes summary"))
+	tab.shows("#nodes", "buy-label", "9007199254740993")
+
+	tab.load(clickOn("#compare"))
+	tab.shows("#diff", "1 changed, 3 added, 1 gone")
+}
+
+func browseALiveRun(t *testing.T, browser context.Context) {
+	r, start := startRig(t), time.Now().UnixMilli()
+	r.commit(
+		runEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"running","startedAt":%d}`, start)),
+		timedNode("live", 1, "fetch", wire.Done, start, 0, 5, `,"result":{"blob":"`+strings.Repeat("x ", 5000)+`","last":12345678901234567890}`),
+		timedNode("live", 2, "crunch", wire.Running, start, 5, 0, ""),
+	)
+	tab := r.openTab(browser, "/runs/live")
+	tab.shows("#now", "Now in crunch")
+	tab.holds(`!document.body.textContent.includes("12345678901234567890")`)
+	tab.do(clickOn("#nodes summary"), clickOn("[data-load]"))
+	tab.shows("#nodes", `"last": 12345678901234567890`)
+
+	r.commit(timedNode("live", 2, "crunch", wire.Done, start, 5, 9, ""), timedNode("live", 3, "store", wire.Running, start, 9, 0, ""))
+	tab.shows("#now", "Now in store")
+	r.commit(
+		timedNode("live", 3, "store", wire.Failed, start, 9, 12, `,"error":"disk on fire"`),
+		runEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"failed","startedAt":%d,"endedAt":%d}`, start, start+12)),
+	)
+	tab.shows("#failure", "disk on fire")
+	tab.hides("main", "Now in")
+	tab.shows("#nodes", `"last": 12345678901234567890`) // What was unfolded and loaded has stayed.
+
+	r.stop()
+	tab.shows("#live", "Offline")
+}
+
+func browseTriggers(t *testing.T, browser context.Context) {
+	r := newRig(t, "--token", "full", "--read-token", "view")
+	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf-invoice.js"}]`}
+	r.start()
+	active := func(n int) {
+		t.Helper()
+		testenv.Eventually(t, func() error {
+			if items := ask(r, wire.ActiveTriggers, wire.Empty{}).Items; len(items) != n {
+				return fmt.Errorf("active: %v", items)
+			}
+			return nil
+		})
+	}
+	tab := r.openTab(browser, "/triggers/new")
+	tab.load(typeInto("[name=token]", "full"+kb.Enter))
+	tab.do(typeInto("#form [name=name]", "Paid orders"), typeInto("#form [name=topic]", "order.paid.>"), clickOn("[data-script]"))
+	tab.load(clickOn("#save"))
+	tab.shows("#list", "Paid orders", "wf-invoice.js")
+	active(1)
+	tab.load(typeInto("#topic", "order.paid.eu"+kb.Enter))
+	tab.shows("#matches", "fires")
+
+	tab.load(clickOn(".switch"))
+	active(0)
+	tab.shows("#matches", "matches, but is off")
+	tab.shows("#history", "was updated by console")
+	tab.holds(`document.activeElement.matches(".switch[aria-checked=false]") && document.cookie === ""`)
+
+	tab.load(clickOn("[action='/signout'] button"))
+	tab.load(typeInto("[name=token]", "view"+kb.Enter))
+	tab.visit("/triggers")
+	tab.holds(`document.querySelector(".switch").disabled && !document.querySelector("#new")`)
+}
+
+// defineForConsole defines a projected dictionary with records, given as key and JSON in turn.
+func (r *rig) defineForConsole(name, schema string, records ...string) {
+	r.t.Helper()
+	send(r, wire.DefineDictionary, wire.DefineRequest{Definition: wire.Definition{
+		Bundle: "space", Name: name, Projection: true, Locales: []string{"en", "ru"}, Schema: json.RawMessage(schema),
+	}})
+	var changes []wire.Change
+	for i := 0; i < len(records); i += 2 {
+		changes = append(changes, wire.Change{Key: records[i], Data: json.RawMessage(records[i+1])})
+	}
+	require.Empty(r.t, send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "space", Dictionary: name, Changes: changes}).Failed)
+}
+
+func browseDictionaries(t *testing.T, browser context.Context) {
+	r := startRig(t)
+	r.defineForConsole("types", `{"properties":{"name":{"x-localized":true}}}`, "OP", `{"name":{"en":"Operational","ru":"Действующий"}}`)
+	r.defineForConsole("craft", `{"properties":{"type":{"x-references":"types"},"mass":{"maximum":9007199254740993}}}`,
+		"ISS", `{"type":"OP"}`, "MIR", `{"type":"GONE"}`)
+	r.awaitPage("/dictionaries", "Valkey is up to date")
+	inValkey := func() string {
+		value, err := r.kv.Do(r.ctx(), r.kv.B().Get().Key("dict:space:craft:ru:ISS").Build()).ToString()
+		require.NoError(t, err)
+		return value
+	}
+
+	tab := r.openTab(browser, "/dictionaries")
+	tab.load(clickOn("#list .cover"))
+	tab.load(clickOn("#resolve-type"))
+	tab.shows("#needed", "A backfill is needed")
+	require.NotContains(t, inValkey(), "Действующий")
+	require.Equal(t, `{"properties":{"type":{"x-references":"types","x-resolve-label":true},"mass":{"maximum":9007199254740993}}}`,
+		string(ask(r, wire.ListDictionaries, wire.ListDictionariesRequest{Dictionary: "craft"}).Items[0].Schema))
+
+	tab.load(clickOn("#backfill"))
+	tab.shows("#jobs", "done", "2 of 2")
+	tab.holds(`document.querySelector("#jobs progress").position === 1`)
+	tab.hides("main", "A backfill is needed")
+	require.Contains(t, inValkey(), `"_resolved":{"type":"Действующий"}`)
+
+	tab.shows("#contents", "Operational")
+	tab.load(clickOn("#locales a:last-child"))
+	tab.shows("#contents", "Действующий", "no label")
+	tab.load(clickOn("#misses"))
+	tab.shows("#contents", "MIR", "GONE", "No record has this value")
+}
+
+func browseHostileText(t *testing.T, browser context.Context) {
+	const hostile = `"'></pre></title><img id=planted src=x><script>alert(1)</script>{{.}}`
+	raw, _ := wire.Encode(hostile)
+	fill := strings.NewReplacer("@", string(raw)).Replace
+	r := newRig(t)
+	r.env = []string{fill(`WORKFLOWS=[{"name":@,"script":@,"brief":@,"description":@,"parameters":{@:@}}]`)}
+	r.start()
+	r.commit(
+		runEntry(hostile, fill(`{"workflow":@,"status":"failed","error":@,"startedAt":9,"endedAt":99,"params":{@:@},"labels":{@:@,"trigger":@},"parentExecutionId":"javascript:alert(1)","parentNode":@}`)),
+		nodeEntry(hostile, 1, fill(`{"node":@,"state":"failed","error":@,"input":{@:[@]},"result":[@,"`+strings.Repeat("x", 5000)+`"],"childExecutionId":@,@:1}`)),
+		nodeEntry(hostile, 2, fill(`{"node":"n","state":@}`)),
+		runEntry("good", fill(`{"workflow":@,"status":"done","startedAt":1,"endedAt":2}`)),
+		nodeEntry("good", 1, fill(`{"node":@,"state":"done"}`)),
+	)
+	r.announce(hostile)
+	send(r, wire.CreateTrigger, wire.NewTrigger{
+		ID: "t", Name: hostile, Topic: "<img.b", Script: hostile, Params: json.RawMessage(fill(`{@:"</textarea><img id=planted>"}`)),
+		Attribution: wire.Attribution{Actor: hostile, Reason: hostile},
+	})
+	r.defineForConsole("d", fill(`{"description":@,"properties":{"to":{"x-references":"d","x-resolve-label":true}}}`), hostile, fill(`{"name":@,"to":@,@:[@]}`))
+
+	escaped, tab := url.QueryEscape(hostile), r.openTab(browser, "/")
+	for _, width := range []int64{1280, 380} {
+		tab.do(chromedp.EmulateViewport(width, 800))
+		for _, path := range []string{
+			"/", "/rejects", "/runs", "/runs?q=" + escaped, "/run?id=" + escaped, "/compare?run=" + escaped, "/runs/x" + url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
+			"/payload?field=result&key=" + url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
+			"/triggers?topic=" + escaped, "/trigger?id=t", "/triggers/history",
+			"/dictionary?bundle=space&name=d&key=" + escaped, "/dictionary?bundle=space&name=d&tab=schema",
+		} {
+			tab.visit(path)
+			tab.holds(fmt.Sprintf(`%q && document.body.textContent.includes("<img id=planted src=x><script>alert(1)</script>")`, path))
+			tab.holds(fmt.Sprintf(`%q && !document.querySelector("#planted, body script, a[href^=javascript]")`, path))
+			tab.holds(fmt.Sprintf(`%q && document.documentElement.scrollWidth <= innerWidth`, path))
+		}
+	}
+}
+
+func browseInManyTabs(t *testing.T, browser context.Context) {
+	r := startRig(t)
+	var tabs []*browserTab
+	for range 8 { // A browser opens six connections to one server.
+		tabs = append(tabs, r.openTab(browser, "/runs"))
+	}
+	r.commitOrders()
+	for _, tab := range tabs {
+		_, err := chromedp.Call(tab.ctx, page.BringToFront, struct{}{})
+		require.NoError(t, err)
+		tab.shows("#runs", "order.js")
+	}
+}

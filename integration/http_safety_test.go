@@ -1,0 +1,105 @@
+package integration
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+const formType = "application/x-www-form-urlencoded"
+
+func TestHTTPRefusesForeignHostsAndCrossSiteWrites(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	for _, path := range []string{"/", "/api/v1/status", "/metrics"} {
+		for host, status := range map[string]int{"localhost:7450": 200, "[::1]": 200, "rebound.example": 403, "127.0.0.1.example:7450": 403} {
+			require.Equal(t, status, r.fetch(http.MethodGet, path, "", "Host", host).status, "%s at %s", path, host)
+		}
+	}
+	for _, from := range [][]string{{"Origin", "https://other.example"}, {"Origin", "null"}, {"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}} {
+		require.Equal(t, http.StatusForbidden, r.postAPI("createTrigger", "{"+invoiceTriggerJSON+"}", from...).status, from)
+		form := r.fetch(http.MethodPost, "/triggers/new", "name=n&topic=t&script=s", append(from, "Content-Type", formType)...)
+		require.Equal(t, http.StatusForbidden, form.status, from)
+	}
+	require.Empty(t, ask(r, wire.ListTriggers, wire.TriggerListRequest{}).Items)
+	own := r.postUntilAnswered("createTrigger", `{"requestId":"own",`+invoiceTriggerJSON+"}", "Origin", "http://"+r.httpAddr)
+	require.Equal(t, http.StatusOK, own.status)
+
+	policy := r.fetch(http.MethodGet, "/", "").header.Get("Content-Security-Policy")
+	require.Contains(t, policy, "default-src 'none'")
+	require.Contains(t, policy, "frame-ancestors 'none'")
+	require.NotContains(t, policy, "unsafe")
+}
+
+func TestHTTPTokens(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--token", "full-s3cret", "--read-token", "view-s3cret")
+	signIn := func(token, next string) httpReply {
+		return r.fetch(http.MethodPost, "/signin", url.Values{"token": {token}, "next": {next}}.Encode(), "Content-Type", formType)
+	}
+	session := func(token string) []string {
+		cookie, err := http.ParseSetCookie(signIn(token, "/").header.Get("Set-Cookie"))
+		require.NoError(t, err)
+		require.True(t, cookie.HttpOnly)
+		require.Equal(t, http.SameSiteLaxMode, cookie.SameSite)
+		require.NotContains(t, cookie.Value, token)
+		return []string{"Cookie", cookie.Name + "=" + cookie.Value}
+	}
+	bearer := func(token string) []string { return []string{"Authorization", "Bearer " + token} }
+
+	for _, caller := range []struct {
+		headers     []string
+		read, write int
+	}{
+		{nil, 401, 401},
+		{bearer(""), 401, 401},
+		{bearer("full-s3cre"), 401, 401},
+		{[]string{"Cookie", "rpdag_session=full-s3cret"}, 401, 401},
+		{bearer("view-s3cret"), 200, 403},
+		{session("view-s3cret"), 200, 403},
+		{bearer("full-s3cret"), 200, 200},
+		{session("full-s3cret"), 200, 200},
+	} {
+		for _, path := range []string{"/healthz", "/readyz"} {
+			require.Equal(t, http.StatusOK, r.fetch(http.MethodGet, path, "", caller.headers...).status)
+		}
+		for _, path := range []string{"/", "/runs", "/triggers", "/dictionaries", "/metrics", "/api/v1/stats", "/api/v1/outbox", "/api/v1/openapi.json"} {
+			require.Equal(t, caller.read, r.fetch(http.MethodGet, path, "", caller.headers...).status, "%s with %v", path, caller.headers)
+			live := r.fetch(http.MethodGet, path, "", append(caller.headers, "X-Live", "1")...)
+			require.Equal(t, caller.read, live.status, "live %s with %v", path, caller.headers)
+		}
+		require.Equal(t, caller.read, r.postAPI("listTriggers", "{}", caller.headers...).status)
+		require.Equal(t, caller.write, r.postUntilAnswered("deleteTrigger", `{"requestId":"d","id":"x"}`, caller.headers...).status)
+		require.Equal(t, caller.write, r.getAPI("admin/backup", caller.headers...).status)
+		if caller.write != http.StatusOK {
+			for _, path := range []string{
+				"/api/v1/admin/projections/d/backfill", "/triggers/new", "/trigger", "/trigger/switch", "/trigger/delete",
+				"/dictionary/labels", "/dictionary/backfill",
+			} {
+				require.Equal(t, caller.write, r.fetch(http.MethodPost, path, "", caller.headers...).status, path)
+			}
+		}
+	}
+
+	wrong := signIn("wrong-s3cret", "/")
+	require.Equal(t, http.StatusUnauthorized, wrong.status)
+	require.Empty(t, wrong.header.Get("Set-Cookie"))
+	require.NotContains(t, wrong.body+r.worker.Output(), "s3cret")
+	require.Equal(t, "/run?id=a", signIn("view-s3cret", "/run?id=a").header.Get("Location"))
+	for _, away := range []string{"https://other.example/", "//other.example", `/\other.example`, "/\t/other.example", `/a/../\other.example`} {
+		require.Equal(t, "/", signIn("view-s3cret", away).header.Get("Location"), away)
+	}
+}
+
+func TestHTTPReadTokenAloneStopsServe(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "--read-token", "view")
+	r.launch()
+	require.NotZero(t, r.worker.Wait(t))
+	require.True(t, strings.Contains(r.worker.Output(), "--token"), r.worker.Output())
+}

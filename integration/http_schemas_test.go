@@ -1,0 +1,101 @@
+package integration
+
+import (
+	"flag"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+)
+
+var updateSchemas = flag.Bool("update-schemas", false, "write docs/schemas anew")
+
+const schemaDir = "../docs/schemas"
+
+func TestPublishedSchemasAreCurrent(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	served := map[string]string{"openapi.json": r.getAPI("openapi.json").body}
+	for _, name := range gjson.Get(r.getAPI("schemas").body, "items").Array() {
+		served[name.Str] = r.getAPI("schemas/" + name.Str).body
+	}
+	require.Contains(t, served, "dag.log.commit.json")
+	if *updateSchemas {
+		require.NoError(t, os.RemoveAll(schemaDir))
+		require.NoError(t, os.MkdirAll(schemaDir, 0o755))
+		for name, body := range served {
+			require.NoError(t, os.WriteFile(filepath.Join(schemaDir, name), []byte(body), 0o644))
+		}
+	}
+	const remedy = "run: go test ./integration -run TestPublishedSchemasAreCurrent -update-schemas"
+	files, err := os.ReadDir(schemaDir)
+	require.NoError(t, err)
+	require.Equal(t, len(served), len(files), remedy)
+	for _, file := range files {
+		published, err := os.ReadFile(filepath.Join(schemaDir, file.Name()))
+		require.NoError(t, err)
+		require.True(t, served[file.Name()] == string(published), "%s is out of date; %s", file.Name(), remedy)
+	}
+}
+
+// validateJSON checks JSON against a part of a schema document, with another library than the one that wrote it.
+func validateJSON(t *testing.T, document, pointer, value string) error {
+	t.Helper()
+	parsed, err := jsonschema.UnmarshalJSON(strings.NewReader(document))
+	require.NoError(t, err)
+	compiler := jsonschema.NewCompiler()
+	require.NoError(t, compiler.AddResource("urn:rp-dag", parsed))
+	schema, err := compiler.Compile("urn:rp-dag#" + pointer)
+	require.NoError(t, err)
+	instance, err := jsonschema.UnmarshalJSON(strings.NewReader(value))
+	require.NoError(t, err)
+	return schema.Validate(instance)
+}
+
+func TestRealMessagesFitTheirSchemas(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	run := `{"id":"a","workflow":"w.js","status":"failed","params":[1],"startedAt":1,"endedAt":null,"labels":{"order":"42"},"own":1}`
+	node := `{"seq":1,"node":"n","kind":"node","state":"failed","startedAt":1,"endedAt":2,"input":"x","error":"boom","own":1}`
+	r.commit(runEntry("a", run), nodeEntry("a", 1, node))
+	require.NoError(t, validateJSON(t, r.getAPI("schemas/entry.run.json").body, "", run))
+	require.NoError(t, validateJSON(t, r.getAPI("schemas/entry.node.json").body, "", node))
+
+	openAPI := r.getAPI("openapi.json").body
+	for _, c := range []struct{ name, subject, body string }{
+		{"createTrigger", "dag.triggers.create", `{"requestId":"1",` + invoiceTriggerJSON + `}`},
+		{"updateTrigger", "dag.triggers.update", `{"requestId":"2","id":"invoice","enabled":false,"params":null}`},
+		{"defineDictionary", "dag.dict.define", `{"requestId":"3","bundle":"b","name":"d","locales":["en"],"schema":{"type":"object"}}`},
+		{"changeRecords", "dag.dict.records", `{"requestId":"4","bundle":"b","dictionary":"d","changes":[{"key":"k","data":{}}]}`},
+		{"executionTree", "dag.query.executionTree", `{"id":"a"}`},
+		{"entry", "dag.query.entry", `{"key":"dag:log:a:exec"}`},
+		{"listRecords", "dag.query.listRecords", `{"bundle":"b","dictionary":"d","locale":"en"}`},
+	} {
+		schema, reply := r.getAPI("schemas/"+c.subject+".json").body, r.postUntilAnswered(c.name, c.body)
+		require.Equal(t, http.StatusOK, reply.status, reply.body)
+		require.NoError(t, validateJSON(t, schema, "", c.body), c.name)
+		require.Error(t, validateJSON(t, schema, "", `{"unknown":1,`+c.body[1:]), c.name)
+		answer := "/$defs/outcome"
+		if strings.HasPrefix(c.subject, "dag.query.") {
+			answer = "/$defs/reply"
+		}
+		require.NoError(t, validateJSON(t, schema, answer, reply.body), c.name)
+	}
+
+	checked := 0
+	for path, item := range gjson.Get(openAPI, "paths").Map() {
+		reference := item.Get("get.responses.200.content.application/json.schema.$ref").Str
+		if reference != "" && !item.Get("get.parameters.#(required==true)").Exists() {
+			reply := r.fetch(http.MethodGet, path, "")
+			require.Equal(t, http.StatusOK, reply.status, "%s: %s", path, reply.body)
+			require.NoError(t, validateJSON(t, openAPI, reference[1:], reply.body), path)
+			checked++
+		}
+	}
+	require.Greater(t, checked, 8)
+}
