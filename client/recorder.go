@@ -30,7 +30,7 @@ type RecorderConfig struct {
 	// Partitions is the workers' --partitions. Root runs are spread over them by id.
 	Partitions int
 	// OnError is told when Valkey or NATS starts to fail, and once a minute while that lasts.
-	// It runs on the Recorder's own goroutines.
+	// It runs on the Recorder's own goroutines, so it must not call Flush or Close.
 	OnError func(error)
 	// Now is the clock for the times in entries and ids. It is time.Now unless set.
 	Now func() time.Time

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"strings"
 	"time"
@@ -26,7 +25,7 @@ func ExampleRecorder() {
 
 	recorder, err := c.NewRecorder(client.RecorderConfig{Valkey: valkey.MustParseURL(valkeyURL)})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	run := recorder.Start("workflows/wf-order.js", client.RunOptions{Labels: map[string]string{"order": "42"}})
 	run.Open("charge", 1490).Close("captured", nil)
@@ -38,13 +37,13 @@ func ExampleRecorder() {
 	node.Close(nil, failure)
 	run.Close(failure)
 	if err := recorder.Close(ctx); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	awaitExampleCommits(c)
 	for row, err := range c.Rows(ctx, run.ID()) {
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		fmt.Println(strings.Repeat("  ", row.Depth)+row.Node, row.State)
 	}
@@ -74,13 +73,13 @@ func ExampleRun_HandOff() {
 	node.Close(nil, nil)
 	run.Close(nil)
 	if err := errors.Join(here.Close(ctx), elsewhere.Close(ctx)); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	awaitExampleCommits(c)
 	tree, err := c.Tree(ctx, wire.TreeRequest{ID: run.ID()})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, run := range tree.Executions {
 		fmt.Println(run.Workflow, run.Status)
@@ -97,7 +96,7 @@ func ExampleClient_WatchRuns() {
 	defer cancel()
 	events, err := c.WatchRuns(ctx)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	recorder, _ := c.NewRecorder(client.RecorderConfig{Valkey: valkey.MustParseURL(valkeyURL)})
@@ -112,7 +111,7 @@ func ExampleClient_WatchRuns() {
 func startLogExample() (c *client.Client, valkeyURL string, stop func()) {
 	check := func(err error) {
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 	}
 	data, err := os.MkdirTemp("", "rp-dag-example-")
@@ -140,6 +139,6 @@ func startLogExample() (c *client.Client, valkeyURL string, stop func()) {
 // awaitExampleCommits waits for the outcome of an empty announcement, which follows all earlier ones.
 func awaitExampleCommits(c *client.Client) {
 	if _, err := client.Send(context.Background(), c, wire.CommitLog, wire.Announcement{Keys: []string{}}); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 }

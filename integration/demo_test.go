@@ -43,12 +43,12 @@ func TestDemoDoesWhatItsGuideSays(t *testing.T) {
 
 	steps := regexp.MustCompile(regexp.QuoteMeta(binary)+` (.*?) +#`).FindAllStringSubmatch(guide, -1)
 	require.GreaterOrEqual(t, len(steps), 9)
-	var shown string
+	var shown strings.Builder
 	for _, step := range steps {
-		shown += r.mustCLI(strings.Fields(strings.Replace(step[1], " -f ", " ", 1))...)
+		shown.WriteString(r.mustCLI(strings.Fields(strings.Replace(step[1], " -f ", " ", 1))...))
 	}
 	for _, want := range []string{"order=42 trigger=order-paid", "Failed at node 2 request-label", "● running", "Fulfil paid orders", "_resolved"} {
-		require.Contains(t, shown, want)
+		require.Contains(t, shown.String(), want)
 	}
 	busyDays := gjson.Get(r.mustCLI("stats", "--json"), "daily.#(total>0)#").Array()
 	require.GreaterOrEqual(t, len(busyDays), 28)
@@ -64,8 +64,8 @@ func TestDemoDoesWhatItsGuideSays(t *testing.T) {
 	runsOf := func(order string) string {
 		return r.mustCLI("runs", "list", "-q", "--label", "trigger=order-paid", "--label", "order="+order)
 	}
-	ignored := nextOrder()
 	nextOrder()
+	ignored := nextOrder()
 	r.mustCLI("triggers", "enable", "order-paid")
 	testenv.Eventually(t, func() error {
 		if gjson.Get(r.mustCLI("runs", "list", "--json", "-n", "1", "--label", "trigger=order-paid"), "items.0.labels.order").Int() <= gjson.Parse(ignored).Int() {
