@@ -166,6 +166,25 @@ func TestReplicasFireEachEventOnceWhileTheTopicChanges(t *testing.T) {
 	require.Equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(s.firings())))
 }
 
+func TestAnOldTopicFiresNothingAndIsLeft(t *testing.T) {
+	t.Parallel()
+	s := newTriggerSource(t, map[string]string{"a": "old"})
+	cache := s.replica(client.TriggerCacheConfig{})
+	subscriptions := cache.nc.NumSubscriptions()
+	s.hold(101, map[string]string{"a": "new"})
+	s.publish(wire.SubjectTriggersChanged, "old")
+	cache.awaitRevision(t, 101)
+	s.publish("old", "new")
+	testenv.Eventually(t, func() error {
+		if now := cache.nc.NumSubscriptions(); now != subscriptions {
+			return fmt.Errorf("%d subscriptions, not %d", now, subscriptions)
+		}
+		return nil
+	})
+	cache.stop()
+	require.Equal(t, []string{"a new"}, s.firings())
+}
+
 func TestASlowHandlerHoldsUpOnlyItsOwnTrigger(t *testing.T) {
 	t.Parallel()
 	s := newTriggerSource(t, map[string]string{"slow": "slow.*", "quick": "quick.*"})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +22,20 @@ type triggerListener struct {
 
 	// These belong to Run's goroutine.
 	trigger *wire.Trigger
-	sub     *nats.Subscription
+	topic   string
+	// subs end with the subscription to topic. Those before it are about to end.
+	subs []*nats.Subscription
+}
+
+// topicOverlap is how long an old topic is still subscribed to. The server drops an event that it
+// routed to the old subscription alone if that ends before the delivery.
+const topicOverlap = time.Second
+
+func (l *triggerListener) end(how func(*nats.Subscription) error) {
+	for _, sub := range l.subs {
+		// It fails only for a subscription that has ended.
+		_ = how(sub)
+	}
 }
 
 // listenTo changes the subscriptions to fit the triggers, and returns once the server has the new ones.
@@ -37,14 +51,14 @@ func (tc *TriggerCache) listenTo(triggers []wire.Trigger) (err error) {
 			listener = &triggerListener{turn: make(chan *wire.Trigger, 1)}
 		}
 		next[t.ID], listener.trigger = listener, &t
-		if !tc.stopping && (listener.sub == nil || listener.sub.Subject != t.Topic) {
+		if !tc.stopping && listener.topic != t.Topic {
 			err, subscribed = errors.Join(err, tc.subscribe(listener)), true
 		}
 	}
 	for id, listener := range tc.listeners {
 		if next[id] == nil {
 			listener.trigger = nil
-			_ = listener.sub.Unsubscribe()
+			listener.end((*nats.Subscription).Unsubscribe)
 		}
 	}
 	tc.listeners = next
@@ -68,8 +82,12 @@ func (tc *TriggerCache) subscribe(listener *triggerListener) error {
 	if !sub.IsValid() {
 		done()
 	}
-	_ = listener.sub.Drain()
-	listener.sub = sub
+	if n := len(listener.subs); n > 0 {
+		old := listener.subs[n-1]
+		time.AfterFunc(topicOverlap, func() { _ = old.Drain() })
+	}
+	listener.subs = slices.DeleteFunc(listener.subs, func(s *nats.Subscription) bool { return !s.IsValid() })
+	listener.topic, listener.subs = t.Topic, append(listener.subs, sub)
 	return nil
 }
 
@@ -92,7 +110,7 @@ func (tc *TriggerCache) fire(listener *triggerListener, event *nats.Msg) {
 func (tc *TriggerCache) stopListening() {
 	tc.stopping = true
 	for _, listener := range tc.listeners {
-		_ = listener.sub.Drain()
+		listener.end((*nats.Subscription).Drain)
 	}
 	quiet := make(chan struct{})
 	go func() {
@@ -102,7 +120,7 @@ func (tc *TriggerCache) stopListening() {
 	defer func() {
 		close(tc.stopped)
 		for _, listener := range tc.listeners {
-			_ = listener.sub.Unsubscribe()
+			listener.end((*nats.Subscription).Unsubscribe)
 		}
 		<-quiet
 	}()
