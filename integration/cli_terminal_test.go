@@ -123,8 +123,9 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	r.stop()
 	awaitPrinted(t, people, "waiting for the worker")
 	r.start()
+	child.Open("later", nil).Close(nil, nil)
+	awaitPrinted(t, people, `│  2 later +✓ done`)
 	slow.Close(nil, io.ErrUnexpectedEOF)
-	awaitPrinted(t, people, `│  1 slow +✗ failed`)
 	child.Close(io.ErrUnexpectedEOF)
 	sub.Close(nil, io.ErrUnexpectedEOF)
 	run.Close(io.ErrUnexpectedEOF)
@@ -135,10 +136,9 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	require.Zero(t, scripts.Wait(t))
 	var changes []string
 	for line := range strings.Lines(scripts.Output()) {
-		if change := gjson.Get(line, "[row.node,row.state,execution.status]").Raw; line[0] == '{' && !strings.Contains(change, "early") {
+		if change := gjson.Get(line, "[row.node,row.state,execution.status]").Raw; line[0] == '{' && !strings.Contains(change, "early") && !strings.Contains(change, "later") {
 			changes = append(changes, change)
 		}
 	}
-	require.ElementsMatch(t, []string{`["sub","running"]`, `["slow","running"]`, `["slow","failed"]`, `["sub","failed"]`, `["failed"]`}, changes)
-	require.Equal(t, `["failed"]`, changes[4])
+	require.Equal(t, []string{`["sub","running"]`, `["slow","running"]`, `["slow","failed"]`, `["sub","failed"]`, `["failed"]`}, changes)
 }

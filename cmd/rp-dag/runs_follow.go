@@ -90,20 +90,7 @@ func (f *follower) read(ctx context.Context) error {
 			return err
 		}
 		f.latest, f.runs[page.Execution.ID] = page, true
-		var changed []wire.Row
-		for _, row := range page.Rows {
-			now := shownRow{state: rowState(row)}
-			if row.EndedAt != nil {
-				now.endedAt = *row.EndedAt
-			}
-			if before, ok := f.shown[row.Key()]; !ok || before != now {
-				f.shown[row.Key()], f.runs[row.ExecutionID], changed = now, true, append(changed, row)
-			}
-			if now.state == wire.Running {
-				f.open = append(f.open, row)
-			}
-		}
-		if err := f.sink.page(page, changed); err != nil {
+		if err := f.sink.page(page, f.changes(page.Rows)); err != nil {
 			return err
 		}
 		stillRuns := func(run wire.Run) bool { return run.Status == wire.Running && run.ID != page.Execution.ID }
@@ -112,6 +99,35 @@ func (f *follower) read(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// changes returns the rows that are new or differ, and notes those that are open. The close of a node
+// that was shown before comes after the rows beneath it, as it did in time.
+func (f *follower) changes(rows []wire.Row) (changed []wire.Row) {
+	var closes []wire.Row
+	release := func(depth int) {
+		for n := len(closes) - 1; n >= 0 && closes[n].Depth >= depth; n-- {
+			changed, closes = append(changed, closes[n]), closes[:n]
+		}
+	}
+	for _, row := range rows {
+		release(row.Depth)
+		now := shownRow{state: rowState(row)}
+		if row.EndedAt != nil {
+			now.endedAt = *row.EndedAt
+		}
+		if before, known := f.shown[row.Key()]; !known {
+			changed = append(changed, row)
+		} else if before != now {
+			closes = append(closes, row)
+		}
+		f.shown[row.Key()], f.runs[row.ExecutionID] = now, true
+		if now.state == wire.Running {
+			f.open = append(f.open, row)
+		}
+	}
+	release(0)
+	return changed
 }
 
 func (f *follower) awaitChange(ctx context.Context, events <-chan wire.RunsChanged) {
