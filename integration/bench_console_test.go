@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -84,6 +86,22 @@ func BenchmarkConsolePages(b *testing.B) {
 	}
 }
 
+// BenchmarkHTTPTriggerEdit switches a trigger through the outbox, in turns with the Go client.
+func BenchmarkHTTPTriggerEdit(b *testing.B) {
+	r := startRig(b)
+	send(r, wire.CreateTrigger, wire.NewTrigger{ID: "t", Name: "T", Topic: "a", Script: "s"})
+	var overHTTP, overNATS []time.Duration
+	for range 301 {
+		overHTTP = append(overHTTP, timed(func() {
+			require.Equal(b, http.StatusOK, r.postAPI("updateTrigger", `{"id":"t","enabled":false}`).status)
+		}))
+		overNATS = append(overNATS, timed(func() { send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: "t", Enabled: new(true)}) }))
+	}
+	b.ReportMetric(milliseconds(median(overHTTP)), "http-ms")
+	b.ReportMetric(milliseconds(median(overNATS)), "nats-ms")
+	b.ReportMetric(float64(median(overHTTP))/float64(median(overNATS)), "x-nats")
+}
+
 // watchLive asks for a page as a visible tab's script does, until ctx ends. It counts fresh copies.
 func watchLive(ctx context.Context, url string, delay time.Duration) (updates int) {
 	tab := &http.Client{Transport: &http.Transport{}}
@@ -108,6 +126,11 @@ func watchLive(ctx context.Context, url string, delay time.Duration) (updates in
 // BenchmarkConsoleLiveViews drains a backlog with and without 100 live views, in turns. The views
 // open as the worker starts, so their first renderings fall into the drain.
 func BenchmarkConsoleLiveViews(b *testing.B) {
+	r := newRig(b)
+	r.loadBacklog(usualWorkload(600_000))
+	require.NoError(b, r.kv.Do(b.Context(), r.kv.B().ConfigSet().ParameterValue().ParameterValue("rdbcompression", "no").Build()).Error())
+	require.NoError(b, r.kv.Do(b.Context(), r.kv.B().Save().Build()).Error())
+	backlog := os.DirFS(r.data)
 	for _, mix := range []struct {
 		name string
 		path func(tab int) string
@@ -117,22 +140,30 @@ func BenchmarkConsoleLiveViews(b *testing.B) {
 	} {
 		b.Run(mix.name, func(b *testing.B) {
 			var ratios, updates []float64
-			for range 3 {
-				alone, _ := drainWatched(b, 0, mix.path)
-				watched, sent := drainWatched(b, 100, mix.path)
-				ratios, updates = append(ratios, alone.Seconds()/watched.Seconds()), append(updates, float64(sent))
+			for range 5 {
+				unwatched, _ := r.drainWatched(b, backlog, 0, mix.path)
+				watched, sent := r.drainWatched(b, backlog, 100, mix.path)
+				ratios, updates = append(ratios, unwatched.Seconds()/watched.Seconds()), append(updates, float64(sent))
 			}
 			require.Positive(b, median(updates))
-			b.ReportMetric(100*(1-median(ratios)), "%-of-drain-rate")
+			b.ReportMetric(100*(1-median(ratios)), "%-slower")
+			b.ReportMetric(100*(1-percentile(ratios, 0)), "%-slower-at-worst")
+			b.ReportMetric(100*(1-percentile(ratios, 1)), "%-slower-at-best")
 			b.ReportMetric(median(updates), "updates")
 		})
 	}
 }
 
-func drainWatched(b *testing.B, tabs int, path func(tab int) string) (took time.Duration, updates int) {
-	r := newRig(b)
-	defer r.discard()
-	r.loadBacklog(usualWorkload(2 * drainEntries))
+// drainWatched drains a copy of a saved backlog: the stream's folder, and what Valkey has on disk.
+func (r *rig) drainWatched(b *testing.B, backlog fs.FS, tabs int, path func(tab int) string) (took time.Duration, updates int) {
+	r.kv.Close()
+	r.valkey.Restart()
+	r.kv, r.data = r.valkey.Connect(), b.TempDir()
+	require.NoError(b, os.CopyFS(r.data, backlog))
+	defer func() {
+		r.worker.Kill()
+		require.NoError(b, os.RemoveAll(r.data))
+	}()
 	ctx, stop := context.WithCancel(b.Context())
 	var watching sync.WaitGroup
 	counts := make([]int, tabs)

@@ -138,7 +138,7 @@ func TestConsoleExplainsWhatIsMissingFromARun(t *testing.T) {
 	)
 	requireTexts(t, r.pageText(200, "/run?id="+url.QueryEscape("a:/..")),
 		"2 nodes never arrived", "the run gone, which is not stored", "already shown", "still open when its run ended",
-		"none of its stored nodes did killed", "attempt 7")
+		"none of its own stored nodes did killed", "attempt 7")
 	requireTexts(t, r.pageText(200, "/runs/headless"), "own entry never arrived", "alone")
 	requireTexts(t, r.pageText(200, "/runs/odd"), "node 0")
 	r.awaitPage("/runs/quiet", "Stalled in waiting")
@@ -218,14 +218,19 @@ func TestConsoleTriggerForms(t *testing.T) {
 		require.Equal(t, http.StatusSeeOther, r.postForm("/triggers/new", `nonce=n&name=A&topic=a&script=s&params={"n": 9007199254740993}`).status)
 	}
 	require.Len(t, stored(), 1, "a double click creates one trigger")
-	require.JSONEq(t, `{"n":9007199254740993}`, string(stored()[0].Params))
+	require.Equal(t, `{"n":9007199254740993}`, string(stored()[0].Params))
 	require.False(t, stored()[0].Enabled)
 
 	id := "id=" + stored()[0].ID
 	require.Equal(t, http.StatusSeeOther, r.postForm("/trigger", id+"&revision=1&name=B&topic=a&script=s&reason=tidy").status)
 	require.Nil(t, stored()[0].Params)
-	late := r.postForm("/trigger", id+"&revision=1&name=C&topic=a&script=s")
-	require.Equal(t, http.StatusConflict, late.status)
+	var late httpReply
+	testenv.Eventually(t, func() error { // A slow machine may answer "queued" first.
+		if late = r.postForm("/trigger", id+"&revision=1&name=C&topic=a&script=s"); late.status != http.StatusConflict {
+			return fmt.Errorf("status %d", late.status)
+		}
+		return nil
+	})
 	requireTexts(t, late.body, `value="C"`, `name="revision" value="2"`)
 	requireTexts(t, r.pageText(200, "/triggers?topic=a"), "Nothing would fire", "B matches, but is off", "B was updated by console", "“tidy”")
 

@@ -81,7 +81,7 @@ func New(config Config) (*Outbox, error) {
 		return tx.Bucket(editsBucket).ForEach(func(key, value []byte) error {
 			e := &edit{key: slices.Clone(key), unattended: true, sent: make(chan struct{})}
 			err := json.Unmarshal(value, &e.Command)
-			o.edits, o.bytes = append(o.edits, e), o.bytes+len(e.Body)
+			o.push(e)
 			return err
 		})
 	})
@@ -130,15 +130,22 @@ func (o *Outbox) add(c Command) (*edit, error) {
 		e.key = store.Uint64Key(n)
 		return errors.Join(err, edits.Put(e.key, value))
 	})
+	// An unsynced edit is in the file, and would otherwise be sent after a restart, behind later ones.
+	if err == nil || errors.Is(err, store.ErrUnsynced) {
+		o.push(e)
+	}
 	if err != nil {
 		return nil, wire.Errorf(wire.Unavailable, "cannot keep the edit: %v", err)
 	}
-	o.edits, o.bytes = append(o.edits, e), o.bytes+len(c.Body)
+	return e, nil
+}
+
+func (o *Outbox) push(e *edit) {
+	o.edits, o.bytes = append(o.edits, e), o.bytes+len(e.Body)
 	select {
 	case o.wake <- struct{}{}:
 	default:
 	}
-	return e, nil
 }
 
 func (o *Outbox) await(ctx context.Context, e *edit) (json.RawMessage, error) {

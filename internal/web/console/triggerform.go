@@ -155,7 +155,7 @@ func (c *Console) updateTrigger(r *request) (p page, err error) {
 // changes holds only the fields that were retyped, so that it undoes no edit that waits in the outbox.
 func (f triggerForm) changes(r *request, stored *triggerRow) (wire.TriggerUpdate, error) {
 	retyped := func(typed, was string) *string {
-		if typed == was {
+		if typed == strings.TrimSpace(was) {
 			return nil
 		}
 		return &typed

@@ -189,7 +189,7 @@ addEventListener("formdata", ({ target, formData }) => {
 });
 
 addEventListener("DOMContentLoaded", () => {
-  if (sessionStorage.focus) byId(sessionStorage.focus)?.focus();
+  if (sessionStorage.focus && sessionStorage.focus !== "find") byId(sessionStorage.focus)?.focus();
   sessionStorage.removeItem("focus");
   if (location.hash) reveal(location.hash.slice(1));
   if (byId("notice")) {
