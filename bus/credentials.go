@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -44,6 +45,9 @@ func (c Credentials) options() ([]nats.Option, error) {
 		options = append(options, nats.RootCAs(c.CA))
 	}
 	if c.Cert != "" {
+		if _, err := os.Stat(c.Key); err != nil {
+			return nil, unusable("--nats-key", "certificate's key")
+		}
 		options = append(options, nats.ClientCert(c.Cert, c.Key))
 	}
 	if _, err := apply(options); err != nil {
@@ -77,7 +81,7 @@ func (c Credentials) check() error {
 
 func apply(options []nats.Option) (applied nats.Options, err error) {
 	for _, option := range options {
-		err = errors.Join(err, option(&applied))
+		err = cmp.Or(err, option(&applied))
 	}
 	return applied, err
 }

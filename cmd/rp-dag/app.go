@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,6 +27,15 @@ type app struct {
 func (a *app) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.nats.URL, "nats", "", "NATS URL(s); without it, serve embeds a server and the other commands use "+nats.DefaultURL)
+	c := &a.nats.Credentials
+	flags.StringVar(&c.Token, "nats-token", "", "NATS token")
+	flags.StringVar(&c.User, "nats-user", "", "NATS user")
+	flags.StringVar(&c.Password, "nats-password", "", "that user's password")
+	flags.StringVar(&c.Creds, "nats-creds", "", "NATS credentials `file`")
+	flags.StringVar(&c.NKey, "nats-nkey", "", "`file` of a NATS user's NKey seed")
+	flags.StringVar(&c.CA, "nats-ca", "", "`file` of the authorities that sign NATS's certificate")
+	flags.StringVar(&c.Cert, "nats-cert", "", "`file` of the client certificate for NATS")
+	flags.StringVar(&c.Key, "nats-key", "", "`file` of that certificate's key")
 	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for each answer from the worker")
 	alsoFromEnvironment(flags)
 	flags.BoolVar(&a.json, "json", false, "print JSON for scripts")
@@ -34,9 +44,14 @@ func (a *app) addFlags(root *cobra.Command) {
 // connect returns a client on the command's one connection to NATS.
 func (a *app) connect() (*client.Client, error) {
 	if a.conn == nil {
-		conn, err := nats.Connect(a.nats.URL, nats.Name("rp-dag CLI"), nats.MaxReconnects(-1))
-		if err != nil {
+		conn, err := bus.Dial(a.nats, nats.Name("rp-dag CLI"))
+		switch {
+		case errors.Is(err, nats.ErrNoServers):
 			return nil, wire.Errorf(wire.Unavailable, "cannot reach NATS; start a worker with 'rp-dag serve', or name its NATS with --nats")
+		case errors.Is(err, bus.ErrUnreachable):
+			return nil, wire.Errorf(wire.Unavailable, "%v; check --nats, and the credentials and certificates given for it", err)
+		case err != nil:
+			return nil, usageErrorf("%v", err)
 		}
 		a.conn = conn
 	}

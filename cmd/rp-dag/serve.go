@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/internal/worker"
 	"github.com/rp-dag/rp-dag/retention"
@@ -47,7 +47,7 @@ func newServeCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config.NATS.URL = a.nats.URL
+			config.NATS.URL, config.NATS.Credentials = a.nats.URL, a.nats.Credentials
 			return serve(cmd.Context(), config, log)
 		},
 	}
@@ -75,6 +75,17 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.IntVar(&c.NATS.Replicas, "replicas", c.NATS.Replicas, "copies of each stream in a NATS cluster")
 	flags.IntVar(&c.Partitions, "partitions", c.Partitions, "number of log partitions")
 	flags.IntVar(&c.Partition, "partition", 0, "the partition that this worker owns, from 0")
+	addValkeyCredentialFlags(flags, &c.ValkeyCredentials)
+}
+
+func addValkeyCredentialFlags(flags *pflag.FlagSet, c *cache.Credentials) {
+	flags.StringVar(&c.User, "valkey-user", "", "Valkey ACL user")
+	flags.StringVar(&c.Password, "valkey-password", "", "Valkey password")
+	flags.StringVar(&c.CA, "valkey-ca", "", "`file` of the authorities that sign Valkey's certificate")
+	flags.StringVar(&c.Cert, "valkey-cert", "", "`file` of the client certificate for Valkey")
+	flags.StringVar(&c.Key, "valkey-key", "", "`file` of that certificate's key")
+	flags.StringVar(&c.SentinelUser, "valkey-sentinel-user", "", "ACL user on the Sentinels")
+	flags.StringVar(&c.SentinelPassword, "valkey-sentinel-password", "", "password on the Sentinels")
 }
 
 func serve(ctx context.Context, config worker.Config, log zerolog.Logger) error {
@@ -97,8 +108,8 @@ func serve(ctx context.Context, config worker.Config, log zerolog.Logger) error 
 // newLogger logs to standard error: readably on a terminal, and as JSON otherwise.
 func newLogger(levelName string) (zerolog.Logger, error) {
 	level, err := zerolog.ParseLevel(levelName)
-	if err != nil {
-		return zerolog.Nop(), fmt.Errorf("--log-level must be debug, info, warn or error, not %q", levelName)
+	if err != nil || level < zerolog.DebugLevel || level > zerolog.ErrorLevel {
+		return zerolog.Nop(), usageErrorf("--log-level must be debug, info, warn or error, not %q", levelName)
 	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	log := zerolog.New(os.Stderr)

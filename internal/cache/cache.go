@@ -3,7 +3,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -35,7 +34,10 @@ type Cache struct {
 }
 
 // New checks the URL and connects to nothing. The URL "embedded" starts an in-process stand-in.
-func New(url string, log zerolog.Logger) (*Cache, error) {
+func New(url string, log zerolog.Logger) (*Cache, error) { return NewWith(url, Credentials{}, log) }
+
+// NewWith is New with credentials beyond the URL's.
+func NewWith(url string, credentials Credentials, log zerolog.Logger) (*Cache, error) {
 	c := &Cache{health: health.NewMonitor(log, "reaching Valkey")}
 	var err error
 	if url == Embedded {
@@ -43,27 +45,14 @@ func New(url string, log zerolog.Logger) (*Cache, error) {
 			return nil, err
 		}
 		url = "valkey://" + c.embedded.Addr()
+		credentials = Credentials{}
 	}
-	if c.option, err = ParseURL(url); err != nil {
+	if c.option, err = Options(url, credentials); err != nil {
 		return nil, err
 	}
 	// The stand-in answers CLUSTER SLOTS and would pass for a cluster.
 	c.option.ForceSingleClient = c.embedded != nil
 	return c, nil
-}
-
-// ParseURL turns a Valkey or Redis URL into client options. Its errors never quote the URL, which
-// may hold a password.
-func ParseURL(url string) (valkey.ClientOption, error) {
-	option, err := valkey.ParseURL(url)
-	if err != nil {
-		return option, errors.New(`--valkey must be "embedded" or a URL such as valkey://user:password@host:6379/0`)
-	}
-	option.DisableCache = true
-	// Callers retry whole steps, and report the cause meanwhile.
-	option.DisableRetry = true
-	option.Dialer.Timeout = pingTimeout
-	return option, nil
 }
 
 // Addr is where Valkey is expected, without credentials.

@@ -6,8 +6,12 @@ import (
 	"syscall"
 )
 
-// maxReserve is room for the largest transaction, for retention's own writes and for the embedded NATS.
-const maxReserve = 256 << 20
+const (
+	// maxReserve is room for the largest transaction, for retention's own writes and for the embedded NATS.
+	maxReserve = 256 << 20
+	// minReserve is room for a usual transaction.
+	minReserve = 16 << 20
+)
 
 // Usage is a file system's size, and the part of it that this process may still write.
 type Usage struct{ Free, Total int64 }
@@ -22,5 +26,6 @@ func Measure(dir string) (Usage, error) {
 	return Usage{Free: int64(fs.Bavail) * block, Total: int64(fs.Blocks) * block}, nil
 }
 
-// Reserve is the room that intake leaves free.
-func (u Usage) Reserve() int64 { return min(u.Total/8, maxReserve) }
+// Reserve is the room that intake leaves free: an eighth of the disk within those bounds, and never
+// more than a quarter.
+func (u Usage) Reserve() int64 { return min(max(u.Total/8, minReserve), maxReserve, u.Total/4) }

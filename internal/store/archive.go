@@ -2,7 +2,6 @@ package store
 
 import (
 	"archive/tar"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -50,7 +49,11 @@ func WriteArchive(w io.Writer, stores []*DB) error {
 
 // SaveArchive copies an archive to path, which gets it only if it is whole.
 func SaveArchive(path string, archive io.Reader, formats []Format) error {
-	return replaceFile(path, path+"."+rand.Text()[:8]+draftSuffix, func(draft *os.File) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*"+draftSuffix)
+	if err != nil {
+		return err
+	}
+	return finishDraft(draft, path, func(draft *os.File) error {
 		return readArchive(io.TeeReader(archive, draft), formats, func(Format, io.Reader) error { return nil })
 	})
 }
@@ -100,7 +103,7 @@ func (f *Folder) Restore(archive io.Reader, formats []Format) ([]Format, error) 
 	defer func() { _ = os.RemoveAll(draft) }()
 	leaveToFolderOwner(draft)
 	err := readArchive(archive, formats, func(format Format, content io.Reader) error {
-		return replaceFile(format.Path(draft), format.Path(draft)+draftSuffix, func(file *os.File) error {
+		return replaceFile(format.Path(draft), func(file *os.File) error {
 			_, err := io.Copy(file, content)
 			return err
 		})

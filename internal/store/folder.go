@@ -86,7 +86,7 @@ func makeFolder(dir string) error {
 
 // createPrivate makes an empty file that only its owner can read.
 func createPrivate(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
 	if err == nil {
 		leaveToFolderOwner(path)
 	}
@@ -102,12 +102,16 @@ func leaveToFolderOwner(path string) {
 }
 
 // replaceFile fills a draft and then renames it to path, which so holds the old bytes or all the new.
-func replaceFile(path, draftPath string, fill func(*os.File) error) error {
-	draft, err := createPrivate(draftPath)
+func replaceFile(path string, fill func(*os.File) error) error {
+	draft, err := createPrivate(path + draftSuffix)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(draftPath) }()
+	return finishDraft(draft, path, fill)
+}
+
+func finishDraft(draft *os.File, path string, fill func(*os.File) error) (err error) {
+	defer func() { _ = os.Remove(draft.Name()) }()
 	if err = fill(draft); err == nil {
 		err = draft.Sync()
 	}
@@ -115,7 +119,7 @@ func replaceFile(path, draftPath string, fill func(*os.File) error) error {
 		return err
 	}
 	failpoint.Reach(filepath.Base(path), "before-rename")
-	return rename(draftPath, path)
+	return rename(draft.Name(), path)
 }
 
 // rename returns once the new name is on disk.

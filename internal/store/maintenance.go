@@ -25,7 +25,7 @@ func (f *Folder) Compact(format Format) (before, after int64, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	err = replaceFile(path, path+draftSuffix, func(draft *os.File) error {
+	err = replaceFile(path, func(draft *os.File) error {
 		// The draft is synced once, at the end.
 		fresh, err := openFile(draft.Name(), format, bolt.Options{NoSync: true, NoGrowSync: true})
 		if err != nil {

@@ -147,7 +147,7 @@ func (f Format) allBuckets() [][]byte {
 
 // createFile gives the file its name only when it is whole, so an empty store is never a new one.
 func (f Format) createFile(path string) error {
-	return replaceFile(path, path+draftSuffix, func(draft *os.File) error {
+	return replaceFile(path, func(draft *os.File) error {
 		b, err := bolt.Open(draft.Name(), 0o600, nil)
 		if err != nil {
 			return err

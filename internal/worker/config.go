@@ -5,14 +5,16 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/retention"
 )
 
 // Config is what the serve command's flags set.
 type Config struct {
-	Data   string
-	NATS   bus.Config
-	Valkey string
+	Data              string
+	NATS              bus.Config
+	Valkey            string
+	ValkeyCredentials cache.Credentials
 
 	HTTP string
 	// Token lets its holder read and write over HTTP; ReadToken only read.

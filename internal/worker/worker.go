@@ -24,6 +24,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/lease"
 	"github.com/rp-dag/rp-dag/internal/logread"
 	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/recovery"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
@@ -66,7 +67,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 }
 
 func (w *Worker) open() (err error) {
-	if w.cache, err = cache.New(w.config.Valkey, w.log); err != nil {
+	if w.cache, err = cache.NewWith(w.config.Valkey, w.config.ValkeyCredentials, w.log); err != nil {
 		return err
 	}
 	if w.folder, err = store.Lock(w.config.Data); err != nil {
@@ -100,6 +101,9 @@ func (w *Worker) wire(logStore *store.DB) error {
 			return err
 		}
 	}
+	w.start(func(ctx context.Context) error {
+		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: logStore, Now: time.Now})
+	})
 	w.start(w.raiseReplicas)
 	w.holdTasksForOwner()
 
