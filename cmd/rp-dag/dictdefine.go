@@ -61,7 +61,7 @@ func (d *dictApp) readDefinitions(paths []string) (all []wire.Definition, _ erro
 		definitions, err := dictfile.ReadDefinitions(file, d.bundle)
 		_ = file.Close()
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w", file.Name(), err)
 		}
 		for _, definition := range definitions {
 			if first, twice := definedIn[dictID(definition)]; twice {

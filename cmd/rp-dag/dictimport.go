@@ -45,6 +45,7 @@ are sent. A row that fails costs only itself, and makes the exit code 1.`,
 	flags.BoolVar(&f.Prune, "prune", false, "delete the records that the file lacks, unless a row fails or there is none")
 	flags.StringVar(&f.Version, "version-column", "", "the column or field of each record's version (default: _version)")
 	flags.BoolVar(&f.IgnoreVersions, "ignore-versions", false, "replace stored records whatever their versions")
+	flags.StringArrayVar(&f.Skip, "skip-column", nil, "a column or field to leave out; may be repeated")
 	flags.StringVar(&f.separator, "separator", "", "the character between cells, or tab (default: as the header shows)")
 	flags.StringVar(&f.decimal, "decimal", "", "the decimal mark, . or , for numbers such as 1,234")
 	flags.StringVar(&f.Null, "null", "", "a cell that means no value, besides the empty one")
@@ -84,6 +85,7 @@ func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags
 		return err
 	}
 	defer func() { _ = file.Close() }()
+	f.path = file.Name()
 	report, err := d.sendFile(cmd, t, file, f)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", f.path, err)

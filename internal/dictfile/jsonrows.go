@@ -17,6 +17,8 @@ import (
 var (
 	// jsonStart tells JSON from a table whose title is in brackets.
 	jsonStart = regexp.MustCompile(`^(\{|\[\s*([\[{\]"]|$))`)
+	// jsonBelowText matches JSON under a comment or a title.
+	jsonBelowText = regexp.MustCompile(`\n(\[\s*)?\{\s*"`)
 	// jsonLines matches a first line that closes its object, or a second that opens another.
 	jsonLines = regexp.MustCompile(`^\s*\{(.*\}[ \t\r,]*\n|.*\n\{)`)
 	// listNames are what APIs call the list inside their reply.
@@ -199,7 +201,7 @@ func (r *jsonReader) fill(result *row, object gjson.Result) error {
 	}
 	data := append(make([]byte, 0, len(object.Raw)), '{')
 	for i, m := range members {
-		if i == key && !r.keepsKey || i == version && !r.keepsVersion {
+		if i == key && !r.keepsKey || i == version && !r.keepsVersion || options.skips(names[i]) {
 			continue
 		}
 		data = append(append(append(append(data, m.name.Raw...), ':'), m.value.Raw...), ',')

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 // A layout turns a table's rows into records.
@@ -59,24 +62,31 @@ func newLayout(h header, fields *shape, options ReadOptions) (*layout, error) {
 		if isKey {
 			l.key = append(l.key, i)
 		}
-		if name == "" || isKey && !fields.keepsKey(c) || i == version && !c.known {
+		if name == "" || options.skips(name) || isKey && !fields.keepsKey(c) || i == version && !c.known {
 			continue
 		}
 		if err := l.place(i); err != nil {
 			return nil, err
 		}
-		if !c.known && !isKey && len(c.path) > 0 {
+		if fields.refuses(c) {
+			return nil, fmt.Errorf("the schema allows no field for column %s; rename it, or pass --skip-column %[1]s", quote(name))
+		}
+		if !c.known && !isKey && !c.isJSON {
 			unknown = append(unknown, quote(name))
 		}
 	}
-	for _, n := range l.root.children {
-		field := fields.Root.Properties[n.name]
-		n.nullIfEmpty = field != nil && field.Required && field.Allows("null") && len(l.root.columns) == 0
-	}
+	l.markNullable(fields)
 	if len(unknown) > 0 && len(fields.Root.Properties) > 0 {
 		options.notef("the schema does not describe %s: read as text", strings.Join(unknown, ", "))
 	}
 	return l, nil
+}
+
+func (l *layout) markNullable(fields *shape) {
+	for _, n := range l.root.children {
+		field := fields.Root.Properties[n.name]
+		n.nullIfEmpty = field != nil && field.Required && field.Allows("null") && len(l.root.columns) == 0
+	}
 }
 
 func (l *layout) place(i int) error {
@@ -114,6 +124,9 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 	if result.Key == "" {
 		return l.columns[l.key[0]].blame(errors.New("the key is empty"))
 	}
+	if l.isTotal(result.Key, cells) {
+		return errors.New("this looks like a row of totals; remove it, or give the record a name")
+	}
 	if l.version >= 0 && !l.cells.isEmpty(kindNumber, cells[l.version]) {
 		if result.Version, err = parseVersion(cells[l.version]); err != nil {
 			return l.columns[l.version].blame(err)
@@ -125,6 +138,20 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 	}
 	result.Data, l.size = data, len(data)
 	return err
+}
+
+var totalWords = []string{"total", "totals", "grand total", "subtotal", "sum", "итого", "всего"}
+
+// isTotal spots a spreadsheet's sums: such a word for a key, then numbers and nothing else.
+// An export has none.
+func (l *layout) isTotal(key string, cells []string) bool {
+	isWord := func(word string) bool { return strings.EqualFold(word, strings.TrimSuffix(key, ":")) }
+	if !slices.ContainsFunc(totalWords, isWord) || l.columns[l.key[0]].name == wire.FieldBusinessKey {
+		return false
+	}
+	return filled(cells) > 1 && !slices.ContainsFunc(cells, func(cell string) bool {
+		return cell != key && strings.ContainsFunc(cell, unicode.IsLetter)
+	})
 }
 
 // checkWidth lets a row leave off its last empty cells, as spreadsheets do.

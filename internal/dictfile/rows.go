@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
@@ -29,6 +30,8 @@ const (
 type ReadOptions struct {
 	// Key names the column or field of the key, and Version that of the version.
 	Key, Version string
+	// Skip names columns or top-level fields to leave out.
+	Skip []string
 	// Separator divides the cells of a table.
 	Separator rune
 	// Decimal is the decimal mark of a table's numbers: '.' or ','.
@@ -39,6 +42,10 @@ type ReadOptions struct {
 	Encoding string
 	// Note is told how the file was understood, where that may surprise.
 	Note func(text string)
+}
+
+func (o ReadOptions) skips(name string) bool {
+	return slices.ContainsFunc(o.Skip, func(skipped string) bool { return fold(skipped) == fold(name) })
 }
 
 func (o ReadOptions) notef(format string, args ...any) {
@@ -76,7 +83,7 @@ func readRows(r io.Reader, fields *shape, options ReadOptions, each func(row) er
 		return nil
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")), bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")):
 		return badFile(`this is a workbook or an archive; save the sheet as "CSV UTF-8"`)
-	case bytes.IndexByte(head, 0) >= 0, !utf8.Valid(head[:bytes.LastIndexAny(head, "\r\n,")+1]):
+	case bytes.IndexByte(head[:min(len(head), 4)], 0) >= 0, !utf8.Valid(head[:bytes.LastIndexAny(head, "\r\n,")+1]):
 		return badFile("the file %v", errEncoding)
 	case jsonStart.Match(start):
 		return readJSON(text, head, fields, options, each)

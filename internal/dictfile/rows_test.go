@@ -133,17 +133,21 @@ func TestDecimalMarkIsNeverGuessed(t *testing.T) {
 func TestFaultsOfTablesNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"lang,title\nid,Indonesian\nru,Russian\n": `error: line 1: none of "lang", "title" is called key`,
-		"id,code\n1,A\n":                           `"id" or "code" could be the key`,
-		"key,name.ru,Name RU\n":                    `columns 2 ("name.ru") and 3 ("Name RU") are the same field`,
-		"key,name\nA,x,y\nB,z\n":                   "line 2: cell 3 holds \"y\", but its column has no name; a value that holds the separator needs quotes\nB ",
-		"key,name\n,x\n":                           `line 2: column "key": the key is empty`,
-		"key,name\nA,\"two\nlines\"\n(1 row)\n":    `line 4: "(1 row)" is alone in its row`,
-		"key,name,code\nA,x,y\nB,cu":               `line 3: the file ends after 2 of the row's 3 cells`,
-		"key,name\nA,\"open\nB,x\n":                `line 2: a quoted cell is not closed`,
-		"key,name\nA,5\" dish\n":                   `A {"name":"5\" dish"}`,
-		"key,name,name.en\nA,x,y\n":                `column "name": another column gives this field`,
-		"key,name.en,name.en:json\nA,typed,null\n": `A {"name":{"en":"typed"}}`,
-		"PK\x03\x04":                               "this is a workbook",
+		"id,code\n1,A\n":                               `"id" or "code" could be the key`,
+		"key,name.ru,Name RU\n":                        `columns 2 ("name.ru") and 3 ("Name RU") are the same field`,
+		"key,name\nA,x,y\nB,z\n":                       "line 2: cell 3 holds \"y\", but its column has no name; a value that holds the separator needs quotes\nB ",
+		"key,name\n,x\n":                               `line 2: column "key": the key is empty`,
+		"key,name\nA,\"two\nlines\"\n(1 row)\n":        `line 4: "(1 row)" is alone in its row`,
+		"key,name,code\nA,x,y\nB,cu":                   `line 3: the file ends after 2 of the row's 3 cells`,
+		"key,name\nA,\"open\nB,x\n":                    `line 2: a quoted cell is not closed`,
+		"key,name\nA,5\" dish\n":                       `A {"name":"5\" dish"}`,
+		"key,name,name.en\nA,x,y\n":                    `column "name": another column gives this field`,
+		"key,name.en,name.en:json\nA,typed,null\n":     `A {"name":{"en":"typed"}}`,
+		"key,name,mass_kg\nTotal,,5\nSUM,Sumerian,1\n": "line 2: this looks like a row of totals; remove it, or give the record a name\nSUM {",
+		"// exported\n[\n  {\"key\": \"A\"}]":          "remove the comment or text above it",
+		"k\x00e\x00y\x00":                              "not UTF-8",
+		"key,name\nA,a\x00b\n":                         `A {"name":"a\u0000b"}`,
+		"PK\x03\x04":                                   "this is a workbook",
 	} {
 		require.Contains(t, readText(t, text, ReadOptions{}), want)
 	}
@@ -152,6 +156,16 @@ func TestFaultsOfTablesNameTheirCause(t *testing.T) {
 func TestEmptyCellOfARequiredNullableFieldIsNull(t *testing.T) {
 	definition := wire.Definition{Bundle: "b", Name: "d", Schema: []byte(`{"required":["a"],"properties":{"a":{"type":["string","null"]}}}`)}
 	require.Equal(t, `1 {"id":"1","a":null}`, readAll(t, definition, strings.NewReader("id,a,b\n1,,-\n"), ReadOptions{Null: "-"}))
+}
+
+func TestAColumnThatTheSchemaRefusesFailsOnceAndCanBeSkipped(t *testing.T) {
+	closed := wire.Definition{Bundle: "b", Name: "d", Schema: []byte(`{"additionalProperties":false,"properties":{"a":{}}}`)}
+	const table = "id,a,Remarks\n1,x,y\n"
+	require.Equal(t, `error: line 1: the schema allows no field for column "Remarks"; rename it, or pass --skip-column "Remarks"`,
+		readAll(t, closed, strings.NewReader(table), ReadOptions{}))
+	for _, text := range []string{table, `{"id":1,"a":"x","Remarks":"y"}`} {
+		require.Equal(t, `1 {"a":"x"}`, readAll(t, closed, strings.NewReader(text), ReadOptions{Skip: []string{"remarks"}}))
+	}
 }
 
 type endless byte

@@ -62,7 +62,8 @@ type shape struct {
 
 func newShape(definition wire.Definition) (*shape, error) {
 	schema, err := dictschema.Compile(definition)
-	return &shape{schema, gjson.GetBytes(definition.Schema, "additionalProperties").Type == gjson.False}, err
+	root := gjson.ParseBytes(definition.Schema)
+	return &shape{schema, root.Get("additionalProperties").Type == gjson.False && !root.Get("patternProperties").Exists()}, err
 }
 
 // column finds a field by its dotted path or, failing that, as people would write it:
@@ -146,6 +147,11 @@ func splitPath(name string) []string {
 		return []string{name}
 	}
 	return path
+}
+
+// refuses reports whether any value in the column would fail the schema.
+func (s *shape) refuses(c column) bool {
+	return s.closed && len(c.path) > 0 && s.Root.Properties[c.path[0]] == nil
 }
 
 // keepsKey reports whether the key's column is a field of the record too, which lets others refer

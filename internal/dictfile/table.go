@@ -164,7 +164,9 @@ func readTable(text *bufio.Reader, head []byte, fields *shape, options ReadOptio
 		return badFile("no header among the first %d rows; the file must be CSV with a header, JSON or JSON Lines", maxTitleRows)
 	}
 	columns, err := newLayout(h, fields, options)
-	if err != nil {
+	if err != nil && h.known == 0 && jsonBelowText.Match(head) {
+		return badFile("line 1: JSON must start with [ or {; remove the comment or text above it")
+	} else if err != nil {
 		return badFile("line %d: %v", h.line, err)
 	}
 	if h.above > 0 {

@@ -75,7 +75,11 @@ func parse(text []byte) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nodes, nil
 		} else if err != nil {
-			return nil, wire.Errorf(wire.BadRequest, "not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			cause := strings.TrimPrefix(err.Error(), "yaml: ")
+			if bytes.Contains(text, []byte("\n\t")) {
+				cause += "; YAML is indented with spaces, not tabs"
+			}
+			return nil, wire.Errorf(wire.BadRequest, "not valid YAML or JSON: %s", cause)
 		}
 		nodes = append(nodes, members(document.Content[0])...)
 	}

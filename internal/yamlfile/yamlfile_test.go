@@ -37,6 +37,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"a: 1\nb: 2\na: 3":          `line 3: field "a" is already set on line 1`,
 		"{\"a\":1,\n\"a\":2}":       `line 2: field "a" is already set on line 1`,
 		"a: 1\n\tb: 2":              "line 2",
+		"a:\n\tb: 2":                "spaces, not tabs",
 		"- a: 1\n- text":            "line 2: expected an object",
 		"a: &a [*a]":                "line 1: nested too deeply",
 		"a: &a {<<: *a}":            "line 1: nested too deeply",
