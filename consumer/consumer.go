@@ -90,11 +90,14 @@ func (c *Consumer) CaughtUp() <-chan struct{} { return c.caughtUp }
 func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 	for {
 		var s *session
+		var fatal error
 		if c.fetching.Retry(ctx, func() (err error) {
-			s, err = c.openSession(ctx, feed)
+			if s, err = c.openSession(ctx, feed); errors.Is(err, store.ErrUnsynced) {
+				fatal, err = err, nil
+			}
 			return err
-		}) != nil {
-			return nil
+		}) != nil || fatal != nil {
+			return fatal
 		}
 		started := time.Now()
 		c.consuming.Store(true)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
@@ -36,6 +37,20 @@ type journal struct {
 
 	failPrepare, failApply, failAfter atomic.Bool
 	transactions, repeats             atomic.Int64
+	// beforeReset runs once, after the position has been compared with the stream.
+	beforeReset atomic.Pointer[func()]
+}
+
+type watchedStream struct {
+	jetstream.Stream
+	journal *journal
+}
+
+func (s watchedStream) DeleteConsumer(ctx context.Context, name string) error {
+	if step := s.journal.beforeReset.Swap(nil); step != nil {
+		(*step)()
+	}
+	return s.Stream.DeleteConsumer(ctx, name)
 }
 
 var streamConfig = jetstream.StreamConfig{Name: "TEST", Subjects: []string{"test"}}
@@ -65,7 +80,8 @@ func (j *journal) start() {
 			if _, err := j.js.CreateStream(ctx, streamConfig); err != nil {
 				return nil, err
 			}
-			return j.js.Stream(ctx, streamConfig.Name)
+			stream, err := j.js.Stream(ctx, streamConfig.Name)
+			return watchedStream{stream, j}, err
 		},
 	})
 	ctx, cancel := context.WithCancel(context.Background())
@@ -103,7 +119,7 @@ func (j *journal) apply(tx *consumer.Tx) error {
 		case m.Repeat:
 			j.repeats.Add(1)
 			return nil, nil
-		case strings.Contains(string(m.Data), "poison"):
+		case len(m.Data) == 0, strings.Contains(string(m.Data), "poison"):
 			return nil, wire.Errorf(wire.BadRequest, "poison")
 		}
 		n, _ := bucket.NextSequence()
@@ -259,6 +275,40 @@ func TestARecreatedStreamIsReadFromItsStart(t *testing.T) {
 	j.publish("c", "d", "e")
 	status := j.holds("a", "b", "c", "d", "e")
 	require.Equal(t, [3]uint64{0, 0, 1}, [3]uint64{status.Trimmed, status.Rewound, status.Recreated})
+}
+
+func TestAStreamThatIsRecreatedWhileItsConsumerIsMadeIsReadFromItsStart(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a", "b")
+	j.holds("a", "b")
+	j.stop()
+	j.beforeReset.Store(new(func() {
+		assert.NoError(t, j.js.DeleteStream(t.Context(), streamConfig.Name))
+		_, err := j.js.CreateStream(t.Context(), streamConfig)
+		assert.NoError(t, err)
+		j.publish("c", "d", "e")
+	}))
+	j.start()
+	j.holds("a", "b", "c", "d", "e")
+}
+
+func TestAMessageThatLooksLikeTheServersOwnCostsOnlyItself(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	var want []string
+	for _, statuses := range [][]string{{"done"}, {"100", "404", "409"}, {"408"}} {
+		for _, status := range statuses {
+			_, err := j.js.PublishMsg(t.Context(), &nats.Msg{Subject: "test", Header: nats.Header{"Status": {status}}})
+			require.NoError(t, err)
+		}
+		j.publish(statuses[0])
+		want = append(want, statuses[0])
+	}
+	_, err := j.js.PublishMsg(t.Context(), &nats.Msg{Subject: "test", Header: nats.Header{"Status": {"100"}}})
+	require.NoError(t, err)
+	status := j.holds(want...)
+	require.Equal(t, [2]uint64{6, 0}, [2]uint64{status.Rejected, status.Trimmed})
 }
 
 func TestARewoundStreamSkipsNothingAndRepeatsNothing(t *testing.T) {

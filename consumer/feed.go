@@ -26,6 +26,7 @@ type Message struct {
 	// may not have run. Only a feed with Config.RepeatUnsettled sees one.
 	Repeat bool
 
+	// delivery is nil for a message that was read from the stream by its sequence.
 	delivery jetstream.Msg
 }
 

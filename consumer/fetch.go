@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type session struct {
 	// reconnects is the connection's count when the session began.
 	reconnects uint64
 	inbox      *inbox
+	// lookalikes come before the first delivery.
+	lookalikes []*Message
 	// delivered is the consumer sequence of the latest delivery, and received its stream sequence.
 	delivered, received atomic.Uint64
 	// suspect is the delivery that the last inspection found overdue, or zero.
@@ -57,6 +60,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 		from = s.start.Settled
 	}
 	c.settled.Store(from)
+	from = s.readLookalikes(ctx, stream, from)
 	s.received.Store(from)
 
 	if err := stream.DeleteConsumer(ctx, Name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
@@ -75,7 +79,12 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err != nil {
 		return nil, fmt.Errorf("create the consumer: %w", err)
 	}
-	s.tail = stream.CachedInfo().State.LastSeq
+	reconciled := stream.CachedInfo()
+	if now, err := stream.Info(ctx); err != nil || !now.Created.Equal(reconciled.Created) {
+		// In a stream that was made anew meanwhile, the consumer would start beyond unseen messages.
+		return nil, cmp.Or(err, errors.New("the stream was replaced while its consumer was made"))
+	}
+	s.tail = reconciled.State.LastSeq
 	if s.start.Sequence >= s.tail {
 		c.markCaughtUp()
 	}
@@ -85,6 +94,10 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 // fetch fills the inbox until ctx ends or the deliveries can no longer be trusted to be complete.
 func (s *session) fetch(ctx context.Context) error {
 	defer s.inbox.close()
+	defer context.AfterFunc(ctx, s.inbox.close)()
+	for _, m := range s.lookalikes {
+		s.inbox.put(m)
+	}
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	connection := s.config.Conn.StatusChanged(nats.RECONNECTING, nats.CLOSED)

@@ -115,7 +115,9 @@ func (s *session) settle(ctx context.Context, in <-chan step) error {
 			last := next.messages[n-1]
 			s.settled.Store(last.Sequence)
 			// A lost acknowledgement costs nothing: the stored position decides what comes next.
-			_ = last.delivery.Ack()
+			if last.delivery != nil {
+				_ = last.delivery.Ack()
+			}
 		}
 	}
 	return nil
