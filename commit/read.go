@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -47,11 +48,16 @@ func (f *Feed) read(ctx context.Context, items []item) (n, size int, err error) 
 		func(it *item, reply valkey.ValkeyResult) error {
 			raw, err := reply.ToString()
 			if err == nil && (len(raw) > it.size || raw == "") {
-				return fmt.Errorf("%q changed while it was read", it.name)
+				// It has grown or gone since it was measured, so the next read starts over with it.
+				it.probed, it.size = false, 0
+				return nil
 			}
 			it.accept(raw)
 			return err
 		})
+	if changed := slices.IndexFunc(items[:n], func(it item) bool { return !it.probed }); changed >= 0 {
+		n = changed
+	}
 	return n, size, err
 }
 
@@ -59,9 +65,10 @@ func (f *Feed) read(ctx context.Context, items []item) (n, size int, err error) 
 func (f *Feed) probe(ctx context.Context, items []item) error {
 	unread := make([]*item, 0, len(items))
 	for i := range items {
-		if items[i].probed = true; items[i].reason == "" {
+		if !items[i].probed && items[i].reason == "" {
 			unread = append(unread, &items[i])
 		}
+		items[i].probed = true
 	}
 	var empty, long []*item
 	err := f.pipeline(ctx, unread,
@@ -81,13 +88,13 @@ func (f *Feed) probe(ctx context.Context, items []item) error {
 	if err != nil {
 		return err
 	}
-	// GETRANGE gives "" for an absent key too. One that is written after it gets its own announcement.
+	// GETRANGE gives "" for an absent key too. One that exists now is empty, or has been written since.
 	err = f.pipeline(ctx, empty,
 		func(b valkey.Builder, it *item) valkey.Completed { return b.Exists().Key(it.name).Build() },
 		func(it *item, reply valkey.ValkeyResult) error {
 			exists, err := reply.AsBool()
 			if it.reason = wire.ReasonMissing; exists {
-				it.reason = wire.ReasonBadEntry
+				it.reason, long = wire.ReasonBadEntry, append(long, it)
 			}
 			return err
 		})
@@ -100,11 +107,11 @@ func (f *Feed) probe(ctx context.Context, items []item) error {
 			size, err := reply.AsInt64()
 			switch {
 			case size == 0:
-				it.reason = wire.ReasonMissing
+				it.reason = cmp.Or(it.reason, wire.ReasonMissing)
 			case size > int64(wire.MaxEntrySize+len(wire.EntryMagic)):
 				it.reason = wire.ReasonTooLarge
 			default:
-				it.size = int(size)
+				it.size, it.reason = int(size), ""
 			}
 			return err
 		})
