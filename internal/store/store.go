@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"sync"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -40,6 +41,8 @@ type DB struct {
 	bolt     *bolt.DB
 	format   Format
 	pageSize int
+	// writing keeps the next transaction from passing for one that has just failed: it gets the same id.
+	writing sync.Mutex
 }
 
 // Name is the file's name without ".db".
@@ -65,6 +68,8 @@ func (db *DB) View(fn func(*bolt.Tx) error) error { return db.bolt.View(fn) }
 // Update runs fn in a transaction and returns after the fsync. On any error but ErrUnsynced nothing
 // has changed, and the caller may try again.
 func (db *DB) Update(fn func(*bolt.Tx) error) error {
+	db.writing.Lock()
+	defer db.writing.Unlock()
 	tx, err := db.bolt.Begin(true)
 	if err != nil {
 		return err
