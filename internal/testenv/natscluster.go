@@ -42,7 +42,7 @@ func ServeNATSIfAsked() {
 // A NATSProcess is a JetStream server in a process of its own, so that it can be killed and its CPU time told.
 type NATSProcess struct {
 	*Process
-	URL string
+	URL, Dir string
 
 	t    testing.TB
 	args []string
@@ -86,8 +86,8 @@ func StartNATSProcesses(t testing.TB, count int) *NATSProcesses {
 	}
 	c := &NATSProcesses{Servers: map[string]*NATSProcess{}}
 	for i, route := range routes {
-		name, addr := fmt.Sprint("n", i), FreeAddr(t)
-		n := &NATSProcess{URL: "nats://" + addr, t: t, args: []string{natsServerArg, name, t.TempDir(), addr, route, all}}
+		name, addr, dir := fmt.Sprint("n", i), FreeAddr(t), t.TempDir()
+		n := &NATSProcess{URL: "nats://" + addr, Dir: dir, t: t, args: []string{natsServerArg, name, dir, addr, route, all}}
 		n.Restart()
 		c.Servers[name], c.URL = n, strings.TrimPrefix(c.URL+","+n.URL, ",")
 	}

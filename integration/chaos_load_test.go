@@ -1,0 +1,277 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+var chaosSeed = flag.Uint64("chaos.seed", 1, "seeds the load and the faults of the chaos and soak tests")
+
+// A chaosRig is a worker under load on all three feeds. The worker reaches its servers over links
+// that can be cut; the load reaches them directly.
+type chaosRig struct {
+	*rig
+	dice                 *rand.Rand
+	nats                 *testenv.NATSProcess // nil if embedded
+	natsLink, valkeyLink *testenv.Link
+	lanes                []*chaosLane
+	held                 atomic.Bool
+
+	// outcomes holds, by requestId, what must be answered, and wrongOutcomes what else was.
+	outcomes, wrongOutcomes sync.Map
+	outcomesHeard           atomic.Int64
+	kills                   int
+}
+
+// A chaosLane sends one model's messages in order, each until the stream has acknowledged it.
+type chaosLane struct {
+	stream string
+	model  feedModel
+	every  time.Duration
+	// sending is locked while the model is ahead of the stream.
+	sending sync.Mutex
+	// want is the counters that status must show.
+	want            wire.StreamStatus
+	acked, sequence atomic.Uint64
+}
+
+// onBothBuses runs a test with the embedded NATS and with an outside one.
+func onBothBuses(t *testing.T, test func(t *testing.T, outside bool)) {
+	t.Parallel()
+	for name, outside := range map[string]bool{"embedded": false, "outside": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, outside)
+		})
+	}
+}
+
+// newChaos gives a new rig its servers. Its Valkey keeps what it has answered through a kill.
+func newChaos(r *rig, outside bool, round uint64) *chaosRig {
+	t, c := r.t, &chaosRig{rig: r, dice: rand.New(rand.NewPCG(*chaosSeed, round))}
+	c.flags = []string{"--max-runs", "0"}
+	c.valkey.Kill()
+	c.valkey = testenv.StartValkey(t, "--appendonly", "yes", "--appendfsync", "no")
+	c.valkeyLink = testenv.StartLink(t, c.valkey.Addr)
+	c.valkeyURL = "valkey://" + c.valkeyLink.Addr
+	var err error
+	// A write that was given up while Valkey was frozen could land after a newer one.
+	c.kv, err = valkey.NewClient(valkey.ClientOption{InitAddress: []string{c.valkey.Addr}, DisableCache: true, ConnWriteTimeout: 10 * testenv.Patience})
+	require.NoError(t, err)
+	t.Cleanup(c.kv.Close)
+	if outside {
+		c.nats = testenv.StartNATSProcesses(t, 1).Servers["n0"]
+		c.useNATS(c.nats.URL)
+		c.natsLink = testenv.StartLink(t, strings.TrimPrefix(c.nats.URL, "nats://"))
+		c.natsURL = "nats://" + c.natsLink.Addr
+	}
+	c.lanes = []*chaosLane{
+		{stream: wire.StreamLog, every: 15 * time.Millisecond, model: newLogModel(t, *chaosSeed+round)},
+		{stream: wire.StreamTriggers, every: 25 * time.Millisecond, model: &triggerModel{triggers: map[string]modelTrigger{}, changes: map[string]int{}}},
+		{stream: wire.StreamDict, every: 25 * time.Millisecond, model: newFleetModel()},
+	}
+	return c
+}
+
+func startChaos(t testing.TB, outside bool) *chaosRig {
+	c := newChaos(newRig(t), outside, 0)
+	c.startUnderLoad()
+	return c
+}
+
+// startUnderLoad starts the worker and the load, and returns when every feed has stored some of it.
+func (c *chaosRig) startUnderLoad() {
+	c.start()
+	c.nc.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}) // broken pipes are the point
+	_, err := c.nc.Subscribe(wire.ResultPrefix+"*", c.hear)
+	require.NoError(c.t, err)
+	var lanes sync.WaitGroup
+	for _, lane := range c.lanes {
+		dice := rand.New(rand.NewPCG(c.dice.Uint64(), 0))
+		lanes.Go(func() {
+			for ctx := c.t.Context(); health.Pause(ctx, lane.every) == nil; {
+				c.sendNext(ctx, lane, dice)
+			}
+		})
+	}
+	c.t.Cleanup(lanes.Wait)
+	c.awaitLoad(10, c.lanes...)
+	c.awaitStored(c.lanes...)
+}
+
+func (c *chaosRig) hear(msg *nats.Msg) {
+	id := strings.TrimPrefix(msg.Subject, wire.ResultPrefix)
+	c.outcomesHeard.Add(1)
+	if want, _ := c.outcomes.Load(id); gjson.GetBytes(msg.Data, outcomeFields).Raw != want {
+		c.wrongOutcomes.Store(id, fmt.Errorf("outcome of %s: want %v, got %s", id, want, msg.Data))
+	}
+}
+
+// sendNext makes a resend harmless in one of two ways. With a requestId the worker has to see through
+// it. With a Nats-Msg-Id the stream does, and then only the worker's position prevents a repeat.
+func (c *chaosRig) sendNext(ctx context.Context, lane *chaosLane, dice *rand.Rand) {
+	lane.sending.Lock()
+	defer lane.sending.Unlock()
+	if c.held.Load() {
+		return
+	}
+	m, id := lane.model.next(dice), fmt.Sprint(lane.stream, "-", lane.acked.Load())
+	msg, wantsOutcome := nats.NewMsg(m.subject), dice.IntN(2) == 0
+	if msg.Data = []byte(m.body); wantsOutcome {
+		msg.Data = fmt.Appendf(nil, `{"requestId":%q,%s`, id, m.body[1:])
+		c.outcomes.Store(id, m.outcome)
+	}
+	if !wantsOutcome || lane.stream == wire.StreamLog {
+		msg.Header.Set(jetstream.MsgIDHeader, id)
+	}
+	for c.writeEntries(ctx, m.entries) != nil && health.Pause(ctx, lane.every) == nil {
+	}
+	for ; ctx.Err() == nil; _ = health.Pause(ctx, lane.every) {
+		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		ack, err := c.js.PublishMsg(attempt, msg, jetstream.WithRetryAttempts(0))
+		if cancel(); err == nil {
+			lane.sequence.Store(ack.Sequence)
+			lane.acked.Add(1)
+			break
+		}
+	}
+	if m.rejected {
+		lane.want.Rejected++
+	}
+}
+
+func (c *chaosRig) writeEntries(ctx context.Context, entries []entry) (err error) {
+	sets := make(valkey.Commands, len(entries))
+	for i, e := range entries {
+		sets[i] = c.kv.B().Set().Key(e.key).Value(e.value).Ex(24 * time.Hour).Build()
+	}
+	for _, result := range c.kv.DoMulti(ctx, sets...) {
+		err = errors.Join(err, result.Error())
+	}
+	return err
+}
+
+// awaitLoad waits until the streams have acknowledged n more messages of each lane.
+func (c *chaosRig) awaitLoad(n int, lanes ...*chaosLane) {
+	c.t.Helper()
+	goals := map[*chaosLane]uint64{}
+	for _, lane := range lanes {
+		goals[lane] = lane.acked.Load() + uint64(n)
+	}
+	testenv.Eventually(c.t, func() error {
+		for lane, goal := range goals {
+			if lane.acked.Load() < goal {
+				return fmt.Errorf("%s acknowledges nothing", lane.stream)
+			}
+		}
+		return nil
+	})
+}
+
+// askSoon gives up early, since a request is lost if the connection breaks under it.
+func askSoon[Reply any](c *chaosRig, q wire.Query[wire.Empty, Reply]) (Reply, error) {
+	require.False(c.t, c.worker.Exited(), c.worker.Output())
+	return client.Ask(context.Background(), c.client.WithQueryTimeout(testenv.Patience/12), q, wire.Empty{})
+}
+
+// streamStatus is empty while the worker does not answer.
+func (c *chaosRig) streamStatus(lane *chaosLane) wire.StreamStatus {
+	status, _ := askSoon(c, wire.GetStatus)
+	for _, s := range status.Streams {
+		if s.Name == lane.stream {
+			return s
+		}
+	}
+	return wire.StreamStatus{}
+}
+
+// awaitStored waits until the worker has handled what the lanes have sent so far.
+func (c *chaosRig) awaitStored(lanes ...*chaosLane) {
+	c.t.Helper()
+	for _, lane := range lanes {
+		goal := lane.sequence.Load()
+		testenv.Eventually(c.t, func() error {
+			if s := c.streamStatus(lane); s.Sequence < goal || s.Rewound < lane.want.Rewound || s.Recreated < lane.want.Recreated {
+				return fmt.Errorf("%s is not at %d: %+v", lane.stream, goal, s)
+			}
+			return nil
+		})
+	}
+}
+
+// hold stops the load once the streams have acknowledged all that the models know of.
+func (c *chaosRig) hold() (resume func()) {
+	c.t.Helper()
+	c.held.Store(true)
+	for _, lane := range c.lanes {
+		testenv.Eventually(c.t, func() error {
+			if !lane.sending.TryLock() {
+				return fmt.Errorf("%s acknowledges nothing", lane.stream)
+			}
+			lane.sending.Unlock()
+			return nil
+		})
+	}
+	return func() { c.held.Store(false) }
+}
+
+// settle holds the load, and waits until the worker says that nothing is left to do.
+func (c *chaosRig) settle() (resume func()) {
+	c.t.Helper()
+	resume = c.hold()
+	c.awaitReady()
+	c.awaitStored(c.lanes...)
+	c.awaitDrained()
+	testenv.Eventually(c.t, func() error {
+		status, err := askSoon(c, wire.GetProjectionStatus)
+		if status.Dirty > 0 || status.Error != "" {
+			return fmt.Errorf("%+v", status)
+		}
+		return err
+	})
+	return resume
+}
+
+// verdict ends the load, and says in what the settled worker differs from the models. It looks once.
+func (c *chaosRig) verdict() (err error) {
+	c.t.Helper()
+	c.settle()
+	for _, lane := range c.lanes {
+		got := c.streamStatus(lane)
+		got.Name, got.Sequence = "", 0
+		err = errors.Join(err, lane.model.judge(c.rig), differences("status of",
+			map[string]string{lane.stream: sortedJSON(lane.want)}, map[string]string{lane.stream: sortedJSON(got)}))
+	}
+	for _, wrong := range c.wrongOutcomes.Range {
+		return errors.Join(err, wrong.(error))
+	}
+	return err
+}
+
+// requireNothingLost judges the worker, stops it and checks its files.
+func (c *chaosRig) requireNothingLost() {
+	c.t.Helper()
+	require.NoError(c.t, c.verdict(), "seed %d", *chaosSeed)
+	require.NotZero(c.t, c.outcomesHeard.Load())
+	c.stop()
+	c.mustCLI("check", "--data", c.data)
+}

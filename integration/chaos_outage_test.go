@@ -1,0 +1,184 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+// An outage is one way for the worker to lose one dependency.
+type outage struct {
+	dependency string
+	begin, end func()
+}
+
+func (c *chaosRig) valkeyOutages() (frozen, cut, down outage) {
+	return outage{"valkey", func() { c.valkey.Signal(syscall.SIGSTOP) }, func() { c.valkey.Signal(syscall.SIGCONT) }},
+		outage{"valkey", c.valkeyLink.Cut, c.valkeyLink.Mend},
+		outage{"valkey", func() { c.valkey.Kill() }, c.valkey.Restart}
+}
+
+func (c *chaosRig) natsOutages() (frozen, cut, down outage) {
+	return outage{"nats", func() { c.nats.Signal(syscall.SIGSTOP) }, func() { c.nats.Signal(syscall.SIGCONT) }},
+		outage{"nats", c.natsLink.Cut, c.natsLink.Mend},
+		outage{"nats", func() { c.nats.Kill() }, c.nats.Restart}
+}
+
+// awaitBlame waits until status, asked over HTTP, says that the dependency is down and why.
+func (c *chaosRig) awaitBlame(dependency string) {
+	c.t.Helper()
+	testenv.Eventually(c.t, func() error {
+		require.False(c.t, c.worker.Exited(), c.worker.Output())
+		code, body := c.get("/api/v1/status")
+		if code != http.StatusOK || gjson.Get(body, `dependencies.#(name=="`+dependency+`").error`).Str == "" {
+			return fmt.Errorf("status does not blame %s: %d %s", dependency, code, body)
+		}
+		return nil
+	})
+}
+
+// awaitRecovery waits, and does nothing else, until new load is stored again.
+func (c *chaosRig) awaitRecovery() {
+	c.t.Helper()
+	c.awaitReady()
+	c.awaitLoad(3, c.lanes...)
+	c.awaitStored(c.lanes...)
+}
+
+// suffer lets the outages begin in their order and end in a random one.
+func (c *chaosRig) suffer(outages ...outage) {
+	c.t.Helper()
+	for _, o := range outages {
+		o.begin()
+		c.awaitBlame(o.dependency)
+	}
+	c.recoverFrom(outages...)
+}
+
+func (c *chaosRig) recoverFrom(outages ...outage) {
+	c.t.Helper()
+	for i, at := range c.dice.Perm(len(outages)) {
+		o := outages[at]
+		if i == len(outages)-1 {
+			c.awaitUnready(o.dependency)
+			c.requireOthersWorkWithout(o.dependency)
+		}
+		o.end()
+	}
+	c.awaitRecovery()
+}
+
+// requireOthersWorkWithout shows that only the log's intake and the writing of projections need Valkey.
+func (c *chaosRig) requireOthersWorkWithout(dependency string) {
+	c.t.Helper()
+	if dependency != "valkey" {
+		return
+	}
+	commands := c.lanes[1:]
+	c.awaitLoad(5, commands...)
+	c.awaitStored(commands...)
+	ask(c.rig, wire.ActiveTriggers, wire.Empty{})
+	require.NotZero(c.t, ask(c.rig, wire.ListExecutions, wire.ListExecutionsRequest{}).TotalCount)
+	require.NotZero(c.t, ask(c.rig, wire.ListRecords, wire.ListRecordsRequest{Bundle: "fleet", Dictionary: "ships"}).TotalCount)
+}
+
+// startDuring kills the worker and starts it again while the outages last.
+func (c *chaosRig) startDuring(outages ...outage) {
+	c.t.Helper()
+	c.kill()
+	for _, o := range outages {
+		o.begin()
+	}
+	c.launch()
+	for _, o := range outages {
+		c.awaitBlame(o.dependency)
+	}
+	c.recoverFrom(outages...)
+}
+
+func TestChaosValkeyOutages(t *testing.T) {
+	onBothBuses(t, func(t *testing.T, outside bool) {
+		c := startChaos(t, outside)
+		frozen, cut, down := c.valkeyOutages()
+		for _, o := range []outage{frozen, cut, down} {
+			c.suffer(o)
+		}
+		c.startDuring(map[bool]outage{true: frozen, false: down}[outside])
+		c.requireNothingLost()
+	})
+}
+
+func TestChaosOutagesOfBothInAnyOrder(t *testing.T) {
+	t.Parallel()
+	c := startChaos(t, true)
+	natsFrozen, natsCut, natsDown := c.natsOutages()
+	_, valkeyCut, valkeyDown := c.valkeyOutages()
+	c.suffer(natsFrozen)
+	c.suffer(natsCut, valkeyDown)
+	c.suffer(valkeyCut, natsDown)
+	c.startDuring(natsDown, valkeyDown)
+	c.startDuring(natsFrozen)
+	c.requireNothingLost()
+}
+
+// The cache is lost at a quiet moment, so no entry that is closed goes with it.
+func TestChaosAFlushedValkeyGetsItsDictionariesBack(t *testing.T) {
+	t.Parallel()
+	c := startChaos(t, false)
+	resume := c.settle()
+	open := c.valkeyContents("dag:log:*")
+	c.valkey.Command("FLUSHALL")
+	for key, value := range open {
+		c.set(entry{key, value})
+	}
+	resume()
+	c.kill()
+	c.launch()
+	c.awaitRecovery()
+	c.requireNothingLost()
+}
+
+// awaitAttempts waits until the worker has tried n more times to get over a link that is cut.
+func (c *chaosRig) awaitAttempts(link *testenv.Link, n int) {
+	c.t.Helper()
+	goal := link.Refused() + n
+	testenv.Eventually(c.t, func() error {
+		if link.Refused() < goal {
+			return fmt.Errorf("the worker has stopped trying:\n%s", c.worker.Output())
+		}
+		return nil
+	})
+}
+
+func TestChaosALongOutageIsCalmAndTakesNoMemory(t *testing.T) {
+	t.Parallel()
+	c := startChaos(t, true)
+	logLines := func() int { return strings.Count(c.worker.Output(), "\n") }
+	before := logLines()
+	c.valkeyLink.Cut()
+	c.awaitUnready("valkey")
+	c.awaitLoad(3, c.lanes...)
+	const backlogMB = 128
+	for range backlogMB {
+		c.publish(wire.SubjectLogCommit, `{"keys":[],"padding":"`+strings.Repeat("x", 1_000_000)+`"}`)
+	}
+	c.awaitAttempts(c.valkeyLink, 30)
+	require.Greater(t, c.streamStatus(c.lanes[0]).Backlog, uint64(backlogMB))
+	require.Less(t, c.metric("go_memstats_heap_inuse_bytes"), backlogMB/2*1e6)
+	c.natsLink.Cut()
+	c.awaitAttempts(c.natsLink, 8)
+	// Each activity says once that it fails, however often it tries.
+	require.Less(t, logLines()-before, 20, c.worker.Output())
+	c.natsLink.Mend()
+	c.valkeyLink.Mend()
+	c.awaitRecovery()
+	c.requireNothingLost()
+}

@@ -1,0 +1,115 @@
+package integration
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+func (c *chaosRig) streamOf(lane *chaosLane) jetstream.Stream {
+	c.t.Helper()
+	stream, err := c.js.Stream(c.ctx(), lane.stream)
+	require.NoError(c.t, err)
+	return stream
+}
+
+func (c *chaosRig) deleteConsumers() {
+	c.t.Helper()
+	for _, lane := range c.lanes {
+		testenv.Eventually(c.t, func() error { return c.js.DeleteConsumer(c.ctx(), lane.stream, consumer.Name) })
+	}
+	c.awaitRecovery()
+}
+
+// trimHandled removes from each stream what the worker is done with.
+func (c *chaosRig) trimHandled() {
+	c.t.Helper()
+	for _, lane := range c.lanes {
+		require.NoError(c.t, c.streamOf(lane).Purge(c.ctx(), jetstream.WithPurgeSequence(c.streamStatus(lane).Sequence+1)))
+	}
+	c.awaitRecovery()
+}
+
+// recreateStreams deletes the streams when nothing waits in them. The worker has to make them again.
+func (c *chaosRig) recreateStreams() {
+	c.t.Helper()
+	resume := c.settle()
+	for _, lane := range c.lanes {
+		require.NoError(c.t, c.js.DeleteStream(c.ctx(), lane.stream))
+		lane.want.Recreated++
+	}
+	resume()
+	c.awaitRecovery()
+}
+
+// behindTheWorkersBack changes the streams and adds load to them before the worker can look.
+func (c *chaosRig) behindTheWorkersBack(load int, change func()) {
+	c.t.Helper()
+	resume := c.settle()
+	c.natsLink.Cut()
+	change()
+	resume()
+	c.awaitLoad(load, c.lanes...)
+	c.natsLink.Mend()
+	c.awaitRecovery()
+}
+
+// trimUnseen loses two messages of each stream, of which the models know nothing.
+func (c *chaosRig) trimUnseen() {
+	c.t.Helper()
+	c.behindTheWorkersBack(3, func() {
+		for i, subject := range []string{wire.SubjectLogCommit, wire.DeleteTrigger.Subject, wire.DropDictionary.Subject} {
+			c.publish(subject, "{}")
+			c.publish(subject, "{}")
+			require.NoError(c.t, c.streamOf(c.lanes[i]).Purge(c.ctx()))
+			c.lanes[i].want.Trimmed += 2
+		}
+	})
+}
+
+// rewind takes NATS back over messages that were applied, as a power loss may. Then so much load
+// takes their sequences.
+func (c *chaosRig) rewind(load int) {
+	c.t.Helper()
+	earlier := filepath.Join(c.t.TempDir(), "earlier")
+	resume := c.settle()
+	c.nats.Kill()
+	require.NoError(c.t, os.CopyFS(earlier, os.DirFS(c.nats.Dir)))
+	c.nats.Restart()
+	resume()
+	c.awaitRecovery()
+	c.behindTheWorkersBack(load, func() {
+		c.nats.Kill()
+		require.NoError(c.t, errors.Join(os.RemoveAll(c.nats.Dir), os.Rename(earlier, c.nats.Dir)))
+		c.nats.Restart()
+		for _, lane := range c.lanes {
+			lane.want.Rewound++
+		}
+	})
+}
+
+func TestChaosStreamsChangeUnderTheWorker(t *testing.T) {
+	onBothBuses(t, func(t *testing.T, outside bool) {
+		c := startChaos(t, outside)
+		c.deleteConsumers()
+		c.trimHandled()
+		c.recreateStreams()
+		if outside {
+			c.trimUnseen()
+			c.rewind(1)
+			c.rewind(100)
+		}
+		c.kill()
+		c.launch()
+		c.awaitRecovery()
+		c.requireNothingLost()
+	})
+}

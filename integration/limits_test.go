@@ -1,0 +1,131 @@
+package integration
+
+import (
+	"encoding/base64"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// noisyEntry is a closed entry that compresses no better than random text does.
+func noisyEntry(size int) string {
+	frame := paddedEntry(size)
+	noise := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	return frame[:32] + base64.StdEncoding.EncodeToString(noise)[:size-64] + frame[size-32:]
+}
+
+func TestLimitsTheLargestMessageFitsTheHeap(t *testing.T) {
+	t.Parallel()
+	const values, heapLimit = 64, 400e6
+	for name, fill := range map[string]func(int) string{"compressible": paddedEntry, "incompressible": noisyEntry} {
+		t.Run(name, func(t *testing.T) {
+			r, value := startRig(t), fill(wire.MaxEntrySize)
+			keys := r.set(nodeEntry("large", 0, value))
+			for seq := 1; seq < values; seq++ {
+				keys = append(keys, nodeEntry("large", seq, "").key)
+				require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Copy().Source(keys[0]).Destination(keys[seq]).Build()).Error())
+			}
+			stopWatching := watchMemory(r.worker.PID())
+			r.publish(wire.SubjectLogCommit, sortedJSON(wire.Announcement{Keys: keys}))
+			r.poll(50*time.Millisecond, func() bool { return r.cached() == 0 })
+
+			// The heap's address space never shrinks, so it bounds every peak.
+			resident, heap := stopWatching(), r.metric("go_memstats_heap_sys_bytes")
+			t.Logf("heap at most %.0f MB, resident at most %d MB", heap/1e6, resident/1e6)
+			require.Less(t, heap, heapLimit)
+			if !raceEnabled() {
+				require.Less(t, resident, int64(heapLimit))
+			}
+			require.EqualValues(t, values*wire.MaxEntrySize, r.metric("rpdag_log_live_bytes"))
+			require.True(t, value == r.storedBytes(keys[values-1]), "the last entry differs")
+		})
+	}
+}
+
+func TestLimitsAnOversizedEntryIsRefusedUnread(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	keys := r.set(nodeEntry("a", 1, paddedEntry(4*wire.MaxEntrySize)), nodeEntry("a", 2, paddedEntry(100)))
+	outcome := r.announce(keys...)
+	require.Equal(t, []wire.Failure{{Key: keys[0], Reason: wire.ReasonTooLarge}}, outcome.Failed)
+	require.Equal(t, 1, outcome.Committed)
+	require.Less(t, r.valkeyInfo("stats", "total_net_output_bytes"), float64(1<<20))
+}
+
+// A limitCase is a request that holds n of something, of which it may hold limit.
+type limitCase struct {
+	name, route string
+	limit       int
+	body        func(n int) string
+	// refusal is a part of the answer to one more.
+	refusal string
+}
+
+func limitCases() []limitCase {
+	text := func(format string) func(int) string {
+		return func(n int) string { return fmt.Sprintf(format, strings.Repeat("a", n)) }
+	}
+	number := func(format string) func(int) string { return func(n int) string { return fmt.Sprintf(format, n) } }
+	list := func(format, item string) func(int) string {
+		return func(n int) string {
+			items := make([]string, n)
+			for i := range items {
+				items[i] = fmt.Sprintf(item, i)
+			}
+			return fmt.Sprintf(format, strings.Join(items, ","))
+		}
+	}
+	const trigger, records = `"name":"n","script":"s"`, `{"bundle":"b","dictionary":"d","changes":[`
+	return []limitCase{
+		{"requestId", "deleteTrigger", 128, text(`{"id":"t","requestId":%q}`), "requestId"},
+		{"execution id", "commitLog", 512, text(`{"keys":["dag:log:%s:exec"]}`), wire.ReasonBadKey},
+		{"seq", "commitLog", 999_999, number(`{"keys":["dag:log:a:n:%d"]}`), wire.ReasonBadKey},
+		{"page", "listExecutions", 1000, number(`{"limit":%d}`), "limit"},
+		{"search", "listExecutions", 4 << 10, text(`{"search":%q}`), "search"},
+		{"filter conditions", "listExecutions", 50, list(`{"filter":{"OR":[%s]}}`, `{"startedAt":{"eq":%d}}`), "50"},
+		{"filter depth", "listExecutions", 5, func(n int) string {
+			return `{"filter":` + strings.Repeat(`{"NOT":`, n) + `{"id":{"eq":"a"}}` + strings.Repeat("}", n+1)
+		}, "5"},
+		{"trigger id", "createTrigger", 128, text(`{` + trigger + `,"topic":"t","id":%q}`), "128"},
+		{"topic", "createTrigger", 1024, text(`{` + trigger + `,"topic":%q}`), "topic"},
+		{"actor", "createTrigger", 1 << 10, text(`{` + trigger + `,"topic":"t","actor":%q}`), "actor"},
+		{"reason", "createTrigger", 16 << 10, text(`{` + trigger + `,"topic":"t","reason":%q}`), "reason"},
+		{"trigger set, in 256 KiB", "createTrigger", 1, func(n int) string {
+			return text(`{` + trigger + `,"topic":"t","params":{"a":%q}}`)(n * 256 << 10)
+		}, string(wire.TooLarge)},
+		{"dictionary name", "defineDictionary", 128, text(`{"bundle":"b","name":%q}`), "128"},
+		{"locales", "defineDictionary", 100, list(`{"bundle":"b","name":"d","locales":[%s]}`, `"en-x-%d"`), "100"},
+		{"record key", "changeRecords", 512, text(records + `{"key":%q,"data":{}}]}`), "512"},
+		{"record depth", "changeRecords", 64, func(n int) string {
+			return records + `{"key":"k","data":` + strings.Repeat(`{"a":`, n) + "1" + strings.Repeat("}", n) + "}]}"
+		}, "64"},
+		{"message, in million bytes", "commitLog", 1, func(n int) string { return text(`{"keys":[],"pad":%q}`)(n * 1e6) }, string(wire.TooLarge)},
+		{"HTTP body", "listExecutions", 8 << 20, func(n int) string { return "{}" + strings.Repeat(" ", n-2) }, string(wire.TooLarge)},
+	}
+}
+
+func TestLimitsHoldExactlyAndRefuseByName(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	// An announced key is missing from Valkey here, which is no refusal of the key.
+	refusalOf := func(c limitCase, n int) string {
+		reply := r.postAPI(c.route, c.body(n))
+		require.Less(t, reply.status, http.StatusInternalServerError, reply.body)
+		require.NotEqual(t, http.StatusAccepted, reply.status, reply.body)
+		return strings.Trim(gjson.Get(reply.body, `[error,failed.#(reason!="missing").reason]`).Raw, "[]")
+	}
+	for _, c := range limitCases() {
+		require.Empty(t, refusalOf(c, c.limit), c.name)
+		require.Contains(t, refusalOf(c, c.limit+1), c.refusal, c.name)
+	}
+	r.commit(doneRun("afterwards"))
+}
