@@ -25,6 +25,8 @@ type projShape struct {
 	references, bytes int
 	// targets is how many labels the references are spread over.
 	targets int
+	// scattered sends the keys in no order, as UUIDs come.
+	scattered bool
 }
 
 var projLocales = []string{"ru", "en", "de"}
@@ -45,8 +47,12 @@ func (s projShape) start(b *testing.B) projRig {
 	locales, _ := json.Marshal(s.locales)
 	p.define(`"name":"labels","defaultLocale":"en"`)
 	p.define(fmt.Sprintf(`"name":"items","projection":true,"locales":%s,"schema":{"type":"object","required":["name"],"properties":{%s}}`, locales, properties))
-	for i := range s.targets {
-		p.change("labels", projPut(fmt.Sprint("L", i), projLabel(fmt.Sprint(i))))
+	labels := make([]string, s.targets)
+	for i := range labels {
+		labels[i] = projPut(fmt.Sprint("L", i), projLabel(fmt.Sprint(i)))
+	}
+	for part := range slices.Chunk(labels, 5000) {
+		p.change("labels", part...)
 	}
 	return p
 }
@@ -69,7 +75,11 @@ func (s projShape) messages(n int) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		var changes []string
 		for i := range n {
-			if changes = append(changes, projPut(projKey(i), s.record(i))); len(changes)*s.bytes < 512<<10 && i < n-1 {
+			at := i
+			if s.scattered {
+				at = i * 611_953 % n // a prime, so that each key comes once
+			}
+			if changes = append(changes, projPut(projKey(at), s.record(at))); len(changes)*s.bytes < 512<<10 && i < n-1 {
 				continue
 			}
 			if !yield(`{"bundle":"space",` + projChanges("items", changes...) + `}`) {
@@ -233,4 +243,15 @@ func BenchmarkProjectionMillion(b *testing.B) {
 	measure("backfill", job("backfill"))
 	measure("drop", job("drop"))
 	require.Empty(b, p.list("KEYS", "[df]*"))
+}
+
+// BenchmarkProjectionScattered is the hard case for a B-tree: keys in no order, and references that
+// share few targets, so that nearly every row lands on a page of its own.
+func BenchmarkProjectionScattered(b *testing.B) {
+	const records = 200_000
+	shape := projShape{locales: projLocales[:1], references: 5, bytes: 200, targets: 20_000, scattered: true}
+	p := shape.start(b)
+	stop := watchMemory(p.worker.PID())
+	b.ReportMetric(records/timed(func() { p.load(shape.messages(records), records) }).Seconds(), "records/s")
+	b.ReportMetric(float64(stop())/1e6, "peak-MB")
 }

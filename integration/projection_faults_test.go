@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -37,26 +38,56 @@ func TestProjectionSurvivesAKillInMidCascade(t *testing.T) {
 	p.define(projCountries)
 	p.define(projCraft)
 	p.apply("countries", projPut("RU", projRussia))
-	p.fill(17_000, "RU")
+	p.fill(5000, "RU")
 
 	p.change("countries", projPut("RU", `{"name":"Renamed"}`))
 	require.Equal(t, -1, p.worker.Wait(t))
 	require.Contains(t, p.read("craft:en:c000000"), "Renamed")
-	require.Contains(t, p.read("craft:en:c016999"), "Russia")
+	require.Contains(t, p.read("craft:en:c004999"), "Russia")
 
 	p.env = nil
 	p.start()
 	p.settle()
-	require.Contains(t, p.read("craft:en:c016999"), "Renamed")
-	require.EqualValues(t, 17_000-8192, p.metric(`rpdag_projection_cascade_invalidation_total{trigger_dict="countries"}`), "it goes on from its cursor")
+	require.Contains(t, p.read("craft:en:c004999"), "Renamed")
+	require.EqualValues(t, 5000-2048, p.metric(`rpdag_projection_cascade_invalidation_total{trigger_dict="countries"}`), "it goes on from its cursor")
 	require.Zero(t, p.metric("rpdag_projection_self_repairs_total"))
-	p.requireClean("craft", 17_000)
+	p.requireClean("craft", 5000)
 
 	p.stop()
 	db, err := store.Open(p.data, projection.Format)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, db.Close()) }()
 	require.NoError(t, db.View(projection.Check))
+}
+
+func TestProjectionAppliesAHeavyMessageOnceAcrossAKill(t *testing.T) {
+	t.Parallel()
+	p := startSpace(t)
+	p.stop()
+	p.env = []string{"RPDAG_FAILPOINT=DAG_DICT/after-fsync@1"}
+	p.start()
+	changes := make([]string, 10_000)
+	for i := range changes {
+		changes[i] = fmt.Sprintf(`{"key":"k%d","version":1,"data":{"country":"RU"}}`, i%9000)
+	}
+	heavy := wire.RecordChanges{Request: wire.Request{RequestID: "heavy"}, Bundle: "space", Dictionary: "craft"}
+	require.NoError(t, json.Unmarshal([]byte("["+strings.Join(changes, ",")+"]"), &heavy.Changes))
+	body, err := wire.Encode(heavy)
+	require.NoError(t, err)
+	require.NoError(t, p.nc.Publish(wire.ChangeRecords.Subject, body))
+	require.Equal(t, -1, p.worker.Wait(t))
+
+	p.env = nil
+	p.start()
+	p.apply("craft", projPut("k1", `{}`))
+	for i := range heavy.Changes {
+		heavy.Changes[i].Version = nil
+	}
+	outcome := send(p.rig, wire.ChangeRecords, heavy)
+	require.Equal(t, []int{9000, 1000}, []int{outcome.Applied, outcome.Stale}, "the first outcome")
+	p.settle()
+	require.Equal(t, `{"businessKey":"k1"}`, p.read("craft:en:k1"), "a repeated requestId changes nothing")
+	p.requireClean("craft", 9000)
 }
 
 func TestProjectionOutlastsValkey(t *testing.T) {

@@ -278,7 +278,7 @@ func TestProjectionBackfillsOnRequestAndReportsProgress(t *testing.T) {
 	t.Parallel()
 	p := startSpace(t)
 	p.apply("countries", projPut("RU", projRussia))
-	p.fill(9000, "RU")
+	p.fill(5000, "RU")
 	events, err := p.nc.SubscribeSync(wire.SubjectBackfillEvents)
 	require.NoError(t, err)
 
@@ -286,7 +286,7 @@ func TestProjectionBackfillsOnRequestAndReportsProgress(t *testing.T) {
 	require.Equal(t, wire.DefineOutcome{Result: wire.Accepted, Changed: true, BackfillNeeded: true}, p.define(wider))
 	require.Equal(t, wire.DefineOutcome{Result: wire.Accepted, BackfillNeeded: true}, p.define(wider))
 	require.Equal(t, []wire.DictionaryID{{Bundle: "space", Dictionary: "craft"}}, p.status().BackfillNeeded)
-	require.Equal(t, 9000, p.verify("craft").Missing.Count)
+	require.Equal(t, 5000, p.verify("craft").Missing.Count)
 
 	started := projAccepted[wire.BackfillOutcome](p, "backfill", `"dictionary":"craft"`).Job
 	var progress []int
@@ -294,14 +294,14 @@ func TestProjectionBackfillsOnRequestAndReportsProgress(t *testing.T) {
 		msg, err := events.NextMsg(testenv.Patience)
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal(msg.Data, &job))
-		require.Equal(t, []any{started.ID, 9000}, []any{job.ID, job.Total})
+		require.Equal(t, []any{started.ID, 5000}, []any{job.ID, job.Total})
 	}
-	require.Equal(t, []int{0, 4096, 8192, 9000}, slices.Compact(progress))
+	require.Equal(t, []int{0, 2048, 4096, 5000}, slices.Compact(progress))
 	status := p.status()
 	require.Zero(t, status.Dirty)
 	require.Empty(t, status.BackfillNeeded)
 	require.Equal(t, wire.Done, status.Jobs[0].State)
-	require.Contains(t, p.read("craft:pt-BR:c008999"), `"Россия"`)
+	require.Contains(t, p.read("craft:pt-BR:c004999"), `"Россия"`)
 
 	require.Equal(t, wire.JobRewrite, p.define(projCraft).Job.Kind)
 	p.settle()

@@ -2,44 +2,100 @@ package projection
 
 import (
 	"context"
+	"sync"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 )
 
-// batchWeight bounds the records and index entries of one transaction, each of which may dirty a
-// page of its own. A heavier message is a transaction by itself.
-const batchWeight = 12_000
+// A transaction's memory follows the bbolt pages that it changes. Its weight, the records and index
+// entries that it writes, bounds those: rows in no order take a page each, rows in order share them.
+const (
+	maxPages  = 3000
+	maxWeight = 12_000
+)
+
+// A pace learns from each transaction how much weight the next may have.
+type pace struct {
+	mu       sync.Mutex
+	weight   int
+	learntAt time.Time
+}
+
+func (p *pace) learn(weight, pages int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.weight, p.learntAt = min(maxPages*weight/max(1, pages), 2*max(weight, p.weight), maxWeight), time.Now()
+}
+
+// limit assumes the worst after a pause, when other data may be coming.
+func (p *pace) limit() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.learntAt) > time.Second {
+		p.weight = 0
+	}
+	return max(p.weight, maxPages)
+}
 
 // Prepare parses and validates records while the batch before is being stored.
 func (e *Engine) Prepare(_ context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
 	var parsed []*changeList
-	weight := 0
-	for i, m := range group {
-		var changes *changeList
-		if m.Subject == wire.ChangeRecords.Subject {
-			changes = parseChanges(m.Data)
-			// Only a guess at the definition: Apply checks again if another is in force by then.
-			if d, err := e.latest.Load().live(changes.bundle, changes.dictionary); err == nil {
-				changes.check(d)
+	total := 0
+	for _, m := range group {
+		list := e.parse(m)
+		weight, limit := list.weight(), e.pace.limit()
+		if len(parsed) > 0 && total+weight > limit {
+			if err := emit(e.batch(parsed, total)); err != nil {
+				return err
 			}
-			weight += changes.weight()
+			parsed, total = nil, 0
 		}
-		if parsed = append(parsed, changes); weight < batchWeight && i < len(group)-1 {
-			continue
+		// The last part of a heavy message goes the way of a whole one.
+		parts := 1 + weight/(limit+1)
+		for part := 1; part < parts; part++ {
+			if err := emit(e.part(m, list, float64(part)/float64(parts), weight/parts)); err != nil {
+				return err
+			}
 		}
-		if err := emit(e.batch(parsed)); err != nil {
-			return err
-		}
-		parsed, weight = nil, 0
+		parsed, total = append(parsed, list), total+weight/parts
 	}
-	return nil
+	return emit(e.batch(parsed, total))
 }
 
-func (e *Engine) batch(parsed []*changeList) consumer.Batch {
+func (e *Engine) parse(m *consumer.Message) *changeList {
+	if m.Subject != wire.ChangeRecords.Subject {
+		return &changeList{}
+	}
+	list := parseChanges(m.Data)
+	// Only a guess at the definition: Apply checks again if another is in force by then.
+	if d, err := e.latest.Load().live(list.bundle, list.dictionary); err == nil {
+		list.check(d)
+	}
+	return list
+}
+
+func (e *Engine) apply(tx *consumer.Tx, weight int, fn func(*edit) error) error {
+	err := e.edit(tx.Tx, fn)
+	pages := int(new(tx.Stats()).GetNodeCount())
+	tx.OnCommit(func() {
+		e.pace.learn(weight, pages)
+		e.wakeWriter()
+	})
+	return err
+}
+
+// part applies a message's changes up to a share of them.
+func (e *Engine) part(m *consumer.Message, list *changeList, share float64, weight int) consumer.Batch {
+	return consumer.Batch{Apply: func(tx *consumer.Tx) error {
+		return e.apply(tx, weight, func(ed *edit) error { return ed.beginChanges(m, list, share) })
+	}}
+}
+
+func (e *Engine) batch(parsed []*changeList, weight int) consumer.Batch {
 	return consumer.Batch{Completes: len(parsed), Apply: func(tx *consumer.Tx) error {
-		tx.OnCommit(e.wakeWriter)
-		return e.edit(tx.Tx, func(ed *edit) error {
+		return e.apply(tx, weight, func(ed *edit) error {
 			return tx.Each(func(i int, m *consumer.Message) (any, error) {
 				switch m.Subject {
 				case wire.ChangeRecords.Subject:

@@ -28,7 +28,7 @@ var (
 	jobsBucket         = []byte("jobs")          // number → running job
 	finishedBucket     = []byte("finished-jobs") // sequence → job
 	parkedBucket       = []byte("parked")        // digest → parked set
-	writerBucket       = []byte("writer")        // the write counter
+	writerBucket       = []byte("writer")        // the write counter; the progress of a heavy message
 )
 
 // Format is the layout of dict.db.

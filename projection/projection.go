@@ -42,6 +42,7 @@ type Engine struct {
 	// page is what the jobs together queue between two turns of the writer. share is what a turn
 	// gives to the queue, and again to the cascades, so that neither holds up the other.
 	page, share budget
+	pace        pace
 	// latest is the catalog that was loaded last, by whichever transaction.
 	latest    atomic.Pointer[catalog]
 	lastCount atomic.Pointer[prefixCount]
@@ -53,8 +54,8 @@ func New(config Config) *Engine {
 		config:  config,
 		writing: health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
 		wake:    make(chan struct{}, 1),
-		page:    budget{weight: 8192, bytes: 4 << 20},
-		share:   budget{weight: 8192, bytes: 32 << 20},
+		page:    budget{weight: 4096, bytes: 4 << 20},
+		share:   budget{weight: 2048, bytes: 32 << 20},
 	}
 	e.metrics = newMetrics(e)
 	e.latest.Store(&catalog{})

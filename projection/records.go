@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 
@@ -8,7 +9,44 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
+
+var progressKey = []byte("message")
+
+// A progress is how far a message has come that takes several transactions, so that a crash between
+// them leaves its effect and its outcome the same.
+type progress struct{ done, applied int }
+
+func messageID(m *consumer.Message) []byte {
+	return appendNumbers(nil, int64(m.Sequence), m.Time.UnixNano())
+}
+
+func (ed *edit) progressOf(m *consumer.Message) progress {
+	rest, same := bytes.CutPrefix(ed.tx.Bucket(writerBucket).Get(progressKey), messageID(m))
+	if !same {
+		return progress{}
+	}
+	in := reader(rest)
+	return progress{int(in.number()), int(in.number())}
+}
+
+// beginChanges applies a share of a message, unless its last part is going to refuse it or pass over it.
+func (ed *edit) beginChanges(m *consumer.Message, list *changeList, share float64) error {
+	id, badID := consumer.RequestID(m.Data)
+	d, undefined := ed.live(list.bundle, list.dictionary)
+	if takesEffect := badID == nil && undefined == nil && (id == "" || store.Outcome(ed.tx, id) == nil); !takesEffect {
+		return nil
+	}
+	list.check(d)
+	p := ed.progressOf(m)
+	end := max(p.done, int(share*float64(len(list.accepted))))
+	applied, err := ed.applyChanges(d, list.accepted[p.done:end])
+	if err != nil {
+		return err
+	}
+	return ed.tx.Bucket(writerBucket).Put(progressKey, appendNumbers(messageID(m), int64(end), int64(p.applied+applied)))
+}
 
 func (ed *edit) changeRecords(tx *consumer.Tx, m *consumer.Message, list *changeList) (any, error) {
 	if list.refusal != nil {
@@ -19,9 +57,15 @@ func (ed *edit) changeRecords(tx *consumer.Tx, m *consumer.Message, list *change
 		return nil, err
 	}
 	list.check(d)
-	applied, err := ed.applyChanges(d, list.accepted)
+	p := ed.progressOf(m)
+	applied, err := ed.applyChanges(d, list.accepted[p.done:])
 	if err != nil {
 		return nil, err
+	}
+	if applied += p.applied; p.done > 0 {
+		if err := ed.tx.Bucket(writerBucket).Delete(progressKey); err != nil {
+			return nil, err
+		}
 	}
 	outcome := wire.ChangesOutcome{
 		Result: wire.Accepted, Applied: applied, Stale: len(list.accepted) - applied,

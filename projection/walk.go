@@ -45,23 +45,29 @@ func (ed *edit) advanceJobs(n int) error {
 type keyedRecord struct {
 	key string
 	record
+	// wanted are the entries that the definition in force gives it.
+	wanted []entry
 }
 
 // walk takes a job over its next page.
 func (ed *edit) walk(j *job, page *budget) error {
 	// The page is read first, since changing a bucket upsets its cursors.
 	var rows []keyedRecord
+	var doc document
+	d, visit := ed.byName[j.id()], ed.reindexRows
+	if j.Kind == wire.JobDrop {
+		visit = ed.deleteRows
+	}
 	for key, raw := range scan(ed.tx.Bucket(recordsBucket), j.Table.prefix(), j.After) {
 		if page.spent() {
 			break
 		}
-		r := decodeRecord(raw, nil)
-		rows = append(rows, keyedRecord{key, r})
-		page.weight, page.bytes = page.weight-1-len(r.entries), page.bytes-len(raw)
-	}
-	d, visit := ed.byName[j.id()], ed.reindexRows
-	if j.Kind == wire.JobDrop {
-		visit = ed.deleteRows
+		row := keyedRecord{key: key, record: decodeRecord(raw, nil)}
+		if j.Kind != wire.JobDrop {
+			row.wanted = d.entries(&doc, row.data)
+		}
+		rows = append(rows, row)
+		page.weight, page.bytes = page.weight-1-max(len(row.entries), len(row.wanted)), page.bytes-len(raw)
 	}
 	dirty, err := visit(d, j.Table, rows)
 	if err != nil {
@@ -83,15 +89,13 @@ func (ed *edit) walk(j *job, page *budget) error {
 }
 
 func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	var doc document
 	records, stamp := ed.tx.Bucket(recordsBucket), d.stamp()
 	for _, row := range rows {
-		entries := d.entries(&doc, row.data)
-		dirty.add(row.key, ed.reindex(d, row.key, row.entries, entries))
-		if row.stamp == stamp && slices.Equal(row.entries, entries) {
+		dirty.add(row.key, ed.reindex(d, row.key, row.entries, row.wanted))
+		if row.stamp == stamp && slices.Equal(row.entries, row.wanted) {
 			continue
 		}
-		row.stamp, row.entries = stamp, entries
+		row.stamp, row.entries = stamp, row.wanted
 		if err := records.Put(table.key(row.key), row.encode()); err != nil {
 			return dirty, err
 		}
