@@ -148,6 +148,9 @@ func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report
 	if report.FailedCount > 0 {
 		text += fmt.Sprintf(", %d failed", report.FailedCount)
 	}
+	if report.Unconfirmed > 0 {
+		text += fmt.Sprintf(", %d unconfirmed (import the file again)", report.Unconfirmed)
+	}
 	if report.Pruned > 0 {
 		keys := report.PrunedKeys
 		if len(keys) > 10 {

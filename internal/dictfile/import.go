@@ -30,7 +30,7 @@ type ImportOptions struct {
 	Failed func(RowFailure)
 }
 
-// A Report counts each row once: as changed, unchanged, stale or failed.
+// A Report counts each row once: as changed, unchanged, stale, failed or unconfirmed.
 type Report struct {
 	Rows        int          `json:"rows"`
 	Changed     int          `json:"changed"`
@@ -38,6 +38,8 @@ type Report struct {
 	Stale       int          `json:"stale"`
 	FailedCount int          `json:"failedCount"`
 	Failed      []RowFailure `json:"failed"`
+	// Unconfirmed counts the rows that were on their way when the import broke off.
+	Unconfirmed int `json:"unconfirmed,omitempty"`
 	// Pruned counts the records deleted because the file lacks them; PrunedKeys lists the first.
 	Pruned     int      `json:"pruned"`
 	PrunedKeys []string `json:"prunedKeys"`
@@ -187,7 +189,10 @@ func (im *importer) fail(line int, key, reason string) {
 // others changed meanwhile.
 func (im *importer) settle(ctx context.Context) error {
 	outcome, err := im.writer.Flush(ctx)
-	im.report.Changed -= outcome.Stale + outcome.FailedCount
+	if !im.DryRun {
+		im.report.Unconfirmed = im.report.Changed - outcome.Applied - outcome.Stale - outcome.FailedCount
+		im.report.Changed = outcome.Applied
+	}
 	im.report.Stale += outcome.Stale
 	im.report.FailedCount += outcome.FailedCount - len(outcome.Failed)
 	for _, failure := range outcome.Failed {
