@@ -113,7 +113,8 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 	if err := l.checkWidth(r); err != nil {
 		return err
 	}
-	cells := append(r.cells, make([]string, max(0, len(l.columns)-len(r.cells)))...)
+	cells := r.cells
+	cells = append(cells, make([]string, max(0, len(l.columns)-len(r.cells)))...)
 	for _, i := range l.key {
 		if result.Key == "" {
 			if result.Key, err = l.cells.key(l.columns[i], cells[i]); err != nil {

@@ -42,7 +42,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"a: &a [*a]":                "line 1: nested too deeply",
 		"a: &a {<<: *a}":            "line 1: nested too deeply",
 		"name: caf\xe9":             "not UTF-8",
-		"name: x\n\nnmae: y":        `line 3: unknown field "nmae"`,
+		"name: x\n\nnick: y":        `line 3: unknown field "nick"`,
 		"{\n\"name\":\n [\"x\"]\n}": `line 2: field "name" must be a string`,
 	} {
 		items, err := Read(strings.NewReader(text))
