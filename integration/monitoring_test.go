@@ -1,0 +1,48 @@
+package integration
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	spacebundle "github.com/rp-dag/rp-dag/docs/examples/space"
+)
+
+func readDoc(t testing.TB, name string) string {
+	text, err := os.ReadFile("../docs/" + name)
+	require.NoError(t, err)
+	return string(text)
+}
+
+func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	require.NoError(t, spacebundle.Load(r.ctx(), r.client))
+	r.awaitDrained()
+	_, page := r.get("/metrics")
+	require.True(t, json.Valid([]byte(readDoc(t, "monitoring/dashboard.json"))))
+	for _, file := range []string{"monitoring/alerts.yml", "monitoring/dashboard.json", "runbook.md"} {
+		names := regexp.MustCompile(`\b(rpdag|go|process)_[a-z_]+`).FindAllString(readDoc(t, file), -1)
+		require.NotEmpty(t, names, file)
+		for _, name := range names {
+			require.True(t, strings.Contains(page, "\n"+name+" ") || strings.Contains(page, "\n"+name+"{"), "%s names %s", file, name)
+		}
+	}
+}
+
+func TestRunbookHasOneEntryAnAlert(t *testing.T) {
+	t.Parallel()
+	names := func(pattern, file string) (found []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(readDoc(t, file), -1) {
+			found = append(found, match[1])
+		}
+		return found
+	}
+	alerts := names(`- alert: (\w+)`, "monitoring/alerts.yml")
+	require.NotEmpty(t, alerts)
+	require.Equal(t, alerts, names(`### (RpDag\w+)`, "runbook.md"))
+}
