@@ -22,15 +22,15 @@ import (
 func TestBrowser(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
-	t.Run("find a failure", func(t *testing.T) { browseToAFailure(t, browser) })
-	t.Run("watch a live run", func(t *testing.T) { browseALiveRun(t, browser) })
-	t.Run("sign in and disable a trigger", func(t *testing.T) { browseTriggers(t, browser) })
-	t.Run("tick a label and backfill", func(t *testing.T) { browseDictionaries(t, browser) })
-	t.Run("hostile text stays text", func(t *testing.T) { browseHostileText(t, browser) })
-	t.Run("many tabs stay live", func(t *testing.T) { browseInManyTabs(t, browser) })
+	t.Run("find a failure", func(t *testing.T) { browseToAFailure(browser, t) })
+	t.Run("watch a live run", func(t *testing.T) { browseALiveRun(browser, t) })
+	t.Run("sign in and disable a trigger", func(t *testing.T) { browseTriggers(browser, t) })
+	t.Run("tick a label and backfill", func(t *testing.T) { browseDictionaries(browser, t) })
+	t.Run("hostile text stays text", func(t *testing.T) { browseHostileText(browser, t) })
+	t.Run("many tabs stay live", func(t *testing.T) { browseInManyTabs(browser, t) })
 }
 
-func browseToAFailure(t *testing.T, browser context.Context) {
+func browseToAFailure(browser context.Context, t *testing.T) {
 	r := startRig(t)
 	r.commitOrders()
 	tab := r.openTab(browser, "/")
@@ -56,7 +56,7 @@ func browseToAFailure(t *testing.T, browser context.Context) {
 	tab.shows("#diff", "1 changed, 3 added, 1 gone")
 }
 
-func browseALiveRun(t *testing.T, browser context.Context) {
+func browseALiveRun(browser context.Context, t *testing.T) {
 	r, start := startRig(t), time.Now().UnixMilli()
 	r.commit(
 		runEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"running","startedAt":%d}`, start)),
@@ -83,7 +83,7 @@ func browseALiveRun(t *testing.T, browser context.Context) {
 	tab.shows("#live", "Offline")
 }
 
-func browseTriggers(t *testing.T, browser context.Context) {
+func browseTriggers(browser context.Context, t *testing.T) {
 	r := newRig(t, "--token", "full", "--read-token", "view")
 	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf-invoice.js"}]`}
 	r.start()
@@ -130,7 +130,7 @@ func (r *rig) defineForConsole(name, schema string, records ...string) {
 	require.Empty(r.t, send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "space", Dictionary: name, Changes: changes}).Failed)
 }
 
-func browseDictionaries(t *testing.T, browser context.Context) {
+func browseDictionaries(browser context.Context, t *testing.T) {
 	r := startRig(t)
 	r.defineForConsole("types", `{"properties":{"name":{"x-localized":true}}}`, "OP", `{"name":{"en":"Operational","ru":"Действующий"}}`)
 	r.defineForConsole("craft", `{"properties":{"type":{"x-references":"types"},"mass":{"maximum":9007199254740993}}}`,
@@ -163,7 +163,7 @@ func browseDictionaries(t *testing.T, browser context.Context) {
 	tab.shows("#contents", "MIR", "GONE", "No record has this value")
 }
 
-func browseHostileText(t *testing.T, browser context.Context) {
+func browseHostileText(browser context.Context, t *testing.T) {
 	const hostile = `"'></pre></title><img id=planted src=x><script>alert(1)</script>{{.}}`
 	raw, _ := wire.Encode(hostile)
 	fill := strings.NewReplacer("@", string(raw)).Replace
@@ -201,7 +201,7 @@ func browseHostileText(t *testing.T, browser context.Context) {
 	}
 }
 
-func browseInManyTabs(t *testing.T, browser context.Context) {
+func browseInManyTabs(browser context.Context, t *testing.T) {
 	r := startRig(t)
 	var tabs []*browserTab
 	for range 8 { // A browser opens six connections to one server.

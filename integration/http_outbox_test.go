@@ -76,6 +76,18 @@ func TestOutboxKeepsEditsInOrderThroughAnOutageAndACrash(t *testing.T) {
 	require.Equal(t, "second", r.postUntilAnswered("updateTrigger", `{"requestId":"again","id":"invoice","name":"second"}`).field("trigger.name"))
 }
 
+func TestOutboxOfAnotherPartitionIsShownWhileTheFirstIsSilent(t *testing.T) {
+	t.Parallel()
+	bus, r := testenv.StartNATS(t), newRig(t, "--partitions", "2", "--partition", "1")
+	r.useNATS(bus.URL)
+	r.start()
+	r.awaitPage("/", "silent</span>")
+	bus.Stop()
+	r.awaitPage("/readyz", "nats")
+	r.mustQueue("createTrigger", `{`+invoiceTriggerJSON+`}`)
+	requireTexts(t, r.pageText(http.StatusServiceUnavailable, "/triggers"), "1 edit is queued", "The triggers cannot be read")
+}
+
 // A busFreezer relays connections to a server. While it is locked they stay open, and nothing passes.
 type busFreezer struct {
 	addr   string

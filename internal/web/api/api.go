@@ -2,6 +2,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -172,26 +173,19 @@ func (a *api) backup(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+var statuses = map[wire.Code]int{
+	wire.BadRequest:     http.StatusBadRequest,
+	access.Unauthorized: http.StatusUnauthorized,
+	access.Forbidden:    http.StatusForbidden,
+	wire.NotFound:       http.StatusNotFound,
+	wire.Conflict:       http.StatusConflict,
+	wire.TooLarge:       http.StatusRequestEntityTooLarge,
+	wire.Unavailable:    http.StatusServiceUnavailable,
+}
+
 // StatusOf returns the HTTP status that fits an error's code.
 func StatusOf(err error) int {
-	switch wire.AsError(err).Code {
-	case wire.BadRequest:
-		return http.StatusBadRequest
-	case access.Unauthorized:
-		return http.StatusUnauthorized
-	case access.Forbidden:
-		return http.StatusForbidden
-	case wire.NotFound:
-		return http.StatusNotFound
-	case wire.Conflict:
-		return http.StatusConflict
-	case wire.TooLarge:
-		return http.StatusRequestEntityTooLarge
-	case wire.Unavailable:
-		return http.StatusServiceUnavailable
-	default:
-		return http.StatusInternalServerError
-	}
+	return cmp.Or(statuses[wire.AsError(err).Code], http.StatusInternalServerError)
 }
 
 // WriteError answers with the body that a failed query has over NATS.

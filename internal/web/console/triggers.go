@@ -105,7 +105,8 @@ func (c *Console) triggers(r *request) (page, error) {
 	}
 	list, err := query.Ask(r.ctx, c.Table, wire.ListTriggers, wire.TriggerListRequest{Paging: paging, Filter: triggerSearch(data.Search)})
 	if err != nil {
-		return page{}, err
+		// Triggers live on partition 0. While that is out of reach, what waits for it is still shown.
+		return page{template: "triggers", Title: "Triggers", Section: "triggers", Data: data, LiveURL: r.with(), failure: err}, nil
 	}
 	data.Stale, data.Pager = list.Stale, newPager(r, paging.Offset, len(list.Items), *paging.Limit, list.TotalCount)
 	here := r.with()
