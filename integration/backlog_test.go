@@ -30,7 +30,7 @@ func (r *rig) feed(js jetstream.JetStream, w workload) {
 		for keys := r.set(entries...); len(keys) > 0; keys = keys[min(len(keys), w.keysPerMessage):] {
 			body, err := wire.Encode(wire.Announcement{Keys: keys[:min(len(keys), w.keysPerMessage)]})
 			require.NoError(r.t, err)
-			ack, err := js.PublishAsync(wire.SubjectLogCommit, body, jetstream.WithStallWait(testenv.Patience))
+			ack, err := js.PublishAsync(wire.LogSubject(w.partition), body, jetstream.WithStallWait(testenv.Patience))
 			require.NoError(r.t, err)
 			acks = append(acks, ack)
 		}

@@ -3,13 +3,9 @@ package integration
 import (
 	"context"
 	"fmt"
-	"net/netip"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -17,22 +13,6 @@ import (
 	"github.com/rp-dag/rp-dag/internal/lease"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
-
-// startThreeNATS returns a cluster's servers by name, and their URLs.
-func startThreeNATS(t *testing.T) (map[string]*testenv.NATS, string) {
-	routes := []string{testenv.FreeAddr(t), testenv.FreeAddr(t), testenv.FreeAddr(t)}
-	servers, urls := map[string]*testenv.NATS{}, []string{}
-	for i, route := range routes {
-		name := "n" + strconv.Itoa(i)
-		servers[name] = testenv.StartNATS(t, func(o *server.Options) {
-			o.ServerName = name
-			o.Cluster = server.ClusterOpts{Name: "three", Host: "127.0.0.1", Port: int(netip.MustParseAddrPort(route).Port())}
-			o.Routes = server.RoutesFromStr("nats://" + strings.Join(routes, ",nats://"))
-		})
-		urls = append(urls, servers[name].URL)
-	}
-	return servers, strings.Join(urls, ",")
-}
 
 // awaitThreeCopies waits until a stream has a leader and two current followers.
 func (r *rig) awaitThreeCopies(name string) (info *jetstream.StreamInfo) {
@@ -54,9 +34,9 @@ func (r *rig) awaitThreeCopies(name string) (info *jetstream.StreamInfo) {
 
 func TestOwnershipInANATSCluster(t *testing.T) {
 	t.Parallel()
-	servers, urls := startThreeNATS(t)
+	cluster := testenv.StartNATSProcesses(t, 3)
 	r := newRig(t)
-	r.useNATS(urls)
+	r.useNATS(cluster.URL)
 	r.start()
 	r.commit(doneRun("first"))
 	r.stop()
@@ -72,7 +52,7 @@ func TestOwnershipInANATSCluster(t *testing.T) {
 	r.awaitThreeCopies(wire.StreamTriggers)
 	owner := r.awaitLease(anyLease)
 
-	servers[r.awaitThreeCopies(lease.StreamName).Cluster.Leader].Stop()
+	cluster.Servers[r.awaitThreeCopies(lease.StreamName).Cluster.Leader].Kill()
 	stopped := time.Now()
 	renewed := r.awaitLease(func(now lease.Record) bool { return now.RenewedAt.After(stopped) })
 	require.Equal(t, owner.Instance, renewed.Instance)

@@ -1,10 +1,8 @@
 package integration
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -58,12 +56,8 @@ func (r *rig) commitTo(partition int, entries ...entry) {
 // answer asks this very worker, which a request over NATS cannot.
 func (r *rig) answer(name, body string) (status int, reply string) {
 	r.t.Helper()
-	resp, err := http.Post("http://"+r.httpAddr+"/api/v1/"+name, "application/json", strings.NewReader(body))
-	require.NoError(r.t, err)
-	defer func() { _ = resp.Body.Close() }()
-	raw, err := io.ReadAll(resp.Body)
-	require.NoError(r.t, err)
-	return resp.StatusCode, strings.TrimSpace(string(raw))
+	got := r.postAPI(name, body)
+	return got.status, got.body
 }
 
 // answerOf is this very worker's reply to a query that has to succeed.
@@ -172,7 +166,7 @@ func forestTree(i, partitions int) (partition int, writes []entry) {
 	id, status := forestRoot(i), pickOne(random, []string{wire.Done, wire.Done, wire.Failed, wire.Running})
 	start := forestEpoch.Add(-time.Duration(random.IntN(200)) * time.Hour).UnixMilli()
 	times := fmt.Sprintf(`"startedAt":%d,"endedAt":%d`, start, start+random.Int64N(5000))
-	fields := fmt.Sprintf(`"workflow":"wf-%d","labels":{"order":"<%d>"},"big":9007199254740993,%s`, random.IntN(7), i, times)
+	fields := fmt.Sprintf(`"workflow":"wf-%d","labels":{"order":`+"\n"+`"<%d>"},"big":9007199254740993,%s`, random.IntN(7), i, times)
 	for seq := range 2 + random.IntN(3) {
 		result := fmt.Sprintf(`"result":"step-%d %s",%s`, seq, pickOne(random, workloadWords), times)
 		writes = append(writes, readsNode(id, seq+1, wire.Running, times), readsNode(id, seq+1, wire.Done, result))
@@ -196,14 +190,5 @@ func (r *rig) plantForest(first, end, partitions int) {
 	}
 	for partition, entries := range writes {
 		r.commitTo(partition, entries...)
-	}
-}
-
-// briefly bounds one attempt at something that may be lost with a server.
-func briefly(attempt func(context.Context) error) func() error {
-	return func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-		defer cancel()
-		return attempt(ctx)
 	}
 }

@@ -22,6 +22,8 @@ type workload struct {
 	randomIDs bool
 	// noise fills payloads with random bytes instead of order data.
 	noise bool
+	// partition is where feed announces it.
+	partition int
 }
 
 // usualWorkload is 21 entries a run, about 420 bytes each, with 64 runs interleaved.

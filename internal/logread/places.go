@@ -1,6 +1,7 @@
 package logread
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
@@ -92,27 +93,33 @@ type RunsRequest struct {
 	Filter json.RawMessage `json:"filter,omitempty"`
 }
 
-// RunsAt returns the runs as List shows them, and null for one that has since left its place or the
-// filter. It ends early once it has filled a page.
-func (r *Reader) RunsAt(_ context.Context, req RunsRequest) (runs []json.RawMessage, err error) {
+// RunsAt returns the runs as List shows them, a line of JSON each, so that merging them needs no decoder.
+// The line is empty for a run that has since left its place or the filter. It ends early once it has
+// filled a page.
+func (r *Reader) RunsAt(req RunsRequest) ([]byte, error) {
 	passes, err := runFields.Compile(req.Filter)
 	if err != nil {
 		return nil, err
 	}
+	var lines bytes.Buffer
 	room := r.PageRoom()
 	err = r.log.View(func(s *runlog.Snapshot) error {
-		for i, left := 0, room; i < len(req.Places) && left >= 0; i++ {
-			place, encoded := req.Places[i], []byte("null")
+		for i := 0; i < len(req.Places) && lines.Len() <= room; i++ {
+			place := req.Places[i]
 			run := s.Run([]byte(place[placeTimeBytes:]))
 			if run != nil && Place(appendPlace(nil, run)) == place && passes(candidate{run, s}) {
-				encoded, _ = readListed(s, run, room).MarshalJSON()
-				left -= len(encoded) + len(",")
+				encoded, _ := readListed(s, run, room).MarshalJSON()
+				if !bytes.ContainsAny(encoded, " \t\r\n") {
+					lines.Write(encoded)
+				} else if err := json.Compact(&lines, encoded); err != nil {
+					return err
+				}
 			}
-			runs = append(runs, encoded)
+			lines.WriteByte('\n')
 		}
 		return nil
 	})
-	return runs, err
+	return lines.Bytes(), err
 }
 
 // PageRoom is how many bytes the runs of one page may take.

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
@@ -148,18 +150,32 @@ func ask[Req, Reply any](ctx context.Context, g *Group, n int, q wire.Query[Req,
 
 // each calls fn for all the partitions at once, with each one's index and number. It returns the first
 // error, and then waits for no other partition.
-func each(ctx context.Context, members []int, fn func(ctx context.Context, i, n int) error) error {
-	asking, ctx := errgroup.WithContext(ctx)
-	for i, n := range members {
-		asking.Go(func() error { return fn(ctx, i, n) })
+func (g *Group) each(ctx context.Context, members []int, fn func(ctx context.Context, i, n int) error) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	attempt := func(i int) {
+		if err := fn(ctx, i, members[i]); err != nil {
+			fail(err)
+		}
 	}
-	return asking.Wait()
+	own := slices.Index(members, g.config.Partition)
+	var asking sync.WaitGroup
+	for i := range members {
+		if i != own {
+			asking.Go(func() { attempt(i) })
+		}
+	}
+	// The requests go out first, so that the others work while this partition does.
+	runtime.Gosched()
+	attempt(own)
+	asking.Wait()
+	return context.Cause(ctx)
 }
 
 // askAll returns every partition's part, or none.
 func askAll[Req, Reply any](ctx context.Context, g *Group, members []int, q wire.Query[Req, Reply], req Req) ([]Reply, error) {
 	parts := make([]Reply, len(members))
-	return parts, each(ctx, members, func(ctx context.Context, i, n int) (err error) {
+	return parts, g.each(ctx, members, func(ctx context.Context, i, n int) (err error) {
 		parts[i], err = ask(ctx, g, n, q, req)
 		return err
 	})

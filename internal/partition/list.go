@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -17,7 +18,7 @@ import (
 // A list is merged from the places of the runs, which are small. Only the runs of the page are read.
 var (
 	listPlaces = wire.Query[logread.PlacesRequest, logread.PlacesReply]{Name: "places"}
-	runsAt     = wire.Query[logread.RunsRequest, []json.RawMessage]{Name: "runsAt"}
+	runsAt     = wire.Query[logread.RunsRequest, query.Encoded]{Name: "runsAt"}
 )
 
 const (
@@ -106,9 +107,9 @@ func mergePlaces(parts []logread.PlacesReply) (w window, before int) {
 }
 
 // readRuns returns the runs of a window, up to where a single worker would end the page.
-func (g *Group) readRuns(ctx context.Context, members []int, window []placed, filter json.RawMessage) (runs []json.RawMessage, err error) {
+func (g *Group) readRuns(ctx context.Context, members []int, window []placed, filter json.RawMessage) (runs [][]byte, err error) {
 	room := g.config.Reader.PageRoom()
-	places, parts := make([]logread.Places, len(members)), make([][]json.RawMessage, len(members))
+	places, parts := make([]logread.Places, len(members)), make([][]byte, len(members))
 	packed := make([]int, len(members))
 	for _, run := range window {
 		// The request has to fit a message too.
@@ -118,40 +119,33 @@ func (g *Group) readRuns(ctx context.Context, members []int, window []placed, fi
 		}
 		places[run.member] = append(places[run.member], run.place)
 	}
-	err = each(ctx, members, func(ctx context.Context, i, n int) (err error) {
-		if len(places[i]) > 0 {
-			parts[i], err = ask(ctx, g, n, runsAt, logread.RunsRequest{Places: places[i], Filter: filter})
+	err = g.each(ctx, members, func(ctx context.Context, i, n int) (err error) {
+		switch req := (logread.RunsRequest{Places: places[i], Filter: filter}); {
+		case len(req.Places) == 0:
+		case n == g.config.Partition:
+			parts[i], err = g.config.Reader.RunsAt(req)
+		default:
+			parts[i], err = g.call(ctx, n, runsAt.Name, req)
 		}
 		return err
 	})
 	for _, next := range window {
-		part := parts[next.member]
-		if len(part) == 0 {
+		run, rest, read := bytes.Cut(parts[next.member], []byte("\n"))
+		if room -= len(run) + len(","); !read || room < 0 && len(runs) > 0 {
 			break
 		}
-		if parts[next.member] = part[1:]; string(part[0]) == "null" {
-			continue
+		if parts[next.member] = rest; len(run) > 0 {
+			runs = append(runs, run)
 		}
-		if room -= len(part[0]) + len(","); room < 0 && len(runs) > 0 {
-			break
-		}
-		runs = append(runs, part[0])
 	}
 	return runs, err
 }
 
 // encodePage writes a wire.Page around runs that are JSON already.
-func encodePage(runs []json.RawMessage, w window) query.Encoded {
-	page := []byte(`{"items":[`)
-	for i, run := range runs {
-		if i > 0 {
-			page = append(page, ',')
-		}
-		page = append(page, run...)
-	}
-	page = fmt.Appendf(page, `],"totalCount":%d`, w.total)
+func encodePage(runs [][]byte, w window) query.Encoded {
+	partial := ""
 	if w.partial {
-		page = append(page, `,"partial":true`...)
+		partial = `,"partial":true`
 	}
-	return append(page, '}')
+	return fmt.Appendf(nil, `{"items":[%s],"totalCount":%d%s}`, bytes.Join(runs, []byte(",")), w.total, partial)
 }

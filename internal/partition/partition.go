@@ -44,7 +44,10 @@ func Wrap(t *query.Table, config Config) *Group {
 	g.layout.Store(newLayout(config.Partition, config.Partitions, nil))
 	g.registerMetrics()
 	query.Handle(g.local, listPlaces, config.Reader.Places)
-	query.Handle(g.local, runsAt, config.Reader.RunsAt)
+	query.Wrap(g.local, runsAt, nil, func(_ context.Context, req logread.RunsRequest) (any, error) {
+		lines, err := config.Reader.RunsAt(req)
+		return query.Encoded(lines), err
+	})
 
 	query.Wrap(t, wire.ListExecutions, g.several, g.list)
 	query.Wrap(t, wire.ExecutionTree, g.several, g.tree)

@@ -13,7 +13,7 @@ import (
 func (g *Group) status(ctx context.Context, req wire.Empty) (any, error) {
 	l := g.current()
 	parts, failures := make([]wire.Status, len(l.members)), make([]error, len(l.members))
-	_ = each(ctx, l.members, func(ctx context.Context, i, n int) error {
+	_ = g.each(ctx, l.members, func(ctx context.Context, i, n int) error {
 		parts[i], failures[i] = ask(ctx, g, n, wire.GetStatus, req)
 		return nil
 	})

@@ -49,7 +49,7 @@ func (g *Group) rejects(ctx context.Context, paging wire.Paging) (any, error) {
 	}
 	members, wanted := g.current().members, min(offset, maxOffset)+limit
 	parts := make([]wire.Page[wire.Reject], len(members))
-	err = each(ctx, members, func(ctx context.Context, i, n int) error {
+	err = g.each(ctx, members, func(ctx context.Context, i, n int) error {
 		for part := &parts[i]; ; {
 			have := len(part.Items)
 			page, err := ask(ctx, g, n, wire.ListRejects, wire.Paging{Offset: have, Limit: new(min(wanted-have, wire.MaxLimit))})

@@ -37,8 +37,7 @@ type Shard struct{ Primary, Replica *ValkeyNode }
 type ValkeyNode struct {
 	*Valkey
 	id, busPort string
-	// direct follows no redirection.
-	direct valkey.Client
+	direct      valkey.Client
 }
 
 // StartValkeyShards returns once every node knows every other, and each replica has its primary's data.
@@ -77,12 +76,17 @@ func startValkeyNode(t testing.TB) *ValkeyNode {
 	n := &ValkeyNode{busPort: busPort, Valkey: StartValkey(t, "--cluster-enabled", "yes", "--cluster-port", busPort,
 		"--cluster-node-timeout", impatientMs, "--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no",
 		"--repl-diskless-sync-delay", "0")}
-	var err error
-	n.direct, err = valkey.NewClient(valkey.ClientOption{InitAddress: []string{n.Addr}, DisableCache: true, ForceSingleClient: true})
-	require.NoError(t, err)
-	t.Cleanup(n.direct.Close)
+	n.direct = n.ConnectDirectly()
 	n.id = n.Do("CLUSTER", "MYID")
 	return n
+}
+
+// ConnectDirectly returns a client of this very server, which follows no redirection.
+func (v *Valkey) ConnectDirectly() valkey.Client {
+	client, err := valkey.NewClient(valkey.ClientOption{InitAddress: []string{v.Addr}, DisableCache: true, ForceSingleClient: true})
+	require.NoError(v.t, err)
+	v.t.Cleanup(client.Close)
+	return client
 }
 
 func (n *ValkeyNode) command(words ...string) valkey.Completed {
@@ -145,7 +149,7 @@ func (c *ValkeyCluster) settle() {
 			view := node.Do("CLUSTER", "NODES")
 			agrees := strings.Contains(node.Do("CLUSTER", "INFO"), "cluster_state:ok")
 			for _, shard := range c.Shards {
-				_, line, _ := strings.Cut("\n"+view, "\n"+shard.Primary.id)
+				_, line, _ := strings.Cut(view, shard.Primary.id+" "+shard.Primary.Addr)
 				line, _, _ = strings.Cut(line, "\n")
 				agrees = agrees && strings.Contains(line, "master -") && (shard.Replica == nil || strings.Contains(view, "slave "+shard.Primary.id))
 			}
@@ -182,31 +186,46 @@ func (c *ValkeyCluster) FailOver(shard *Shard) {
 	c.settle()
 }
 
-// Reshard moves the slots from first to last, key by key as valkey-cli does. It calls meanwhile when
-// about half of the keys have moved, so that clients are sent to and fro.
-func (c *ValkeyCluster) Reshard(from, to *Shard, first, last int, meanwhile func()) {
-	c.t.Helper()
-	source, target := from.Primary, to.Primary
-	target.setSlots(first, last, "IMPORTING", source.id)
-	source.setSlots(first, last, "MIGRATING", target.id)
-	source.moveKeys(target, first, last, 2)
-	meanwhile()
-	source.moveKeys(target, first, last, 1)
-	target.setSlots(first, last, "NODE", target.id)
-	source.setSlots(first, last, "NODE", target.id)
+// Slots lists the slots of this node's keys that match a pattern, at most so many.
+func (n *ValkeyNode) Slots(pattern string, most int) (slots []string) {
+	keys, err := n.try("KEYS", pattern).AsStrSlice()
+	require.NoError(n.t, err)
+	require.NotEmpty(n.t, keys, pattern)
+	for _, key := range keys[:min(most, len(keys))] {
+		slot, err := n.try("CLUSTER", "KEYSLOT", key).AsInt64()
+		require.NoError(n.t, err)
+		slots = append(slots, strconv.FormatInt(slot, 10))
+	}
+	return slots
 }
 
-func (n *ValkeyNode) setSlots(first, last int, state, id string) {
-	for slot := first; slot <= last; slot++ {
-		n.Do("CLUSTER", "SETSLOT", strconv.Itoa(slot), state, id)
+// Reshard moves slots key by key, as valkey-cli does. It calls meanwhile when half of their keys have
+// moved, so that clients are sent to and fro. Each slot costs several fsyncs, so name few.
+func (c *ValkeyCluster) Reshard(from, to *Shard, slots []string, meanwhile func()) {
+	c.t.Helper()
+	slots = slices.Compact(slices.Sorted(slices.Values(slots)))
+	source, target := from.Primary, to.Primary
+	target.setSlots(slots, "IMPORTING", source.id)
+	source.setSlots(slots, "MIGRATING", target.id)
+	source.moveKeys(target, slots, 2)
+	meanwhile()
+	source.moveKeys(target, slots, 1)
+	target.setSlots(slots, "NODE", target.id)
+	source.setSlots(slots, "NODE", target.id)
+}
+
+func (n *ValkeyNode) setSlots(slots []string, state, id string) {
+	for _, slot := range slots {
+		n.Do("CLUSTER", "SETSLOT", slot, state, id)
 	}
 }
 
 // moveKeys moves every nth key of the slots.
-func (n *ValkeyNode) moveKeys(to *ValkeyNode, first, last, nth int) {
+func (n *ValkeyNode) moveKeys(to *ValkeyNode, slots []string, nth int) {
 	host, port, _ := net.SplitHostPort(to.Addr)
-	for slot, seen := first, 0; slot <= last; slot++ {
-		keys, err := n.try("CLUSTER", "GETKEYSINSLOT", strconv.Itoa(slot), "1000000").AsStrSlice()
+	seen := 0
+	for _, slot := range slots {
+		keys, err := n.try("CLUSTER", "GETKEYSINSLOT", slot, "1000000").AsStrSlice()
 		require.NoError(n.t, err)
 		for _, key := range keys {
 			if seen++; seen%nth == 0 {
@@ -214,4 +233,10 @@ func (n *ValkeyNode) moveKeys(to *ValkeyNode, first, last, nth int) {
 			}
 		}
 	}
+}
+
+// CutOffReplica makes the replica miss every write from now on.
+func (s *Shard) CutOffReplica() {
+	s.Replica.Do("CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong")
+	s.Primary.Do("CLIENT", "KILL", "TYPE", "replica")
 }
