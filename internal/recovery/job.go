@@ -67,13 +67,10 @@ func newJob(ctx context.Context, config Config) (j *job, err error) {
 	if len(owners) == 0 {
 		return nil, wire.Errorf(wire.Unavailable, "no worker has run on this NATS; start one with 'rp-dag serve', or name its NATS with --nats")
 	}
-	var latest lease.Record
-	for _, owner := range owners {
-		if owner.RenewedAt.After(latest.RenewedAt) {
-			latest = owner
-		}
+	// The workers' own counts may differ, as they do while a partition is added.
+	for partition, owner := range owners {
+		j.partitions = max(j.partitions, partition+1, owner.Partitions)
 	}
-	j.partitions = latest.Partitions
 	return j, nil
 }
 
