@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -309,6 +310,24 @@ func TestAMessageThatLooksLikeTheServersOwnCostsOnlyItself(t *testing.T) {
 	require.NoError(t, err)
 	status := j.holds(want...)
 	require.Equal(t, [2]uint64{6, 0}, [2]uint64{status.Rejected, status.Trimmed})
+}
+
+func TestAMalformedHeaderDoesNotStopTheNextStart(t *testing.T) {
+	j := newJournal(t)
+	j.nc.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	j.start()
+	// Go's client would mend the line break in this value, as not every client does.
+	const header = "NATS/1.0\r\nTrace: one\r\ntwo\r\n\r\n"
+	conn, err := net.Dial("tcp", strings.TrimPrefix(j.server.URL, "nats://"))
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nHPUB test %d %d\r\n%sa\r\n", len(header), len(header)+1, header)
+	require.NoError(t, err)
+	j.holds("a")
+	j.stop()
+	j.publish("b")
+	j.start()
+	j.holds("a", "b")
 }
 
 func TestARewoundStreamSkipsNothingAndRepeatsNothing(t *testing.T) {

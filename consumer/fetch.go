@@ -52,7 +52,9 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err != nil {
 		return nil, err
 	}
-	if s.start, err = c.reconcile(ctx, stream); err != nil {
+	reconciled := stream.CachedInfo()
+	s.tail = reconciled.State.LastSeq
+	if s.start, err = c.reconcile(ctx, reconciled); err != nil {
 		return nil, err
 	}
 	from := s.start.Sequence
@@ -60,7 +62,9 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 		from = s.start.Settled
 	}
 	c.settled.Store(from)
-	from = s.readLookalikes(ctx, stream, from)
+	if from, err = s.readLookalikes(ctx, from); err != nil {
+		return nil, err
+	}
 	s.received.Store(from)
 
 	if err := stream.DeleteConsumer(ctx, Name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
@@ -79,12 +83,10 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err != nil {
 		return nil, fmt.Errorf("create the consumer: %w", err)
 	}
-	reconciled := stream.CachedInfo()
 	if now, err := stream.Info(ctx); err != nil || !now.Created.Equal(reconciled.Created) {
 		// In a stream that was made anew meanwhile, the consumer would start beyond unseen messages.
 		return nil, cmp.Or(err, errors.New("the stream was replaced while its consumer was made"))
 	}
-	s.tail = reconciled.State.LastSeq
 	if s.start.Sequence >= s.tail {
 		c.markCaughtUp()
 	}

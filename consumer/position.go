@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
@@ -20,19 +19,18 @@ const (
 )
 
 // reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
-func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
+func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (store.Position, error) {
 	stored, err := c.config.Store.Position()
 	if err != nil {
 		return stored, err
 	}
 	stored.Settled = min(max(stored.Settled, c.settled.Load()), stored.Sequence)
-	info := stream.CachedInfo()
 	p := stored
 	p.StreamCreated = info.Created.UnixNano()
 
 	var event string
 	if stored.StreamCreated != 0 {
-		if event, err = whatHappened(ctx, stream, stored); err != nil {
+		if event, err = c.whatHappened(ctx, info, stored); err != nil {
 			return p, err
 		}
 	}
@@ -41,7 +39,7 @@ func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (stor
 		p.Sequence, p.Settled = 0, 0
 	case event != "":
 		// The stream may still hold messages that were applied: it was rewound, or restored from a copy.
-		if p.Sequence, p.Time, err = lastUpTo(ctx, stream, stored.Time); err != nil {
+		if p.Sequence, p.Time, err = c.lastUpTo(ctx, info.State, stored.Time); err != nil {
 			return p, err
 		}
 		p.Settled = min(p.Settled, p.Sequence)
@@ -72,18 +70,17 @@ func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (stor
 }
 
 // whatHappened names the counter of what befell the stream since p was stored, or returns "".
-func whatHappened(ctx context.Context, stream jetstream.Stream, p store.Position) (string, error) {
-	info := stream.CachedInfo()
+func (c *Consumer) whatHappened(ctx context.Context, info *jetstream.StreamInfo, p store.Position) (string, error) {
 	intact := info.State.LastSeq >= p.Sequence
 	if intact && p.Sequence > 0 {
-		msg, err := stream.GetMsg(ctx, p.Sequence)
-		switch {
-		case err == nil && msg.Time.UnixNano() == p.Time:
-			return "", nil
-		case err == nil:
-			intact = false
-		case !errors.Is(err, jetstream.ErrMsgNotFound):
-			return "", fmt.Errorf("read message %d: %w", p.Sequence, err)
+		msg, err := c.messageFrom(ctx, p.Sequence)
+		if err != nil {
+			return "", err
+		}
+		if msg != nil && msg.Sequence == p.Sequence {
+			if intact = msg.Time.UnixNano() == p.Time; intact {
+				return "", nil
+			}
 		}
 	}
 	switch {
@@ -96,13 +93,12 @@ func whatHappened(ctx context.Context, stream jetstream.Stream, p store.Position
 }
 
 // lastUpTo finds the last message that the stream stored no later than limit, by bisection.
-func lastUpTo(ctx context.Context, stream jetstream.Stream, limit int64) (sequence uint64, time int64, err error) {
-	state := stream.CachedInfo().State
+func (c *Consumer) lastUpTo(ctx context.Context, state jetstream.StreamState, limit int64) (sequence uint64, time int64, err error) {
 	low, high := max(state.FirstSeq, 1), state.LastSeq
 	sequence, time = low-1, limit
 	for low <= high {
 		middle := low + (high-low)/2
-		msg, err := messageFrom(ctx, stream, middle)
+		msg, err := c.messageFrom(ctx, middle)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -113,15 +109,6 @@ func lastUpTo(ctx context.Context, stream jetstream.Stream, limit int64) (sequen
 		}
 	}
 	return sequence, time, nil
-}
-
-// messageFrom returns the first message at or after a sequence, or nil.
-func messageFrom(ctx context.Context, stream jetstream.Stream, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	msg, err := stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(">"))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return nil, nil
-	}
-	return msg, err
 }
 
 // advance stores the position after the messages of a batch.

@@ -48,7 +48,7 @@ func (c *Consumer) measureBacklog(ctx context.Context, status *wire.StreamStatus
 	if last <= status.Sequence {
 		return nil
 	}
-	oldest, err := messageFrom(ctx, stream, status.Sequence+1)
+	oldest, err := c.messageFrom(ctx, status.Sequence+1)
 	if oldest != nil && oldest.Sequence <= last {
 		status.Backlog = last - oldest.Sequence + 1
 		status.BacklogAgeMs = max(0, time.Since(oldest.Time).Milliseconds())
