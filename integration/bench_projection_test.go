@@ -248,7 +248,7 @@ func BenchmarkProjectionMillion(b *testing.B) {
 // BenchmarkProjectionScattered is the hard case for a B-tree: keys in no order, and references that
 // share few targets, so that nearly every row lands on a page of its own.
 func BenchmarkProjectionScattered(b *testing.B) {
-	const records = 200_000
+	const records = 100_000
 	shape := projShape{locales: projLocales[:1], references: 5, bytes: 200, targets: 20_000, scattered: true}
 	p := shape.start(b)
 	stop := watchMemory(p.worker.PID())
