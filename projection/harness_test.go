@@ -109,7 +109,7 @@ func (h *harness) turnWithoutCommit() error {
 // settle lets the writer look at Valkey and work until it rests.
 func (h *harness) settle() {
 	h.writer.checkedAt = h.writer.checkedAt.Add(-checkEvery)
-	for steps := 0; h.step() || h.step(); steps++ {
+	for steps := 0; h.step(); steps++ {
 		require.Less(h.t, steps, 10_000, "the writer never rests")
 	}
 }

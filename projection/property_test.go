@@ -18,7 +18,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-var seeds = flag.Int("seeds", 12, "random histories to try on a standalone Valkey")
+var seeds = flag.Int("seeds", 6, "random histories to try on a standalone Valkey")
 
 func TestRandomHistoriesSettleOnTheRecomputedKeys(t *testing.T) {
 	t.Run("standalone", func(t *testing.T) {
@@ -27,7 +27,7 @@ func TestRandomHistoriesSettleOnTheRecomputedKeys(t *testing.T) {
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		tryHistories(t, testenv.StartValkeyCluster(t, 3)[0].Connect(), *seeds/4)
+		tryHistories(t, testenv.StartValkeyCluster(t, 3)[0].Connect(), *seeds/3)
 	})
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()

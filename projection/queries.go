@@ -35,6 +35,16 @@ func (e *Engine) Dictionaries(_ context.Context, req wire.ListDictionariesReques
 	return wire.PageOf(all, req.Paging)
 }
 
+func (e *Engine) viewDictionary(bundle, name string, fn func(snapshot, *dictionary) error) error {
+	return e.view(func(s snapshot) error {
+		d, err := s.live(bundle, name)
+		if err != nil {
+			return err
+		}
+		return fn(s, d)
+	})
+}
+
 // A presenter copies records out of a snapshot, and renders them if a locale was asked for.
 type presenter struct{ renderer *renderer }
 
@@ -58,11 +68,7 @@ func (p presenter) present(key string, raw []byte) wire.Record {
 
 // Record answers wire.GetRecord.
 func (e *Engine) Record(_ context.Context, req wire.RecordRequest) (found wire.Record, err error) {
-	err = e.view(func(s snapshot) error {
-		d, err := s.live(req.Bundle, req.Dictionary)
-		if err != nil {
-			return err
-		}
+	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		p, err := s.newPresenter(d, req.Locale)
 		if err != nil {
 			return err
@@ -87,11 +93,7 @@ func (e *Engine) Records(_ context.Context, req wire.ListRecordsRequest) (page w
 		return page, err
 	}
 	page.Items = []wire.Record{}
-	err = e.view(func(s snapshot) error {
-		d, err := s.live(req.Bundle, req.Dictionary)
-		if err != nil {
-			return err
-		}
+	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		p, err := s.newPresenter(d, req.Locale)
 		if err != nil {
 			return err
@@ -140,11 +142,7 @@ func (e *Engine) Misses(_ context.Context, req wire.ListMissesRequest) (page wir
 		return page, err
 	}
 	page.Items = []wire.Miss{}
-	err = e.view(func(s snapshot) error {
-		d, err := s.live(req.Bundle, req.Dictionary)
-		if err != nil {
-			return err
-		}
+	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		page.TotalCount = int(readTally(s.tx, d.Table).misses)
 		for key, raw := range scan(s.tx.Bucket(missesBucket), d.Table.prefix(), "") {
 			for in := reader(raw); len(in) > 0; skip-- {

@@ -41,11 +41,7 @@ func (e *Engine) Verify(ctx context.Context, req wire.VerifyRequest) (v wire.Ver
 	}
 	v.Add(wire.Verification{}) // makes the lists empty instead of null
 	var seen int
-	err = e.view(func(s snapshot) error {
-		d, err := s.live(req.Bundle, req.Dictionary)
-		if err != nil {
-			return err
-		}
+	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		if cursor.Strays != nil && !cursor.Strays.belongsTo(d) {
 			return errCursor
 		}

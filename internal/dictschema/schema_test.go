@@ -69,10 +69,11 @@ func TestReferencesAreFoundWhereverTheyAreDeclared(t *testing.T) {
 }
 
 func TestBadSchemasNameTheirFault(t *testing.T) {
-	doubling := `{"$ref":"#/$defs/0","$defs":{`
+	var defs strings.Builder
 	for i := range 40 {
-		doubling += fmt.Sprintf(`"%d":{"properties":{"l":{"$ref":"#/$defs/%d"},"r":{"$ref":"#/$defs/%[2]d"}}},`, i, i+1)
+		fmt.Fprintf(&defs, `"%d":{"properties":{"l":{"$ref":"#/$defs/%d"},"r":{"$ref":"#/$defs/%[2]d"}}},`, i, i+1)
 	}
+	doubling := `{"$ref":"#/$defs/0","$defs":{` + defs.String()
 	for schema, cause := range map[string]string{
 		`[]`:                                       "must be a JSON object",
 		`{"properties":{"a":{"type":"text"}}}`:     `field "properties.a.type"`,
