@@ -16,9 +16,14 @@ import (
 // intake waits for it.
 const txWork = 4096
 
+// announceLagMs allows for a runtime's queue and for clocks that differ.
+const announceLagMs = 1000
+
 // A pass removes the excess that one snapshot showed. Runs that arrive meanwhile wait for the next.
 type pass struct {
 	trustSilence bool
+	// reached is the time of the last announcement that is stored, or math.MaxInt64 if no more are coming.
+	reached int64
 	// What is still to go: so many runs, so many bytes, and whatever was last written before a time.
 	runs          int
 	bytes         int64
@@ -37,6 +42,9 @@ type pass struct {
 func (k *Keeper) Pass(ctx context.Context) (planning time.Duration, err error) {
 	log := k.config.Log
 	p := &pass{trustSilence: k.trustsSilence(log.Now()), skip: map[uint64]bool{}}
+	if p.reached, err = k.reached(log.Now()); err != nil {
+		return 0, err
+	}
 	start := time.Now()
 	err = log.View(func(s *runlog.Snapshot) error {
 		p.plan(s, k.config.Limits)
@@ -79,7 +87,17 @@ func (p *pass) plan(s *runlog.Snapshot, limits Limits) {
 }
 
 func (p *pass) spares(s *runlog.Snapshot, run *runlog.Summary) bool {
-	return run.Open() && (!p.trustSilence || !s.Stalled(run))
+	if !run.Open() {
+		return p.endsInBacklog(run)
+	}
+	return !p.trustSilence || !s.Stalled(run)
+}
+
+// endsInBacklog reports whether more of a closed run may still wait in the stream. Valkey holds only
+// a key's last value, so a worker that is behind reads a run's close when its open is announced.
+func (p *pass) endsInBacklog(run *runlog.Summary) bool {
+	plausible := run.HasEnd && run.EndedAt <= run.WrittenAt+announceLagMs
+	return plausible && p.reached < min(run.EndedAt+announceLagMs, run.WrittenAt-announceLagMs)
 }
 
 func (p *pass) discount(run *runlog.Summary) { p.runs, p.bytes = p.runs-1, p.bytes-run.Bytes }
@@ -112,7 +130,9 @@ func (p *pass) nextTree(s *runlog.Snapshot, work *int) []*runlog.Summary {
 		}
 		p.after = run.Order
 		for _, member := range tree {
-			p.skip[member.Order] = spared || member != newest
+			if p.skip[member.Order] = spared || member != newest; spared {
+				p.discount(member)
+			}
 		}
 	}
 	return nil

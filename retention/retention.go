@@ -4,6 +4,7 @@ package retention
 import (
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 	restFactor = 9
 	// frozenAfter is a silence of the timer that shows that the process did not run.
 	frozenAfter = 30 * time.Second
+	// drainedAfter is how long a ready worker's position stands still before its backlog counts as empty.
+	drainedAfter = 3 * time.Second
 )
 
 // Limits say how much of the log to keep. Zero lifts a limit.
@@ -51,6 +54,9 @@ type Keeper struct {
 	wake    chan struct{}
 	// readySince is zero while the worker is not ready.
 	readySince, lastLook time.Time
+	// position is the stream time that the last pass saw, and movedAt when that last changed.
+	position int64
+	movedAt  time.Time
 }
 
 // New returns a Keeper that does nothing until Run or Pass.
@@ -101,4 +107,17 @@ func (k *Keeper) trustsSilence(now time.Time) bool {
 	}
 	k.lastLook = now
 	return !k.readySince.IsZero() && now.Sub(k.readySince) >= k.config.Log.StallAfter
+}
+
+// reached returns the time of the last stored announcement in Unix milliseconds, or math.MaxInt64
+// once no backlog is left.
+func (k *Keeper) reached(now time.Time) (int64, error) {
+	p, err := k.config.Log.DB.Position()
+	if p.Time != k.position || k.readySince.IsZero() {
+		k.position, k.movedAt = p.Time, now
+	}
+	if p.Time == 0 || now.Sub(k.movedAt) >= drainedAfter {
+		return math.MaxInt64, err
+	}
+	return time.Unix(0, p.Time).UnixMilli(), err
 }

@@ -55,6 +55,13 @@ func (f *fixture) put(values ...*runlog.Value) {
 	f.write(func(w *runlog.Writer) { w.Put(values) })
 }
 
+// reach puts the stream position at a message that was sent so long ago.
+func (f *fixture) reach(ago time.Duration) {
+	require.NoError(f.t, f.log.DB.Update(func(tx *bolt.Tx) error {
+		return store.WritePosition(tx, store.Position{Time: f.now.Add(-ago).UnixNano()})
+	}))
+}
+
 // keptAfter lets time pass, with a pass every few seconds, and returns the runs that are left.
 func (f *fixture) keptAfter(d time.Duration) (ids []string) {
 	for end := f.now.Add(d); ; f.now = f.now.Add(10 * time.Second) {
@@ -86,6 +93,27 @@ func TestOpenTreesAreSparedAndNotCounted(t *testing.T) {
 		f.put(run(fmt.Sprint(i), "done", ""))
 	}
 	require.ElementsMatch(t, []string{"parent", "child", "headless", "closed", "openChild", "298", "299"}, f.keptAfter(0))
+}
+
+func TestARunThatEndsFurtherOnInTheBacklogIsSpared(t *testing.T) {
+	for name, finish := range map[string]func(*fixture){
+		"its end is reached": func(f *fixture) { f.reach(time.Minute) },
+		"nothing more comes": func(f *fixture) { f.now = f.now.Add(drainedAfter) },
+	} {
+		f := newFixture(t, Limits{MaxRuns: 2})
+		ended := func(id string, ago time.Duration) *runlog.Value {
+			return &runlog.Value{Key: wire.RunKey(id), Raw: fmt.Sprintf(`{"status":"done","endedAt":%d}`, f.now.Add(-ago).UnixMilli())}
+		}
+		f.reach(time.Hour)
+		f.put(ended("long", 10*time.Minute), run("child", "done", "long"), ended("wrongClock", -time.Hour))
+		f.put(ended("a", 2*time.Hour), ended("b", 2*time.Hour), ended("c", 2*time.Hour))
+		require.ElementsMatch(t, []string{"long", "child", "b", "c"}, f.keptAfter(0), name)
+		f.notReady = errors.New("valkey is down")
+		require.Len(t, f.keptAfter(time.Minute), 4, name)
+		f.notReady = nil
+		finish(f)
+		require.ElementsMatch(t, []string{"b", "c"}, f.keptAfter(0), name)
+	}
 }
 
 func TestStalledTreesGoOnlyOnceTheWorkerHasBeenReady(t *testing.T) {
