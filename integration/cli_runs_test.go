@@ -115,7 +115,7 @@ func TestCLIExplainsTheWorkersMarks(t *testing.T) {
 	shown := r.mustCLI("runs", "show", "marked", "-p")
 	for _, want := range []string{
 		"… 2 nodes never arrived", "! interrupted", "its child absent is not in the log", "its child marked is already shown above",
-		"result 1.0 MiB; see rp-dag runs entry dag:log:marked:n:000006", "Failed outside any node\n  out of memory",
+		"result 1.0 MiB; see rp-dag runs entry dag:log:marked:n:000006", "Failed, with no failed node in the log\n  out of memory",
 	} {
 		require.Contains(t, shown, want)
 	}
@@ -185,4 +185,17 @@ func TestCLIExportsWholePayloads(t *testing.T) {
 	require.True(t, doc.Get("rows.3.result").Str == large)
 	trace := gjson.Parse(r.mustCLI("runs", "export", "bad", "--format", "otlp"))
 	require.EqualValues(t, 6, trace.Get("resourceSpans.0.scopeSpans.0.spans.#").Int(), "two runs and four nodes")
+}
+
+func TestCLIExportsAnIndentedOpenRunAsValidJSON(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.commit(runEntry("wide", "{\"status\":\t\"running\"}"),
+		nodeEntry("wide", 1, "{\"node\":\"wait\",\"state\":\"running\",\"input\":{\r\n\t\"a\": \"x\\ty\"\r\n}}"))
+	for _, out := range []string{r.mustCLI("runs", "export", "wide"), r.mustCLI("runs", "show", "wide", "--json")} {
+		require.True(t, gjson.Valid(out), out)
+		row := strings.Split(out, "\n")[1]
+		require.Equal(t, "x\ty", gjson.Get(row, "input.a").Str)
+		require.Equal(t, "wait", gjson.Get(out, "current.node").Str)
+	}
 }

@@ -195,7 +195,7 @@ func (v *treeView) conclude() error {
 		v.explain(cmp.Or(failure.Error, run.Error), wire.Key{ExecutionID: failure.ExecutionID, Seq: failure.Seq})
 	case run.Status == wire.Failed:
 		v.row()
-		v.row(styleRed.of("Failed outside any node"))
+		v.row(styleRed.of("Failed, with no failed node in the log"))
 		v.explain(run.Error, wire.RunKey(run.ID))
 	case run.Stalled:
 		where := ""

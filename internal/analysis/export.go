@@ -34,7 +34,8 @@ func (s Source) ExportJSON(ctx context.Context, w io.Writer, id string) error {
 	rest, err := wire.Encode(struct {
 		TotalRows int               `json:"totalRows"`
 		Failure   *wire.TreeFailure `json:"failure,omitempty"`
-	}{tree.TotalRows, tree.Failure})
+		Current   *wire.TreeCurrent `json:"current,omitempty"`
+	}{tree.TotalRows, tree.Failure, tree.Current})
 	if err != nil {
 		return err
 	}
@@ -74,6 +75,7 @@ func (s *stream) item(v any, err error) error {
 	if entry, ok := v.(json.Marshaler); ok {
 		// The encoder would refuse a payload that is nested more deeply than it allows.
 		encoded, err = entry.MarshalJSON()
+		flatten(encoded)
 	} else {
 		encoded, err = wire.Encode(v)
 	}
@@ -84,6 +86,13 @@ func (s *stream) item(v any, err error) error {
 	s.separator = ",\n"
 	_, err = s.w.Write(encoded)
 	return err
+}
+
+// flatten puts JSON on one line. A control character in it can only be the runtime's indentation.
+func flatten(encoded []byte) {
+	for i, c := range encoded {
+		encoded[i] = max(c, ' ')
+	}
 }
 
 func (s *stream) end(text string) error {
