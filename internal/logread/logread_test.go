@@ -2,12 +2,16 @@ package logread
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/runlog"
@@ -134,4 +138,34 @@ func TestSearchGoesOnAcrossSnapshotsUntilItsTimeIsUp(t *testing.T) {
 	assert.True(t, page.Partial)
 	assert.Equal(t, "r29", page.Items[0].ID)
 	assert.Less(t, page.TotalCount, 30)
+}
+
+func TestAQuickSearchPassesASlowOne(t *testing.T) {
+	f := newFixture(t)
+	var entries []written
+	for i := range 200 {
+		entries = append(entries, entryOf(fmt.Sprint("r", i), 1, `{"result":"%s"}`, strings.Repeat("hay ", clockEvery/4)))
+	}
+	f.put(entries...)
+	f.searches, f.searchSlice, f.searchBudget = semaphore.NewWeighted(1), 0, time.Hour
+	var quickEnded, passed atomic.Bool
+	var quick sync.WaitGroup
+	start := sync.OnceFunc(func() {
+		quick.Go(func() {
+			_, err := f.List(t.Context(), wire.ListExecutionsRequest{Search: "hay", Filter: []byte(`{"id":{"eq":"r7"}}`)})
+			quickEnded.Store(err == nil)
+		})
+	})
+	_, _, err := f.match(t.Context(), nil, "hay", func(*runlog.Snapshot, *runlog.Summary) bool {
+		start()
+		// Each match of the slow search gives the quick one time to queue.
+		for until := time.Now().Add(50 * time.Millisecond); !quickEnded.Load() && time.Now().Before(until); {
+			runtime.Gosched()
+		}
+		passed.Store(quickEnded.Load())
+		return true
+	})
+	quick.Wait()
+	require.NoError(t, err)
+	assert.True(t, passed.Load())
 }

@@ -18,22 +18,28 @@ func (r *Reader) search(ctx context.Context, text string, passes filter.Predicat
 	if len(text) > maxSearchBytes {
 		return wire.Errorf(wire.BadRequest, "search may have %d bytes, got %d", maxSearchBytes, len(text))
 	}
-	if err := r.searches.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer r.searches.Release(1)
 	scan := scan{needle: newNeedle(text), passes: passes, listing: l}
 	for deadline := time.Now().Add(r.searchBudget); ctx.Err() == nil; {
-		var done bool
-		err := r.log.View(func(s *runlog.Snapshot) error {
-			done = scan.advance(s, time.Now().Add(r.searchSlice))
-			return nil
-		})
+		done, err := r.takeTurn(ctx, &scan)
 		if l.partial = !done; err != nil || done || time.Now().After(deadline) {
 			return err
 		}
 	}
 	return ctx.Err()
+}
+
+// takeTurn searches for one slice of time. Searches queue for each, so that a quick one passes slow
+// ones and none waits out the budgets of others.
+func (r *Reader) takeTurn(ctx context.Context, sc *scan) (done bool, err error) {
+	if err := r.searches.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer r.searches.Release(1)
+	err = r.log.View(func(s *runlog.Snapshot) error {
+		done = sc.advance(s, time.Now().Add(r.searchSlice))
+		return nil
+	})
+	return done, err
 }
 
 // A scan is a search under way.
