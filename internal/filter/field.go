@@ -2,6 +2,7 @@ package filter
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -29,14 +30,26 @@ func Bytes[T any](get func(T) []byte) Field[T] {
 }
 
 // Keyed is a family of text fields, named <prefix>.<key>. One is null when get reports false.
-// A number or boolean in the filter stands for its text.
+// A number or boolean in the filter stands for its text, but a range of numbers compares numbers.
 func Keyed[T any](get func(item T, key string) ([]byte, bool)) Field[T] {
-	f := field(scalar, func(item T, key string) (string, bool) {
+	asText := field(scalar, func(item T, key string) (string, bool) {
 		b, ok := get(item, key)
 		return borrow(b), ok
 	})
-	f.keyed = true
-	return f
+	asNumber := field(number, func(item T, key string) (float64, bool) {
+		b, _ := get(item, key)
+		if len(b) == 0 || b[0] != '-' && (b[0] < '0' || b[0] > '9') {
+			return 0, false
+		}
+		n, err := strconv.ParseFloat(borrow(b), 64)
+		return n, err == nil
+	})
+	return Field[T]{keyed: true, compile: func(c condition) (Predicate[T], error) {
+		if c.isNumericRange() {
+			return asNumber.compile(c)
+		}
+		return asText.compile(c)
+	}}
 }
 
 // Number is a numeric field. It is null when get reports false.
@@ -108,6 +121,13 @@ func orderTests[V cmp.Ordered]() map[string]func(value, operand V) bool {
 type condition struct {
 	field, key, op string
 	operand        gjson.Result
+}
+
+func (c condition) isNumericRange() bool {
+	if c.op == "between" {
+		return c.operand.Get("0").Type == gjson.Number
+	}
+	return number.tests[c.op] != nil && c.operand.Type == gjson.Number
 }
 
 func (c condition) needs(what string, got gjson.Result) error {
