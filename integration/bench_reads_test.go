@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,34 +13,29 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// readsWorkload makes runs whose nodes have about 420 bytes and differ from each other.
-type readsWorkload struct {
-	*rand.Rand
+// A treeWorkload puts the usual workload's entries together as finished runs of any shape.
+type treeWorkload struct {
+	random  *rand.Rand
 	entries []entry
 }
 
-func newReadsWorkload() *readsWorkload { return &readsWorkload{Rand: rand.New(rand.NewPCG(1, 2))} }
+func newTreeWorkload() *treeWorkload { return &treeWorkload{random: rand.New(rand.NewPCG(1, 2))} }
 
-// run adds a run. child names the run that a node delegates to, if any.
-func (w *readsWorkload) run(id, parent string, nodes int, child func(seq int) string) {
-	start, status := time.Now().UnixMilli()-w.Int64N(86_400_000), wire.Done
-	if w.IntN(20) == 0 {
-		status = wire.Failed
-	}
-	w.entries = append(w.entries, runEntry(id, fmt.Sprintf(
-		`{"id":%q,"workflow":"workflows/wf-%d.js","status":%q,"params":{"order":%d},"startedAt":%d,"endedAt":%d,"parentExecutionId":%q,"labels":{"order":"%[4]d"}}`,
-		id, w.IntN(12), status, w.IntN(1e6), start, start+w.Int64N(60_000), parent)))
-	for seq := 1; seq <= nodes; seq++ {
-		kind := `"node"`
-		if child != nil && child(seq) != "" {
-			kind = fmt.Sprintf(`"sub","childExecutionId":%q`, child(seq))
+// run adds a run. child, if set, names the run that each node delegates to.
+func (w *treeWorkload) run(id, parent string, nodes int, child func(seq int) string) {
+	usual := usualWorkload(nodes)
+	run := usual.newRun(w.random, w.random.IntN(1e6))
+	run.id = id
+	for run.nextSeq = 1; run.nextSeq <= nodes; run.nextSeq++ {
+		_, node := usual.node(w.random, run)
+		if child != nil && child(run.nextSeq) != "" {
+			node.value = strings.Replace(node.value, `"kind":"node"`, fmt.Sprintf(`"kind":"sub","childExecutionId":%q`, child(run.nextSeq)), 1)
 		}
-		w.entries = append(w.entries, nodeEntry(id, seq, fmt.Sprintf(
-			`{"seq":%d,"node":"settle:%d","kind":%s,"state":"done","startedAt":%d,"endedAt":%d,`+
-				`"input":{"account":"%016x","amount":%d,"currency":"EUR","lines":[{"sku":"SKU-%d","count":%d}],"note":"Settle the open invoice of this Customer"},`+
-				`"result":{"receipt":"%016x%016x","accepted":true,"ledger":"ledgers/eu-central/receivable","balance":%d}}`,
-			seq, w.IntN(100), kind, start+int64(seq), start+int64(seq+1), w.Uint64(), w.IntN(1e5), w.IntN(1e4), w.IntN(9), w.Uint64(), w.Uint64(), w.IntN(1e7))))
+		w.entries = append(w.entries, node)
 	}
+	own := run.entry(closingStatus(w.random))
+	own.value = fmt.Sprintf(`{"parentExecutionId":%q,%s`, parent, own.value[1:])
+	w.entries = append(w.entries, own)
 }
 
 // reportQuery reports the median time of a query over NATS, up to the reply's bytes.
@@ -55,7 +51,7 @@ func reportQuery(b *testing.B, r *rig, metric string, repeats int, query, body s
 func BenchmarkReads(b *testing.B) {
 	for _, runs := range []int{5000, 50_000} {
 		b.Run(fmt.Sprint(runs, "-runs"), func(b *testing.B) {
-			r, w := startRig(b, "--max-runs", "0"), newReadsWorkload()
+			r, w := startRig(b, "--max-runs", "0"), newTreeWorkload()
 			for i := range runs {
 				if w.run(fmt.Sprint("exec-", i), "", 20, nil); len(w.entries) > 4000 || i == runs-1 {
 					r.commit(w.entries...)
@@ -82,16 +78,16 @@ func BenchmarkLargeTrees(b *testing.B) {
 	shapes := []struct {
 		name string
 		last wire.RowRef
-		make func(w *readsWorkload)
+		make func(w *treeWorkload)
 	}{
-		{"long", wire.RowRef{ExecutionID: "big", Seq: 100_000}, func(w *readsWorkload) { w.run("big", "", 100_000, nil) }},
-		{"wide", wire.RowRef{ExecutionID: "c25000", Seq: 3}, func(w *readsWorkload) {
+		{"long", wire.RowRef{ExecutionID: "big", Seq: 100_000}, func(w *treeWorkload) { w.run("big", "", 100_000, nil) }},
+		{"wide", wire.RowRef{ExecutionID: "c25000", Seq: 3}, func(w *treeWorkload) {
 			w.run("big", "", 25_000, func(seq int) string { return fmt.Sprint("c", seq) })
 			for seq := 1; seq <= 25_000; seq++ {
 				w.run(fmt.Sprint("c", seq), "big", 3, nil)
 			}
 		}},
-		{"deep", wire.RowRef{ExecutionID: "d63", Seq: 1560}, func(w *readsWorkload) {
+		{"deep", wire.RowRef{ExecutionID: "d63", Seq: 1560}, func(w *treeWorkload) {
 			for depth, id, parent := 1, "big", ""; depth <= 64; depth, id, parent = depth+1, fmt.Sprint("d", depth), id {
 				w.run(id, parent, 1560, func(seq int) string { return map[int]string{1560: fmt.Sprint("d", depth)}[seq] })
 			}
@@ -99,7 +95,7 @@ func BenchmarkLargeTrees(b *testing.B) {
 	}
 	for _, shape := range shapes {
 		b.Run(shape.name, func(b *testing.B) {
-			r, w := startRig(b, "--max-runs", "0"), newReadsWorkload()
+			r, w := startRig(b, "--max-runs", "0"), newTreeWorkload()
 			w.run("small", "", 20, nil)
 			shape.make(w)
 			r.commit(w.entries...)

@@ -184,7 +184,7 @@ func BenchmarkMergedQueries(b *testing.B) {
 }
 
 func startFilledFleet(b *testing.B, partitions, runs int) *rig {
-	base, w := newRig(b, "--max-runs", "0"), newReadsWorkload()
+	base, w := newRig(b, "--max-runs", "0"), newTreeWorkload()
 	base.useNATS(testenv.StartNATSProcesses(b, 1).URL)
 	startFleet(base, partitions)
 	const atOnce = 100

@@ -61,7 +61,7 @@ func (w workload) writes() iter.Seq[entry] {
 			run := runs[slot]
 			if run.nextSeq++; run.nextSeq > w.nodesPerRun {
 				runs[slot] = nil
-				if !yield(run.entry([]string{wire.Failed, wire.Done}[min(1, random.IntN(20))])) {
+				if !yield(run.entry(closingStatus(random))) {
 					return
 				}
 				continue
@@ -149,3 +149,8 @@ func (w workload) node(random *rand.Rand, run *workloadRun) (open, closed entry)
 }
 
 func pickOne[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
+// closingStatus fails one run in twenty.
+func closingStatus(random *rand.Rand) string {
+	return []string{wire.Failed, wire.Done}[min(1, random.IntN(20))]
+}
