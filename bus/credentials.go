@@ -96,8 +96,13 @@ func Dial(config Config, options ...nats.Option) (*nats.Conn, error) {
 	if err := checkURLs(config.URL); err != nil {
 		return nil, err
 	}
-	// Credentials that are refused now may be put right on the server.
-	always := []nats.Option{nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort()}
+	always := []nats.Option{
+		nats.MaxReconnects(-1),
+		// Credentials that are refused now may be put right on the server.
+		nats.IgnoreAuthErrorAbort(),
+		// Stream messages arrive on an inbox too. With a prefix, other users can be denied them.
+		nats.CustomInboxPrefix("_INBOX.rp-dag"),
+	}
 	conn, err := nats.Connect(config.URL, append(append(always, credentials...), options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)

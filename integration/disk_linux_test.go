@@ -19,7 +19,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-const smallDiskBytes = 32 << 20
+const smallDiskBytes = 64 << 20
 
 // newSmallDiskRig puts the data folder on a tmpfs that lives in a namespace of its own.
 func newSmallDiskRig(t *testing.T) *rig {
@@ -77,7 +77,7 @@ func TestDiskGuardLetsRetentionMakeRoom(t *testing.T) {
 	t.Parallel()
 	r := newSmallDiskRig(t)
 	r.start()
-	runs := bulkyRuns("r", 200, 256<<10)
+	runs := bulkyRuns("r", 250, 256<<10)
 	for _, run := range runs {
 		r.announceUnheeded(run)
 		testenv.Eventually(t, func() error {
@@ -96,7 +96,7 @@ func TestDiskGuardLetsRetentionMakeRoom(t *testing.T) {
 	r.start("--max-runs", "10")
 	r.awaitDrained()
 	require.Zero(t, r.cached())
-	require.Equal(t, runs[199].value, r.storedBytes(runs[199].key))
+	require.Equal(t, runs[249].value, r.storedBytes(runs[249].key))
 }
 
 func TestDiskThatOthersFillCompletely(t *testing.T) {

@@ -18,9 +18,13 @@ func (w *Worker) roomFor(stream string, db *store.DB) error {
 		return err
 	}
 	reserve := usage.Reserve()
-	if stream == wire.StreamTriggers {
-		// An operator must be able to switch off the trigger that is filling the disk.
+	// The log stops first. Its file never gives room back, so the other feeds must be left some; and an
+	// operator must be able to switch off the trigger that is filling the disk.
+	switch stream {
+	case wire.StreamDict:
 		reserve /= 4
+	case wire.StreamTriggers:
+		reserve /= 8
 	}
 	if usage.Free >= reserve || usage.Free+db.FreeBytes() >= reserve {
 		return nil
