@@ -69,17 +69,16 @@ func parse(text []byte) ([]*yaml.Node, error) {
 	if json.Valid(text) {
 		return members(jsonNode(text)), nil
 	}
+	if err := commentInJSON(text); err != nil {
+		return nil, err
+	}
 	var nodes []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nodes, nil
 		} else if err != nil {
-			cause := strings.TrimPrefix(err.Error(), "yaml: ")
-			if bytes.Contains(text, []byte("\n\t")) {
-				cause += "; YAML is indented with spaces, not tabs"
-			}
-			return nil, wire.Errorf(wire.BadRequest, "not valid YAML or JSON: %s", cause)
+			return nil, syntaxError(text, err)
 		}
 		nodes = append(nodes, members(document.Content[0])...)
 	}

@@ -20,6 +20,7 @@ func TestReadKeepsValuesAsTyped(t *testing.T) {
 		"[\n\t{\"a\": \"\\ud83d\\ude80\"},\n\t{\"b\":1e999}]": `2:{"a":"🚀"} 3:{"b":1e999}`,
 		"\ufeffa: 1\r\nb: x\r\n":                              `1:{"a":1,"b":"x"}`,
 		"\xff\xfea\x00:\x00 \x00\x2f\x04":                     `1:{"a":"Я"}`,
+		"# why\n{\n\t# so\n\t\"a\": \"//b\"\n}":               `2:{"a":"//b"}`,
 		"# nothing\n":                                         ``,
 	} {
 		items, err := Read(strings.NewReader(text))
@@ -32,12 +33,31 @@ func TestReadKeepsValuesAsTyped(t *testing.T) {
 	}
 }
 
+func TestSyntaxErrorsNameTheirCause(t *testing.T) {
+	for _, c := range []struct{ text, want string }{
+		{"a:\n\tb: 2", "line 2: YAML is indented with spaces"},
+		{"\ta: 1", "line 1: YAML is indented with spaces"},
+		{"a:\n  - b: 1\n    c: 2\n  \td: 3", "line 4: YAML is indented with spaces"},
+		{"a: |\n  \n  x\n  \ty\nb:\n\tc: 1", "line 6: YAML is indented with spaces"},
+		{"{\n\t\"a\": 1\n\t\"b\": 2\n}", "did not find expected ',' or '}'"},
+		{"```yaml\na: 1\n```\n", "line 1: this is a Markdown code fence"},
+		{"Here it is:\r\n\r\n```json\r\n{}\r\n```\r\n", "line 3: this is a Markdown code fence"},
+		{"a: 1\n```\n", "line 2: this is a Markdown code fence"},
+		{"// exported\n{\"a\": 1}", "line 1: JSON has no comments"},
+		{"{\"url\": \"http://x\",\n/* why */\n\"a\": 1}", "line 2: JSON has no comments"},
+		{"{\n\"limit\": 5 // at most\n}", "line 2: JSON has no comments"},
+		{"a: 1\ntopic: *.user.created\n", "line 2: a value that starts with * needs quotes"},
+	} {
+		_, err := Read(strings.NewReader(c.text))
+		require.ErrorContains(t, err, c.want, c.text)
+	}
+}
+
 func TestFaultsNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: 1\nb: 2\na: 3":          `line 3: field "a" is already set on line 1`,
 		"{\"a\":1,\n\"a\":2}":       `line 2: field "a" is already set on line 1`,
 		"a: 1\n\tb: 2":              "line 2",
-		"a:\n\tb: 2":                "spaces, not tabs",
 		"- a: 1\n- text":            "line 2: expected an object",
 		"a: &a [*a]":                "line 1: nested too deeply",
 		"a: &a {<<: *a}":            "line 1: nested too deeply",
