@@ -42,6 +42,19 @@ func TestAnEditSucceedsThoughItMayNotBeAnnounced(t *testing.T) {
 	require.Zero(t, heard)
 }
 
+func TestAFetchOnTheStartAnnouncementIsAnswered(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useNATS(testenv.StartNATS(t).URL)
+	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
+	// Looking for the other partition holds the queries back.
+	r.launch("--partitions", "2")
+	announcement()
+	reply, err := r.nc.Request(wire.QueryPrefix+wire.ActiveTriggers.Name, nil, testenv.Patience)
+	require.NoError(t, err)
+	require.Equal(t, `{"items":[],"revision":0}`, string(reply.Data))
+}
+
 func TestTriggersAcrossANATSOutage(t *testing.T) {
 	t.Parallel()
 	n := testenv.StartNATS(t)

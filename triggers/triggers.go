@@ -102,15 +102,6 @@ func (s *Service) Announce() {
 	}
 }
 
-// AnnounceOnceCaughtUp makes the first announcement, or returns when ctx ends.
-func (s *Service) AnnounceOnceCaughtUp(ctx context.Context) {
-	select {
-	case <-s.config.CaughtUp:
-		s.Announce()
-	case <-ctx.Done():
-	}
-}
-
 func (s *Service) caughtUp() bool {
 	select {
 	case <-s.config.CaughtUp:

@@ -25,8 +25,17 @@ func (w *Worker) serveQueries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.answering.Store(true)
+	close(w.answering)
 	<-ctx.Done()
 	service.Close()
 	return nil
+}
+
+func (w *Worker) isAnswering() bool {
+	select {
+	case <-w.answering:
+		return true
+	default:
+		return false
+	}
 }

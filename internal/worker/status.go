@@ -27,7 +27,7 @@ func (w *Worker) Ready() error {
 	if err := cmp.Or(w.diskErr(), w.bus.Err(), w.cache.Err(), w.lease.Err()); err != nil {
 		return err
 	}
-	if !w.answering.Load() {
+	if !w.isAnswering() {
 		return errors.New("not answering queries yet")
 	}
 	for _, c := range w.consumers {

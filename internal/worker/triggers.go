@@ -36,7 +36,14 @@ func (w *Worker) wireTriggers() error {
 	w.bus.OnReconnect(service.Announce)
 	w.start(func(ctx context.Context) error { return commands.Run(ctx, service) })
 	w.start(func(ctx context.Context) error {
-		service.AnnounceOnceCaughtUp(ctx)
+		for _, ready := range []<-chan struct{}{w.answering, commands.CaughtUp()} {
+			select {
+			case <-ready:
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		service.Announce()
 		return nil
 	})
 
@@ -51,7 +58,11 @@ func (w *Worker) wireTriggers() error {
 }
 
 // announceTriggers never fails an edit: a runtime that misses it fetches the set within 30 s.
+// Nothing is announced while a fetch would find no responder; the first announcement makes up for it.
 func (w *Worker) announceTriggers(changed wire.TriggersChanged) {
+	if !w.isAnswering() {
+		return
+	}
 	if err := w.bus.Announce(wire.SubjectTriggersChanged, changed); err != nil {
 		w.log.Warn().Err(err).Uint64("revision", changed.Revision).Msg("could not announce a change of the triggers")
 	}

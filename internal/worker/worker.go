@@ -9,7 +9,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -48,8 +47,8 @@ type Worker struct {
 	storeOf   map[string]*store.DB
 	consumers []*consumer.Consumer
 	tasks     []func(context.Context) error
-	// answering is set once the queries are served over NATS.
-	answering atomic.Bool
+	// answering is closed once the queries are served over NATS.
+	answering chan struct{}
 }
 
 // Open takes the data folder and the ports, and prepares every part. Nothing is consumed until Run.
@@ -59,7 +58,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 	}
 	config.NATS.Dir = filepath.Join(config.Data, "nats")
 	w := &Worker{config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(), storeOf: map[string]*store.DB{}}
-	w.table = query.NewTable(log, w.metrics)
+	w.table, w.answering = query.NewTable(log, w.metrics), make(chan struct{})
 	if err := w.open(); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
