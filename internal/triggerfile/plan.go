@@ -37,7 +37,7 @@ type Plan struct {
 
 // NewPlan compares a file with what is stored. With prune it deletes what the file does not name.
 func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Plan, err error) {
-	counterparts, err := pair(declared, stored)
+	counterparts, err := pair(declared, stored, prune)
 	if err != nil {
 		return plan, err
 	}
@@ -79,7 +79,7 @@ func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Pl
 
 // pair finds the stored trigger of each declaration, or nil: by id, and else by name among those
 // that no id claims.
-func pair(declared []Declaration, stored []wire.Trigger) ([]*wire.Trigger, error) {
+func pair(declared []Declaration, stored []wire.Trigger, prune bool) ([]*wire.Trigger, error) {
 	claimed := map[string]bool{}
 	for _, d := range declared {
 		claimed[d.ID] = true
@@ -96,9 +96,9 @@ func pair(declared []Declaration, stored []wire.Trigger) ([]*wire.Trigger, error
 	var faults []error
 	for i, d := range declared {
 		switch namesakes, lookalike := byName[d.Name], byLowerID[strings.ToLower(d.ID)]; {
-		case byID[d.ID] == nil && lookalike != "":
+		case byID[d.ID] == nil && lookalike != "" && !prune:
 			// Creating it would make each event start the workflow twice.
-			faults = append(faults, wire.Errorf(wire.BadRequest, "line %d: the id %q differs from the stored %q only in letter case; spell it the same, or delete that one first",
+			faults = append(faults, wire.Errorf(wire.BadRequest, "line %d: the id %q differs from the stored %q only in letter case; spell it the same, or replace that one with --prune",
 				d.Line, d.ID, lookalike))
 		case d.ID != "":
 			counterparts[i] = byID[d.ID]

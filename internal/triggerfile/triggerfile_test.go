@@ -118,6 +118,9 @@ func TestPlanPairsByIDAndThenByName(t *testing.T) {
 	require.ErrorContains(t, err, `line 4: the triggers a and trg-1 are both named "A"`)
 	_, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored, false)
 	require.ErrorContains(t, err, `line 1: the id "GONE" differs from the stored "gone" only in letter case`)
+	plan, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored[2:], true)
+	require.NoError(t, err)
+	require.Equal(t, []string{"delete", "create"}, []string{plan.Steps[0].Action, plan.Steps[1].Action})
 }
 
 func TestPlanRefusesASetThatWouldNotFit(t *testing.T) {
