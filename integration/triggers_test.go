@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -136,7 +137,7 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 		{"create", `"name":"n","topic":"t","script":"s","params":[1]`, "bad_request", `"params"`},
 		{"create", `"name":"n","topic":"a..b","script":"s"`, "bad_request", `"a..b"`},
 		{"create", `"name":"n","topic":"t","script":"s","id":"a b"`, "bad_request", `id "a b"`},
-		{"create", `"name":"n","topic":"t","script":"s","id":"a."`, "bad_request", `id "a."`},
+		{"create", `"name":"n","topic":"t","script":"s","id":"` + strings.Repeat("x", 513) + `"`, "bad_request", `"id"`},
 		{"create", `"name":"n","topic":"t","script":"s.js "`, "bad_request", `script "s.js "`},
 		{"create", "\"name\":\"\xff\",\"topic\":\"t\",\"script\":\"s\"", "bad_request", "UTF-8"},
 		{"create", `"name":"n","topic":"t","script":"s","id":"a"`, "conflict", `"a"`},
@@ -144,6 +145,7 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 		{"update", `"id":"a","name":""`, "bad_request", `"name"`},
 		{"update", `"id":"a","name":"n","ifRevision":0`, "conflict", "revision 1"},
 		{"update", `"id":"b","name":"n"`, "not_found", `"b"`},
+		{"update", `"id":"no such id","name":"n"`, "not_found", `"no such id"`},
 		{"delete", `"id":"a","ifRevision":2`, "conflict", "revision 1"},
 		{"delete", `"id":"a","reason":"` + strings.Repeat("x", 20_000) + `"`, "bad_request", `"reason"`},
 		{"delete", `"actor":"x"`, "bad_request", `"id"`},
@@ -158,6 +160,38 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 	r.addTrigger("b", "t")
 	require.EqualValues(t, 2, r.storedTriggers().Revision)
 	require.Equal(t, len(refusals)+1, ask(r, wire.ListRejects, wire.Paging{}).TotalCount)
+}
+
+func TestAnyIDThatCanNameAQueueGroupFires(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	ids := []string{"_a", "a", "A", "-a.", "заказы/оплата", "a*>", strings.Repeat("x", 512)}
+	for _, id := range ids {
+		r.addTrigger(id, "order.paid*")
+	}
+	require.False(t, send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "no such id"}).Deleted)
+
+	fired := make(chan string, len(ids))
+	cache := r.client.NewTriggerCache(client.TriggerCacheConfig{Handler: func(f client.Firing) { fired <- f.Trigger.ID }})
+	ctx := r.ctx()
+	go func() { _ = cache.Run(ctx) }()
+	testenv.Eventually(t, func() error {
+		if len(cache.Set().Items) < len(ids) {
+			return errors.New("the cache has no set yet")
+		}
+		return nil
+	})
+	require.NoError(t, r.nc.Publish("order.paid*", nil))
+	var got []string
+	for range ids {
+		select {
+		case id := <-fired:
+			got = append(got, id)
+		case <-ctx.Done():
+		}
+	}
+	require.ElementsMatch(t, ids, got)
+	require.Contains(t, r.cli("triggers", "update", "a", "--name", "B").stderr, "warning: order.paid* has a * or > inside a token")
 }
 
 func TestTriggerQueries(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -18,8 +17,8 @@ const (
 	maxReasonBytes = 16 << 10
 )
 
-// An id goes into a queue group's name, a URL's path and a command line.
-var validID = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_.:-]{0,126}[A-Za-z0-9_-])?$`)
+// maxIDBytes leaves room in a subscription's protocol line, since an id names a queue group.
+const maxIDBytes = 512
 
 // Validate makes every check of a command that needs no stored state. Its error is a *wire.Error.
 func Validate(subject string, body []byte) error {
@@ -67,12 +66,12 @@ func checkUpdate(u *wire.TriggerUpdate) error {
 		}
 		return CheckField(field, *value)
 	}
-	return cmp.Or(CheckField("id", u.ID), ifSet("name", u.Name), ifSet("topic", u.Topic), ifSet("script", u.Script),
+	return cmp.Or(checkTarget(u.ID), ifSet("name", u.Name), ifSet("topic", u.Topic), ifSet("script", u.Script),
 		checkParams(u.Params), checkEnvelope(u.Request, u.Attribution))
 }
 
 func checkDelete(d *wire.TriggerDeletion) error {
-	return cmp.Or(CheckField("id", d.ID), checkEnvelope(d.Request, d.Attribution))
+	return cmp.Or(checkTarget(d.ID), checkEnvelope(d.Request, d.Attribution))
 }
 
 // CheckField returns a bad_request unless value will do as a trigger's id, name, topic or script.
@@ -84,11 +83,23 @@ func CheckField(field, value string) error {
 		return checkTopic(value)
 	case field == "script" && (value != strings.TrimSpace(value) || strings.ContainsFunc(value, isInvisible)):
 		return wire.Errorf(wire.BadRequest, "script %q has a space at one end or an invisible character", wire.Clip(value, 200))
-	case field == "id" && !validID.MatchString(value):
-		return wire.Errorf(wire.BadRequest, "id %q must be 1 to 128 characters of A-Za-z0-9_-.: that start with a letter or digit and do not end in . or :", wire.Clip(value, 200))
+	case field == "id" && len(value) > maxIDBytes:
+		return tooLong(field, value, maxIDBytes)
+	case field == "id" && strings.ContainsFunc(value, isBlank):
+		return wire.Errorf(wire.BadRequest, "id %q has a space or an invisible character, which the name of its queue group cannot have", wire.Clip(value, 200))
 	}
 	return nil
 }
+
+// checkTarget takes any id: one that no trigger can have is simply not found.
+func checkTarget(id string) error {
+	if id == "" {
+		return missing("id")
+	}
+	return nil
+}
+
+func isBlank(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) }
 
 func isInvisible(r rune) bool { return !unicode.IsGraphic(r) }
 

@@ -98,7 +98,7 @@ func (e *edit) delete(d *wire.TriggerDeletion, m *consumer.Message) (any, error)
 func (e *edit) find(id string, ifRevision *uint64) (t wire.Trigger, err error) {
 	raw := e.tx.Bucket(triggersBucket).Get([]byte(id))
 	if raw == nil {
-		return t, wire.Errorf(wire.NotFound, "there is no trigger with the id %q", id)
+		return t, wire.Errorf(wire.NotFound, "there is no trigger with the id %q", wire.Clip(id, maxIDBytes))
 	}
 	if err := json.Unmarshal(raw, &t); err != nil {
 		return t, fmt.Errorf("trigger %q: %w", id, err)

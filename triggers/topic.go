@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -19,13 +18,8 @@ func checkTopic(topic string) error {
 	if err != nil {
 		return err
 	}
-	for i, token := range tokens {
-		if len(token) > 1 && strings.ContainsAny(token, "*>") {
-			return badTopic(topic, "has a wildcard inside the token "+strconv.Quote(token)+"; * and > must stand alone between dots")
-		}
-		if token == ">" && i < len(tokens)-1 {
-			return badTopic(topic, "goes on after >, which must be the last token")
-		}
+	if slices.Contains(tokens[:len(tokens)-1], ">") {
+		return badTopic(topic, "goes on after >, which must be the last token")
 	}
 	if strings.HasPrefix(topic, "$") || strings.HasPrefix(topic, "_INBOX") {
 		return badTopic(topic, "is reserved: subjects that start with $ or _INBOX belong to NATS")
@@ -36,6 +30,14 @@ func checkTopic(topic string) error {
 		}
 	}
 	return nil
+}
+
+// HasLiteralWildcard reports whether a topic has a * or > inside a token, where NATS takes it as a
+// letter. Such a topic is valid, and seldom what was meant.
+func HasLiteralWildcard(topic string) bool {
+	return slices.ContainsFunc(strings.Split(topic, "."), func(token string) bool {
+		return len(token) > 1 && strings.ContainsAny(token, "*>")
+	})
 }
 
 // nearestPartition is the partition's log subject that a pattern matches, if it matches any.
@@ -60,7 +62,7 @@ func splitSubject(subject string) ([]string, error) {
 		return nil, missing("topic")
 	case len(subject) > maxTopicBytes:
 		return nil, tooLong("topic", subject, maxTopicBytes)
-	case strings.ContainsFunc(subject, func(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) }):
+	case strings.ContainsFunc(subject, isBlank):
 		return nil, badTopic(subject, "has a space or an invisible character")
 	case slices.Contains(tokens, ""):
 		return nil, badTopic(subject, "has an empty token: a dot at either end, or two in a row")

@@ -29,7 +29,7 @@ func subjectsOf(length int, tokens ...string) []string {
 func TestTopicsMatchWhatNATSDelivers(t *testing.T) {
 	nc := testenv.Connect(t, testenv.StartNATS(t).URL)
 	subjects := subjectsOf(4, "a", "A", "aя", "a*")
-	topics := slices.DeleteFunc(subjectsOf(4, "a", "aя", "*", ">"), func(topic string) bool { return strings.Contains(topic, ">.") })
+	topics := slices.DeleteFunc(subjectsOf(4, "a", "aя", "a*", "*", ">"), func(topic string) bool { return strings.Contains(topic, ">.") })
 	deliveries := make(chan *nats.Msg, len(topics)*len(subjects))
 	for _, topic := range topics {
 		_, err := nc.ChanSubscribe(topic, deliveries)
@@ -55,14 +55,13 @@ func TestTopicsMatchWhatNATSDelivers(t *testing.T) {
 func TestWhichTopicsATriggerMayHave(t *testing.T) {
 	for fault, topics := range map[string][]string{
 		"": {"order", "order.paid.>", "*", "*.*", "*.paid.*", "заказ.оплачен", "dag.events.backfill", "*.*.*.created",
-			"dag.log.commit.0", "dag.log.commit.07", "dag.log.commit.1.>", "a.$b", "INBOX.x"},
+			"dag.log.commit.0", "dag.log.commit.07", "dag.log.commit.1.>", "a.$b", "INBOX.x", "order.paid*", "order.>>"},
 		"would loop": {">", "*.>", "dag.>", "*.*.*", "dag.log.commit", "dag.*.runs", "*.events.>", "dag.log.commit.>",
 			"dag.log.commit.*", "dag.log.commit.12", "*.*.*.3", "*.*.*.>"},
 		"reserved":          {"$JS.API.>", "$", "_INBOX.>", "_INBOX_app.x"},
 		"empty token":       {".", "a.", ".a", "a..b"},
 		"space":             {"a b", " a", "a\t", "a\r\nPUB x 0", "a\u00a0", "a\u200b", "a\x00"},
 		"last token":        {"a.>.b"},
-		"inside the token":  {"order.paid*", "order.>>", "order.**"},
 		"and may have 1024": {strings.Repeat("a", 1025)},
 	} {
 		for _, topic := range topics {

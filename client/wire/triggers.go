@@ -71,7 +71,7 @@ type Attribution struct {
 // NewTrigger is the body of CreateTrigger.
 type NewTrigger struct {
 	Request
-	ID      string          `json:"id,omitempty" jsonschema:"1 to 128 of A-Za-z0-9_-.: with a letter or digit first; derived from the message unless set"`
+	ID      string          `json:"id,omitempty" jsonschema:"up to 512 bytes, without spaces; derived from the message unless set"`
 	Name    string          `json:"name"`
 	Topic   string          `json:"topic" jsonschema:"a NATS subject pattern, such as order.paid.>"`
 	Script  string          `json:"script"`

@@ -90,14 +90,14 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 				return err
 			}
 			report := applyReport{DryRun: dryRun, Steps: []stepReport{}, Unchanged: plan.Unchanged, Undeclared: append([]string{}, plan.Undeclared...)}
-			var scripts []string
+			var edited []wire.Trigger
 			for _, step := range plan.Steps {
 				report.Steps = append(report.Steps, stepReport{step.Action, step.Trigger.Name, editReport{Status: stepPlanned, ID: step.Trigger.ID}, step.Changes})
 				if step.Action != wire.ActionDelete {
-					scripts = append(scripts, step.Trigger.Script)
+					edited = append(edited, step.Trigger)
 				}
 			}
-			a.warnOfUnknownScripts(cmd, scripts...)
+			a.warnOfIdleTriggers(cmd, edited...)
 			var failure error
 			if !dryRun {
 				failure = a.carryOut(cmd.Context(), plan, edit.by, report.Steps)

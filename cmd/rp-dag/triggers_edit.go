@@ -96,7 +96,7 @@ func (a *app) runEdit(cmd *cobra.Command, id, subject string, command client.Mes
 		}
 		_, err := fmt.Fprintf(out, "%s: %s %s\n", report.Status, report.ID, printable(state))
 		if t := report.Trigger; t != nil && t.Enabled {
-			a.warnOfUnknownScripts(cmd, t.Script)
+			a.warnOfIdleTriggers(cmd, *t)
 		}
 		return err
 	}))
@@ -120,12 +120,21 @@ func (a *app) runEdits(cmd *cobra.Command, ids []string, subject string, command
 	return last
 }
 
-func (a *app) warnOfUnknownScripts(cmd *cobra.Command, scripts ...string) {
+// warnOfIdleTriggers points out what is valid but will probably start no run.
+func (a *app) warnOfIdleTriggers(cmd *cobra.Command, edited ...wire.Trigger) {
 	catalogue, _ := ask(cmd.Context(), a, wire.ListAvailableWorkflows, wire.Empty{})
-	for _, script := range slices.Compact(slices.Sorted(slices.Values(scripts))) {
-		if len(catalogue.Items) > 0 && !slices.ContainsFunc(catalogue.Items, func(w wire.Workflow) bool { return w.Script == script }) {
-			cmd.PrintErrf("warning: %s is not in the catalogue, which 'rp-dag workflows' shows\n", printable(wire.Clip(script, 100)))
+	var warnings []string
+	for _, t := range edited {
+		if len(catalogue.Items) > 0 && !slices.ContainsFunc(catalogue.Items, func(w wire.Workflow) bool { return w.Script == t.Script }) {
+			warnings = append(warnings, wire.Clip(t.Script, 100)+" is not in the catalogue, which 'rp-dag workflows' shows")
 		}
+		if triggers.HasLiteralWildcard(t.Topic) {
+			warnings = append(warnings, wire.Clip(t.Topic, 100)+" has a * or > inside a token, where it is a letter; a wildcard stands alone between dots")
+		}
+	}
+	slices.Sort(warnings)
+	for _, warning := range slices.Compact(warnings) {
+		cmd.PrintErrln("warning:", printable(warning))
 	}
 }
 
