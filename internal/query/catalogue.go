@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rs/zerolog"
+	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -58,19 +59,21 @@ func readVariable(getenv func(string) string, name, shape string, into any) erro
 	return nil
 }
 
-func readWorkflow(item json.RawMessage) (workflow wire.Workflow, err error) {
-	err = json.Unmarshal(item, &workflow)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return workflow, fmt.Errorf("its %s is not a string", wrong.Field)
+// readWorkflow refuses an item only for its name or script. A number in another field stands for its text.
+func readWorkflow(item json.RawMessage) (wire.Workflow, error) {
+	text := func(field string) string { return gjson.GetBytes(item, field).String() }
+	workflow := wire.Workflow{
+		Name: gjson.GetBytes(item, "name").Str, Script: gjson.GetBytes(item, "script").Str,
+		ID: cmp.Or(text("id"), text("name")), Brief: text("brief"), Description: text("description"),
+	}
+	if parameters := gjson.GetBytes(item, "parameters"); parameters.Type != gjson.Null {
+		workflow.Parameters = json.RawMessage(parameters.Raw)
 	}
 	switch {
-	case err != nil:
-		return workflow, errors.New("it is not an object")
 	case strings.TrimSpace(workflow.Name) == "":
-		return workflow, errors.New("it has no name")
+		return workflow, errors.New(`it has no text under "name"`)
 	case strings.TrimSpace(workflow.Script) == "":
-		return workflow, fmt.Errorf("%q has no script", workflow.Name)
+		return workflow, fmt.Errorf(`%q has no text under "script"`, workflow.Name)
 	}
-	workflow.ID = cmp.Or(workflow.ID, workflow.Name)
 	return workflow, nil
 }

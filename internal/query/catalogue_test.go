@@ -20,7 +20,7 @@ func catalogueOf(env map[string]string) (reply, warnings string, err error) {
 func TestCatalogueRepublishesTheEnvironment(t *testing.T) {
 	env := map[string]string{
 		"WORKFLOWS": `[{"name":"A","script":"a.js","brief":"b","description":"d","parameters":{"max":9007199254740993},"owner":"x"},
-			{"id":"b","name":"B","script":"b.js"}, {"name":"C","script":"c.js","sourceUrl":"ignored"},
+			{"id":"b","name":"B","script":"b.js"}, {"id":7,"name":"C","script":"c.js","sourceUrl":"ignored","parameters":null},
 			{"name":"no script"}, {"script":"no-name.js"}, 7, {"name":7,"script":"e.js"}]`,
 		"WORKFLOW_DIGESTS":   `{"a.js":"sha256:aa","b.js":"sha256:bb"}`,
 		"WORKFLOW_ENDPOINTS": `{"a.js":"https://a.example/a.js"}`,
@@ -31,7 +31,7 @@ func TestCatalogueRepublishesTheEnvironment(t *testing.T) {
 	require.Equal(t, `{"items":[`+
 		`{"id":"A","name":"A","script":"a.js","brief":"b","description":"d","parameters":{"max":9007199254740993},"sourceUrl":"https://a.example/a.js"},`+
 		`{"id":"b","name":"B","script":"b.js","sourceUrl":"https://proxy.example/sha256:bb"},`+
-		`{"id":"C","name":"C","script":"c.js"}]}`, reply)
+		`{"id":"7","name":"C","script":"c.js"}]}`, reply)
 	require.Equal(t, 4, strings.Count(warnings, "skipping"))
 
 	delete(env, "MODULE_PROXY")
