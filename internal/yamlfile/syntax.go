@@ -18,13 +18,14 @@ var mistakes = []struct {
 }{
 	{regexp.MustCompile(``), regexp.MustCompile("^(```|~~~)"), "this is a Markdown code fence; remove it, and any text around the code"},
 	{regexp.MustCompile(`tab character|cannot start any token`), regexp.MustCompile(`^ *\t\s*\S`), "YAML is indented with spaces, not tabs"},
+	{regexp.MustCompile(``), regexp.MustCompile(`^[ -]*(\w+:)?\x{a0}`), "this line has a no-break space where YAML needs an ordinary one"},
 	{regexp.MustCompile(`expected alphabetic`), regexp.MustCompile(`^[^#]*[:-] +\*(\W|$)`), "a value that starts with * needs quotes"},
 }
 
 // syntaxError turns the YAML parser's error into one that names the cause, where that is a common one.
 func syntaxError(text []byte, err error) error {
 	complaint := strings.TrimPrefix(err.Error(), "yaml: ")
-	// The parser names the line at fault or one before it, and none if that is the first.
+	// The parser names a line up to one past the fault, and none if that is the first.
 	from := 1
 	_, _ = fmt.Sscanf(complaint, "line %d:", &from)
 	lines := bytes.Split(text, []byte("\n"))
@@ -32,7 +33,7 @@ func syntaxError(text []byte, err error) error {
 		if !mistake.complaint.MatchString(complaint) {
 			continue
 		}
-		for n := from; n <= len(lines); n++ {
+		for n := max(from-1, 1); n <= len(lines); n++ {
 			if mistake.line.Match(lines[n-1]) {
 				return wire.Errorf(wire.BadRequest, "line %d: %s", n, mistake.advice)
 			}

@@ -46,6 +46,7 @@ func TestSyntaxErrorsNameTheirCause(t *testing.T) {
 		{"// exported\n{\"a\": 1}", "line 1: JSON has no comments"},
 		{"{\"url\": \"http://x\",\n/* why */\n\"a\": 1}", "line 2: JSON has no comments"},
 		{"{\n\"limit\": 5 // at most\n}", "line 2: JSON has no comments"},
+		{"a:\n- id:\u00a0x\n  b: 1", "line 2: this line has a no-break space"},
 		{"a: 1\ntopic: *.user.created\n", "line 2: a value that starts with * needs quotes"},
 	} {
 		_, err := Read(strings.NewReader(c.text))
