@@ -32,7 +32,7 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 		"at random":     func(_, partitions int) int { return random.IntN(partitions) },
 		"in turns":      func(i, partitions int) int { return i % partitions },
 		"one after one": func(i, partitions int) int { return i * partitions / runs },
-		"nearly all in one": func(i, partitions int) int {
+		"nearly all in one": func(_, partitions int) int {
 			return max(0, random.IntN(100*partitions)-99*partitions)
 		},
 	} {
