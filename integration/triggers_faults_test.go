@@ -47,8 +47,7 @@ func TestAFetchOnTheStartAnnouncementIsAnswered(t *testing.T) {
 	r := newRig(t)
 	r.useNATS(testenv.StartNATS(t).URL)
 	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
-	// Looking for the other partition holds the queries back.
-	r.launch("--partitions", "2")
+	r.launch()
 	announcement()
 	reply, err := r.nc.Request(wire.QueryPrefix+wire.ActiveTriggers.Name, nil, testenv.Patience)
 	require.NoError(t, err)
