@@ -18,9 +18,13 @@ type batch struct {
 
 func (b *batch) apply(tx *consumer.Tx) error {
 	values := make([]*runlog.Value, 0, len(b.items))
+	read := 0
 	for i := range b.items {
-		if b.items[i].reason == "" {
-			values = append(values, &b.items[i].Value)
+		switch it := &b.items[i]; {
+		case it.reason == "":
+			values, read = append(values, &it.Value), read+1
+		case it.reason == wire.ReasonMissing && it.Key.Seq == wire.RunSeq:
+			values = append(values, &it.Value)
 		}
 	}
 	var stored runlog.Stored
@@ -32,7 +36,7 @@ func (b *batch) apply(tx *consumer.Tx) error {
 		return err
 	}
 	tx.OnCommit(func() {
-		b.feed.entries.Add(float64(len(values)))
+		b.feed.entries.Add(float64(read))
 		b.feed.config.Stored(stored)
 	})
 	b.keepOnlyClosed()

@@ -218,6 +218,18 @@ func TestRetentionSparesALiveRunAndKeepsTheNewest(t *testing.T) {
 	require.Equal(t, 300, ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "A"}).TotalRows)
 }
 
+func TestRetentionGoesByARunsLastAnnouncement(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--max-runs", "2")
+	long := runEntry("long", `{"status":"done"}`)
+	r.commit(long, runEntry("short", `{"status":"done"}`))
+	r.awaitDrained()
+	require.Equal(t, 1, r.announce(long.key, wire.RunKey("never").String()).Committed)
+	r.commit(runEntry("last", `{"status":"done"}`))
+	r.awaitMetric("rpdag_log_runs", 2)
+	require.Equal(t, long.value, r.storedBytes(long.key))
+}
+
 func TestRetentionStopsTheFileGrowingAndCompactionShrinksIt(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, "--max-runs", "10")

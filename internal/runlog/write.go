@@ -54,11 +54,15 @@ type Stored struct {
 }
 
 // Put stores parsed values, whose keys must be distinct. An open entry never replaces a closed one.
+//
+// A run's own key without a Raw stores nothing, but counts as a write if the run is closed: a worker
+// that is behind has read that entry at its first announcement, long before the run's turn.
 func (w *Writer) Put(values []*Value) (stored Stored) {
 	before := w.addedRuns
 	for _, run := range groupByRun(values) {
-		w.putRun(run.values)
-		stored.IDs = append(stored.IDs, run.values[0].Key.ExecutionID)
+		if w.putRun(run.values) {
+			stored.IDs = append(stored.IDs, run.values[0].Key.ExecutionID)
+		}
 	}
 	stored.NewRuns = w.addedRuns - before
 	return stored
@@ -98,9 +102,14 @@ func groupByRun(values []*Value) []runValues {
 	return runs
 }
 
-func (w *Writer) putRun(values []*Value) {
+func (w *Writer) putRun(values []*Value) (written bool) {
 	id := []byte(values[0].Key.ExecutionID)
 	before := w.Run(id)
+	if values[0].Raw == "" {
+		if values = values[1:]; len(values) == 0 && (before == nil || before.Open()) {
+			return false
+		}
+	}
 	var run Summary
 	if before != nil {
 		run = *before
@@ -110,6 +119,7 @@ func (w *Writer) putRun(values []*Value) {
 	w.putEntries(&run, values)
 	run.WrittenAt, run.Order = w.Now.UnixMilli(), w.next(w.written)
 	w.reindex(before, &run)
+	return true
 }
 
 // describe takes over what a run's own entry says.
