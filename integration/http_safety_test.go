@@ -3,7 +3,7 @@ package integration
 import (
 	"net/http"
 	"net/url"
-	"strings"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -96,10 +96,19 @@ func TestHTTPTokens(t *testing.T) {
 	}
 }
 
-func TestHTTPReadTokenAloneStopsServe(t *testing.T) {
+func TestHTTPSettingsThatProtectNothingStopServeBeforeItOpensAnything(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, "--read-token", "view")
-	r.launch()
-	require.NotZero(t, r.worker.Wait(t))
-	require.True(t, strings.Contains(r.worker.Output(), "--token"), r.worker.Output())
+	r := newRig(t)
+	for want, flags := range map[string][]string{
+		// An address for documentation, which no machine has: listening on it would fail with other words.
+		"reaches beyond loopback":    {"--http", "192.0.2.1:7450"},
+		"--read-token needs --token": {"--read-token", "view"},
+		"must differ":                {"--token", "same", "--read-token", "same"},
+	} {
+		r.launch(flags...)
+		r.expectRefusal(want)
+		files, err := os.ReadDir(r.data)
+		require.NoError(t, err)
+		require.Empty(t, files, want)
+	}
 }

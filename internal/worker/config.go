@@ -48,5 +48,5 @@ func (c Config) check() error {
 	case c.NATS.URL == "" && c.NATS.Replicas > 1:
 		return fmt.Errorf("--replicas %d needs a NATS cluster; name its servers with --nats", c.NATS.Replicas)
 	}
-	return nil
+	return c.checkHTTP()
 }

@@ -27,9 +27,6 @@ func (c Config) checkHTTP() error { return access.CheckAddress(c.HTTP, c.tokens(
 
 // wireHTTP serves the finished table as the API and the console.
 func (w *Worker) wireHTTP() error {
-	if err := w.config.checkHTTP(); err != nil {
-		return err
-	}
 	db, err := store.Open(w.config.Data, outbox.Format)
 	if err != nil {
 		return err
