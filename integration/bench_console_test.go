@@ -123,34 +123,37 @@ func watchLive(ctx context.Context, url string, delay time.Duration) (updates in
 	}
 }
 
-// BenchmarkConsoleLiveViews drains a backlog with and without 100 live views, in turns. The views
-// open as the worker starts, so their first renderings fall into the drain.
+// BenchmarkConsoleLiveViews drains a backlog with no live views and with two mixes of 100, in turns.
+// The views open as the worker starts, so their first renderings fall into the drain.
 func BenchmarkConsoleLiveViews(b *testing.B) {
-	r := newRig(b)
-	r.loadBacklog(usualWorkload(600_000))
+	start, r := time.Now(), newRig(b)
+	r.loadBacklog(usualWorkload(drainEntries))
 	require.NoError(b, r.kv.Do(b.Context(), r.kv.B().ConfigSet().ParameterValue().ParameterValue("rdbcompression", "no").Build()).Error())
 	require.NoError(b, r.kv.Do(b.Context(), r.kv.B().Save().Build()).Error())
 	backlog := os.DirFS(r.data)
-	for _, mix := range []struct {
-		name string
-		path func(tab int) string
+	mixes := []*struct {
+		name            string
+		path            func(tab int) string
+		slower, updates []float64
 	}{
-		{"fewPages", func(tab int) string { return []string{"/", "/runs", "/runs?status=failed", "/triggers"}[tab%4] }},
-		{"allDifferent", func(tab int) string { return fmt.Sprint("/runs?offset=", tab) }},
-	} {
-		b.Run(mix.name, func(b *testing.B) {
-			var ratios, updates []float64
-			for range 5 {
-				unwatched, _ := r.drainWatched(b, backlog, 0, mix.path)
-				watched, sent := r.drainWatched(b, backlog, 100, mix.path)
-				ratios, updates = append(ratios, unwatched.Seconds()/watched.Seconds()), append(updates, float64(sent))
-			}
-			require.Positive(b, median(updates))
-			b.ReportMetric(100*(1-median(ratios)), "%-slower")
-			b.ReportMetric(100*(1-percentile(ratios, 0)), "%-slower-at-worst")
-			b.ReportMetric(100*(1-percentile(ratios, 1)), "%-slower-at-best")
-			b.ReportMetric(median(updates), "updates")
-		})
+		{name: "fewPages", path: func(tab int) string { return []string{"/", "/runs", "/runs?status=failed", "/triggers"}[tab%4] }},
+		{name: "allDifferent", path: func(tab int) string { return fmt.Sprint("/runs?offset=", tab) }},
+	}
+	// Two more rounds follow the first three where there is time for them.
+	for round := 0; round < 3 || round < 5 && time.Since(start) < 40*time.Second; round++ {
+		unwatched, _ := r.drainWatched(b, backlog, 0, nil)
+		for _, mix := range mixes {
+			watched, sent := r.drainWatched(b, backlog, 100, mix.path)
+			mix.slower = append(mix.slower, 100*(1-unwatched.Seconds()/watched.Seconds()))
+			mix.updates = append(mix.updates, float64(sent))
+		}
+	}
+	for _, mix := range mixes {
+		require.Positive(b, median(mix.updates), mix.name)
+		b.ReportMetric(median(mix.slower), mix.name+"-%-slower")
+		b.ReportMetric(percentile(mix.slower, 1), mix.name+"-%-slower-at-worst")
+		b.ReportMetric(percentile(mix.slower, 0), mix.name+"-%-slower-at-best")
+		b.ReportMetric(median(mix.updates), mix.name+"-updates")
 	}
 }
 
