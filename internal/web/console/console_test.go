@@ -78,3 +78,10 @@ func TestLiveViewsShareRenderingsAndKeepToTheirBudget(t *testing.T) {
 		require.Equal(t, 3, n, "%s: 100 pages of 5 ms, at one part in 40, are each due every 20 s", page)
 	}
 }
+
+func TestALiveViewRecoversFromARenderingThatWaited(t *testing.T) {
+	now := time.Now()
+	v := liveView{renderedAt: now, cost: 25 * time.Second}
+	require.False(t, v.due(now.Add(29*time.Second), 1, 10))
+	require.True(t, v.due(now.Add(30*time.Second), 1, 10))
+}

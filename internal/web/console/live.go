@@ -25,6 +25,8 @@ const (
 	// All live views together take about one part in restFactor of one core. Costs are measured on
 	// the wall clock, so a busy worker also refreshes less often.
 	restFactor = 40
+	// The wall clock also counts waiting, as for a silent partition, which must not still a view for long.
+	maxRest = 30 * time.Second
 	// A view that nobody has asked for in this time is dropped.
 	abandonedAfter = 5 * time.Second
 	maxLiveViews   = 1000
@@ -118,5 +120,5 @@ func (v *liveView) due(now time.Time, changes uint64, open int) bool {
 	if changes != v.changes {
 		wait = minAge
 	}
-	return now.Sub(v.renderedAt) >= max(wait, v.cost*time.Duration(open*restFactor))
+	return now.Sub(v.renderedAt) >= max(wait, min(v.cost*time.Duration(open*restFactor), maxRest))
 }
