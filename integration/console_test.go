@@ -156,6 +156,13 @@ func TestConsoleTimesAndComparesRuns(t *testing.T) {
 	compared := r.pageText(200, "/compare?run=bad")
 	requireTexts(t, compared, "Last good run", "1 changed, 3 added, 1 gone, 0 the same", "reserve result", "notify gone", `"stock": 5`)
 	requireTexts(t, r.pageText(200, "/compare?run=good&with=good&changes=1"), "No differences")
+
+	large := func(id, currency string) entry {
+		return runEntry(id, fmt.Sprintf(`{"status":"done","params":{"pad":%q,"currency":%q}}`, strings.Repeat("x", 5000), currency))
+	}
+	r.commit(large("euro", "EUR"), large("euro2", "EUR"), large("dollar", "USD"))
+	requireTexts(t, r.pageText(200, "/compare?run=euro&with=dollar"), "The parameters differ", `"currency": "EUR"`, `"currency": "USD"`)
+	require.NotContains(t, r.pageText(200, "/compare?run=euro&with=euro2"), "The parameters differ")
 }
 
 func TestConsolePagesThroughALargeRun(t *testing.T) {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"encoding/json"
 	"html/template"
 	"slices"
@@ -95,6 +96,12 @@ func (c *Console) diff(r *request, before, after wire.Tree) (d analysis.Diff, er
 	if after, err = c.log.WholeTree(r.ctx, after.Execution.ID); err != nil {
 		return d, err
 	}
+	// The sizes of two large sets of parameters do not tell whether they differ.
+	for _, run := range []*wire.Run{&before.Execution, &after.Execution} {
+		if *run, err = c.log.WholeRun(r.ctx, *run); err != nil {
+			return d, err
+		}
+	}
 	return c.log.Compare(r.ctx, before, after, r.now)
 }
 
@@ -107,8 +114,8 @@ func (p *comparePage) present(r *request) error {
 	if p.With == "" {
 		p.Sides[0].Role = "Last good run"
 	}
-	if before, after := fieldHTML(p.Before.Params, p.Before.Omitted["params"]), fieldHTML(p.After.Params, p.After.Omitted["params"]); before != after {
-		p.Params = []difference{newDifference("params", before, after)}
+	if !bytes.Equal(p.Before.Params, p.After.Params) {
+		p.Params = []difference{newDifference("params", formatJSON(p.Before.Params), formatJSON(p.After.Params))}
 	}
 	nodes := p.Nodes
 	if p.ToggleURL = r.with("changes", "1", "offset", ""); p.OnlyChanges {
