@@ -98,6 +98,8 @@ func TestConsoleOverviewAndLists(t *testing.T) {
 		"label=order%3D41":      {"good"},
 		"q=SAID+503":            {"carrier"},
 		"q=order+42":            {"bad"},
+		"q=order+42+failed":     {"bad"},
+		"q=order+41+failed":     nil,
 		"q=order+42&text=1":     nil,
 		"since=1h":              {"carrier", "bad"},
 		"offset=2":              {"good"},

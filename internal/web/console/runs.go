@@ -87,8 +87,8 @@ type runsPage struct {
 	Partial            bool
 	// Stalled counts all stalled runs, since they sink down the list as they age.
 	Stalled int
-	// Exact is the run whose id is the search, and AsLabel the label that the search was read as.
-	Exact, AsLabel, AsTextURL string
+	// Exact is the run whose id is the search, and AsLabel and AsStatus are what the search was read as.
+	Exact, AsLabel, AsStatus, AsTextURL string
 }
 
 type statusTab struct {
@@ -149,8 +149,9 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats) {
 	}
 }
 
-// spokenLabel matches a label as people say it: "order 42", "order: 42", "order #42" or "order=42".
-var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)$`)
+// spokenLabel matches a label as people say it: "order 42", "order: 42", "order #42" or "order=42",
+// perhaps with a status, as in "order 42 failed".
+var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)(?:\s+(failed|stalled|running|done))?$`)
 
 func (c *Console) findRuns(r *request, data *runsPage) error {
 	paging, err := r.paging(runsPerPage)
@@ -177,9 +178,9 @@ func (c *Console) findRuns(r *request, data *runsPage) error {
 func (c *Console) search(r *request, data *runsPage, paging wire.Paging) (wire.Page[wire.Run], error) {
 	if words := spokenLabel.FindStringSubmatch(data.Search); words != nil && data.Label == "" && r.get("text") == "" {
 		byLabel := data.runFilter
-		byLabel.Search, byLabel.Label = "", words[1]+"="+words[2]
+		byLabel.Search, byLabel.Label, byLabel.Status = "", words[1]+"="+words[2], cmp.Or(data.Status, words[3])
 		if found, err := c.listRuns(r, byLabel, paging); err == nil && found.TotalCount > 0 {
-			data.AsLabel, data.AsTextURL = byLabel.Label, r.with("text", "1", "offset", "")
+			data.AsLabel, data.AsStatus, data.AsTextURL = byLabel.Label, byLabel.Status, r.with("text", "1", "offset", "")
 			return found, nil
 		}
 	}
