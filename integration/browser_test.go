@@ -185,18 +185,18 @@ func browseHostileText(browser context.Context, t *testing.T) {
 	r.defineForConsole("d", fill(`{"description":@,"properties":{"to":{"x-references":"d","x-resolve-label":true}}}`), hostile, fill(`{"name":@,"to":@,@:[@]}`))
 
 	escaped, tab := url.QueryEscape(hostile), r.openTab(browser, "/")
-	for _, width := range []int64{1280, 380} {
-		tab.do(chromedp.EmulateViewport(width, 800))
-		for _, path := range []string{
-			"/", "/rejects", "/runs", "/runs?q=" + escaped, "/run?id=" + escaped, "/compare?run=" + escaped, "/runs/x" + url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
-			"/payload?field=result&key=" + url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
-			"/triggers?topic=" + escaped, "/trigger?id=t", "/triggers/history",
-			"/dictionary?bundle=space&name=d&key=" + escaped, "/dictionary?bundle=space&name=d&tab=schema",
-		} {
-			tab.visit(path)
-			tab.holds(fmt.Sprintf(`%q && document.body.textContent.includes("<img id=planted src=x><script>alert(1)</script>")`, path))
-			tab.holds(fmt.Sprintf(`%q && !document.querySelector("#planted, body script, a[href^=javascript]")`, path))
-			tab.holds(fmt.Sprintf(`%q && document.documentElement.scrollWidth <= innerWidth`, path))
+	for _, path := range []string{
+		"/", "/rejects", "/runs", "/runs?q=" + escaped, "/run?id=" + escaped, "/compare?run=" + escaped, "/runs/x" + url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
+		"/payload?field=result&key=" + url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
+		"/triggers?topic=" + escaped, "/trigger?id=t", "/triggers/history",
+		"/dictionary?bundle=space&name=d&key=" + escaped, "/dictionary?bundle=space&name=d&tab=schema",
+	} {
+		tab.visit(path)
+		tab.holds(fmt.Sprintf(`%q && document.body.textContent.includes("<img id=planted src=x><script>alert(1)</script>")`, path))
+		tab.holds(fmt.Sprintf(`%q && !document.querySelector("#planted, body script, a[href^=javascript]")`, path))
+		for _, width := range []int64{380, 1280} {
+			tab.do(chromedp.EmulateViewport(width, 800))
+			tab.holds(fmt.Sprintf(`%q && innerWidth === %d && document.documentElement.scrollWidth <= innerWidth`, path, width))
 		}
 	}
 }

@@ -43,18 +43,20 @@ func TestPublishedSchemasAreCurrent(t *testing.T) {
 	}
 }
 
-// validateJSON checks JSON against a part of a schema document, with another library than the one that wrote it.
-func validateJSON(t *testing.T, document, pointer, value string) error {
+// validatorOf checks JSON against parts of a schema document, with another library than the one that wrote it.
+func validatorOf(t *testing.T, document string) func(pointer, value string) error {
 	t.Helper()
 	parsed, err := jsonschema.UnmarshalJSON(strings.NewReader(document))
 	require.NoError(t, err)
 	compiler := jsonschema.NewCompiler()
 	require.NoError(t, compiler.AddResource("urn:rp-dag", parsed))
-	schema, err := compiler.Compile("urn:rp-dag#" + pointer)
-	require.NoError(t, err)
-	instance, err := jsonschema.UnmarshalJSON(strings.NewReader(value))
-	require.NoError(t, err)
-	return schema.Validate(instance)
+	return func(pointer, value string) error {
+		schema, err := compiler.Compile("urn:rp-dag#" + pointer)
+		require.NoError(t, err)
+		instance, err := jsonschema.UnmarshalJSON(strings.NewReader(value))
+		require.NoError(t, err)
+		return schema.Validate(instance)
+	}
 }
 
 func TestRealMessagesFitTheirSchemas(t *testing.T) {
@@ -63,8 +65,8 @@ func TestRealMessagesFitTheirSchemas(t *testing.T) {
 	run := `{"id":"a","workflow":"w.js","status":"failed","params":[1],"startedAt":1,"endedAt":null,"labels":{"order":"42"},"own":1}`
 	node := `{"seq":1,"node":"n","kind":"node","state":"failed","startedAt":1,"endedAt":2,"input":"x","error":"boom","own":1}`
 	r.commit(runEntry("a", run), nodeEntry("a", 1, node))
-	require.NoError(t, validateJSON(t, r.getAPI("schemas/entry.run.json").body, "", run))
-	require.NoError(t, validateJSON(t, r.getAPI("schemas/entry.node.json").body, "", node))
+	require.NoError(t, validatorOf(t, r.getAPI("schemas/entry.run.json").body)("", run))
+	require.NoError(t, validatorOf(t, r.getAPI("schemas/entry.node.json").body)("", node))
 
 	openAPI := r.getAPI("openapi.json").body
 	for _, c := range []struct{ name, subject, body string }{
@@ -76,24 +78,24 @@ func TestRealMessagesFitTheirSchemas(t *testing.T) {
 		{"entry", "dag.query.entry", `{"key":"dag:log:a:exec"}`},
 		{"listRecords", "dag.query.listRecords", `{"bundle":"b","dictionary":"d","locale":"en"}`},
 	} {
-		schema, reply := r.getAPI("schemas/"+c.subject+".json").body, r.postUntilAnswered(c.name, c.body)
+		validate, reply := validatorOf(t, r.getAPI("schemas/"+c.subject+".json").body), r.postUntilAnswered(c.name, c.body)
 		require.Equal(t, http.StatusOK, reply.status, reply.body)
-		require.NoError(t, validateJSON(t, schema, "", c.body), c.name)
-		require.Error(t, validateJSON(t, schema, "", `{"unknown":1,`+c.body[1:]), c.name)
+		require.NoError(t, validate("", c.body), c.name)
+		require.Error(t, validate("", `{"unknown":1,`+c.body[1:]), c.name)
 		answer := "/$defs/outcome"
 		if strings.HasPrefix(c.subject, "dag.query.") {
 			answer = "/$defs/reply"
 		}
-		require.NoError(t, validateJSON(t, schema, answer, reply.body), c.name)
+		require.NoError(t, validate(answer, reply.body), c.name)
 	}
 
-	checked := 0
+	checked, validate := 0, validatorOf(t, openAPI)
 	for path, item := range gjson.Get(openAPI, "paths").Map() {
 		reference := item.Get("get.responses.200.content.application/json.schema.$ref").Str
 		if reference != "" && !item.Get("get.parameters.#(required==true)").Exists() {
 			reply := r.fetch(http.MethodGet, path, "")
 			require.Equal(t, http.StatusOK, reply.status, "%s: %s", path, reply.body)
-			require.NoError(t, validateJSON(t, openAPI, reference[1:], reply.body), path)
+			require.NoError(t, validate(reference[1:], reply.body), path)
 			checked++
 		}
 	}
