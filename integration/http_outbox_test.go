@@ -142,7 +142,7 @@ func TestOutboxTakesAFrozenBusForDown(t *testing.T) {
 	r.awaitTriggerNames("Invoice", "second", "third")
 }
 
-func TestConsoleEditsDuringAnOutageUndoNoEarlierOne(t *testing.T) {
+func TestConsoleEditsDuringAnOutageUndoOnlyWhatWasRetyped(t *testing.T) {
 	t.Parallel()
 	bus, r := testenv.StartNATS(t), newRig(t)
 	r.useNATS(bus.URL)
@@ -156,9 +156,17 @@ func TestConsoleEditsDuringAnOutageUndoNoEarlierOne(t *testing.T) {
 	r.postForm("/trigger", "id=invoice&revision=1&name=Renamed&topic=order.paid.>&script=wf-invoice.js")
 	r.postForm("/trigger", "id=invoice&revision=1&name=Invoice&topic=order.sent&script=wf-invoice.js")
 
+	// A form that is opened now shows the queued edits, and can take one back.
+	r.postForm("/trigger", `id=invoice&revision=1&name=Invoice&topic=order.paid.>&script=wrong.js&params={"n":1}`)
+	_, form := r.get("/trigger?id=invoice")
+	requireTexts(t, form, `value="Renamed"`, `value="order.sent"`, `value="wrong.js"`, "&#34;n&#34;: 1", `name="queued" value="4"`)
+	r.postForm("/trigger", "id=invoice&revision=1&queued=4&name=Renamed&topic=order.sent&script=wf-invoice.js")
+
 	bus.Restart()
-	r.awaitTriggerNames("Invoice", "Invoice", "Renamed", "Renamed")
+	r.awaitTriggerNames("Invoice", "Invoice", "Renamed", "Renamed", "Renamed", "Renamed")
 	stored := ask(r, wire.ListTriggers, wire.TriggerListRequest{}).Items[0]
 	require.Equal(t, "order.sent", stored.Topic)
+	require.Equal(t, "wf-invoice.js", stored.Script)
+	require.Nil(t, stored.Params)
 	require.False(t, stored.Enabled)
 }

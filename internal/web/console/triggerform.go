@@ -19,6 +19,8 @@ type triggerForm struct {
 	Enabled                                 bool
 	// Revision is the one that the form was filled from, and Nonce tells one showing of it from the next.
 	Revision, Nonce string
+	// Queued is how many waiting updates the form showed on top of that revision.
+	Queued int
 }
 
 type triggerPage struct {
@@ -33,9 +35,10 @@ type triggerPage struct {
 
 func readTriggerForm(r *request) triggerForm {
 	field := func(name string) string { return strings.TrimSpace(r.get(name)) }
+	queued, _ := r.number("queued") // A form that does not say showed none.
 	return triggerForm{
 		ID: field("id"), Name: field("name"), Topic: field("topic"), Script: field("script"), Params: field("params"),
-		Reason: field("reason"), Enabled: field("enabled") != "", Revision: field("revision"), Nonce: field("nonce"),
+		Reason: field("reason"), Enabled: field("enabled") != "", Revision: field("revision"), Nonce: field("nonce"), Queued: queued,
 	}
 }
 
@@ -60,10 +63,15 @@ func (f triggerForm) params() (json.RawMessage, error) {
 	return compact.Bytes(), err
 }
 
-func formOf(t wire.Trigger) triggerForm {
+// formOf shows a trigger with its queued updates, so that one of them can be taken back.
+func formOf(row triggerRow) triggerForm {
+	t := row.after(len(row.updates))
 	var params bytes.Buffer
 	_ = json.Indent(&params, t.Params, "", "  ") // Stored params are valid, or absent.
-	return triggerForm{ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: params.String(), Revision: strconv.FormatUint(t.Revision, 10)}
+	return triggerForm{
+		ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: params.String(),
+		Revision: strconv.FormatUint(t.Revision, 10), Queued: len(row.updates),
+	}
 }
 
 func (c *Console) formPage(r *request, data *triggerPage, failure error) (page, error) {
@@ -103,7 +111,8 @@ func (c *Console) loadTrigger(r *request, id string) (data *triggerPage, err err
 		return nil, err
 	}
 	for _, t := range list.Items {
-		data.Stored, data.Form, data.Deleted = new(data.Outbox.row(r, t, link("/trigger", "id", id))), formOf(t), false
+		row := data.Outbox.row(r, t, link("/trigger", "id", id))
+		data.Stored, data.Form, data.Deleted = &row, formOf(row), false
 	}
 	data.History, err = query.Ask(r.ctx, c.Table, wire.TriggerHistory, wire.HistoryRequest{ID: id, Paging: wire.Paging{Limit: new(latestChanges)}})
 	if wire.HasCode(err, wire.NotFound) || err == nil && data.Deleted && (id == "" || data.History.TotalCount == 0) {
@@ -146,7 +155,7 @@ func (c *Console) updateTrigger(r *request) (p page, err error) {
 	}
 	if wire.HasCode(err, wire.Conflict) {
 		err = wire.Errorf(wire.Conflict, "the trigger was changed while you were editing it, as its history shows. Save again to replace it with what is in this form")
-		form.Revision = data.Form.Revision
+		form.Revision, form.Queued = data.Form.Revision, data.Form.Queued
 	}
 	data.Form = form
 	return c.editPage(r, data, err)
@@ -160,9 +169,10 @@ func (f triggerForm) changes(r *request, stored *triggerRow) (wire.TriggerUpdate
 		}
 		return &typed
 	}
+	shown := stored.after(f.Queued)
 	update := wire.TriggerUpdate{
 		Request: f.request(), ID: f.ID, Attribution: r.attribution(),
-		Name: retyped(f.Name, stored.Name), Topic: retyped(f.Topic, stored.Topic), Script: retyped(f.Script, stored.Script),
+		Name: retyped(f.Name, shown.Name), Topic: retyped(f.Topic, shown.Topic), Script: retyped(f.Script, shown.Script),
 	}
 	revision, err := strconv.ParseUint(f.Revision, 10, 64)
 	if err != nil {
@@ -173,7 +183,7 @@ func (f triggerForm) changes(r *request, stored *triggerRow) (wire.TriggerUpdate
 		update.IfRevision = &revision
 	}
 	params, err := f.params()
-	if !bytes.Equal(params, stored.Params) {
+	if !bytes.Equal(params, shown.Params) {
 		if update.Params = params; params == nil {
 			update.Params = json.RawMessage("null")
 		}

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"time"
@@ -34,14 +35,32 @@ type triggerRow struct {
 	// On is the switch's position, which follows queued edits.
 	On, Queued, CanWrite bool
 	Back                 string
+	// updates are those of this trigger that wait in the outbox, oldest first.
+	updates []queuedEdit
+}
+
+// after returns the trigger as its first n queued updates will leave it.
+func (row triggerRow) after(n int) wire.Trigger {
+	t := row.Trigger
+	for _, edit := range row.updates[:min(n, len(row.updates))] {
+		t.Name, t.Topic, t.Script = cmp.Or(edit.Name, t.Name), cmp.Or(edit.Topic, t.Topic), cmp.Or(edit.Script, t.Script)
+		if string(edit.Params) == "null" {
+			t.Params = nil
+		} else if edit.Params != nil {
+			t.Params = edit.Params
+		}
+	}
+	return t
 }
 
 // A queuedEdit is the part of a waiting command that people are told of.
 type queuedEdit struct {
-	ID, Name string
-	Enabled  *bool
-	What     string    `json:"-"`
-	Time     time.Time `json:"-"`
+	ID, Name, Topic, Script string
+	Params                  json.RawMessage
+	Enabled                 *bool
+	What                    string    `json:"-"`
+	Time                    time.Time `json:"-"`
+	isUpdate                bool
 }
 
 type outboxView struct {
@@ -58,7 +77,7 @@ func (o outboxView) Shown() []queuedEdit { return o.edits[:min(len(o.edits), sho
 func (c *Console) readOutbox(r *request) (view outboxView, err error) {
 	contents, err := c.Outbox.Contents()
 	for _, command := range contents.Items {
-		edit := queuedEdit{Time: command.Time, What: "Change"}
+		edit := queuedEdit{Time: command.Time, What: "Change", isUpdate: command.Subject == wire.UpdateTrigger.Subject}
 		_ = json.Unmarshal(command.Body, &edit) // It was checked before it was queued.
 		switch {
 		case command.Subject == wire.CreateTrigger.Subject:
@@ -88,6 +107,9 @@ func (o outboxView) row(r *request, t wire.Trigger, back string) triggerRow {
 		}
 		if row.Queued = true; edit.Enabled != nil {
 			row.On = *edit.Enabled
+		}
+		if edit.isUpdate {
+			row.updates = append(row.updates, edit)
 		}
 	}
 	return row
