@@ -15,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/internal/dictschema"
 )
 
 var colouring = regexp.MustCompile(`</?[biu]>`)
@@ -84,4 +86,14 @@ func TestALiveViewRecoversFromARenderingThatWaited(t *testing.T) {
 	v := liveView{renderedAt: now, cost: 25 * time.Second}
 	require.False(t, v.due(now.Add(29*time.Second), 1, 10))
 	require.True(t, v.due(now.Add(30*time.Second), 1, 10))
+}
+
+func TestAMissInAnArrayOfKeysIsMarked(t *testing.T) {
+	references := []*dictschema.Reference{{Path: "to", Steps: []string{"to"}, ResolveLabel: true}}
+	for labels, want := range map[string]cell{
+		`{"to":["Japan",null]}`:    {Value: "JP, SU", Label: "Japan, –", Unlabelled: true},
+		`{"to":["Japan","Union"]}`: {Value: "JP, SU", Label: "Japan, Union"},
+	} {
+		require.Equal(t, want, newCell("to", gjson.Parse(`["JP","SU"]`), gjson.Parse(labels).Map(), references))
+	}
 }

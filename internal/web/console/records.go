@@ -38,7 +38,7 @@ type recordRow struct {
 
 type cell struct {
 	Value, Label string
-	// Unlabelled marks a reference that asks for a label and has none.
+	// Unlabelled marks a reference that asks for a label and has none, alone or in an array.
 	Unlabelled bool
 }
 
@@ -108,6 +108,7 @@ func newCell(column string, value gjson.Result, labels map[string]gjson.Result, 
 		}
 		if label, ok := labels[ref.Path]; ok {
 			found = append(found, cellText(label))
+			c.Unlabelled = c.Unlabelled || slices.ContainsFunc(label.Array(), isNull)
 		} else if len(ref.Steps) == 1 && c.Value != "" {
 			c.Unlabelled = true
 		}
@@ -116,6 +117,8 @@ func newCell(column string, value gjson.Result, labels map[string]gjson.Result, 
 	return c
 }
 
+func isNull(value gjson.Result) bool { return value.Type == gjson.Null }
+
 func cellText(value gjson.Result) string {
 	switch {
 	case value.Type == gjson.String || value.Type == gjson.Null:
@@ -123,6 +126,9 @@ func cellText(value gjson.Result) string {
 	case value.IsArray():
 		var items []string
 		value.ForEach(func(_, item gjson.Result) bool {
+			if isNull(item) {
+				item.Str = "–"
+			}
 			items = append(items, cmp.Or(item.Str, item.Raw))
 			return len(items) < maxCellBytes
 		})
