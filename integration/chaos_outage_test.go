@@ -166,13 +166,16 @@ func TestChaosALongOutageIsCalmAndTakesNoMemory(t *testing.T) {
 	c.valkeyLink.Cut()
 	c.awaitUnready("valkey")
 	c.awaitLoad(3, c.lanes...)
-	const backlogMB = 128
-	for range backlogMB {
-		c.publish(wire.SubjectLogCommit, `{"keys":[],"padding":"`+strings.Repeat("x", 1_000_000)+`"}`)
+	const messages, messageBytes = 2000, 64_000
+	resume := c.hold()
+	for range messages {
+		c.publish(wire.SubjectLogCommit, strings.Repeat("x", messageBytes))
+		c.lanes[0].want.Rejected++
 	}
+	resume()
 	c.awaitAttempts(c.valkeyLink, 30)
-	require.Greater(t, c.streamStatus(c.lanes[0]).Backlog, uint64(backlogMB))
-	require.Less(t, c.metric("go_memstats_heap_inuse_bytes"), backlogMB/2*1e6)
+	require.Greater(t, c.streamStatus(c.lanes[0]).Backlog, uint64(messages))
+	require.Less(t, c.metric("go_memstats_heap_inuse_bytes"), float64(messages*messageBytes/2))
 	c.natsLink.Cut()
 	c.awaitAttempts(c.natsLink, 8)
 	// Each activity says once that it fails, however often it tries.

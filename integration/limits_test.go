@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -23,12 +26,29 @@ func noisyEntry(size int) string {
 	return frame[:32] + base64.StdEncoding.EncodeToString(noise)[:size-64] + frame[size-32:]
 }
 
+// uninstrumentedBinary is built as a release is. The race detector would take minutes over a gigabyte,
+// and multiply the memory that is being measured.
+func uninstrumentedBinary(t *testing.T) string {
+	if !raceEnabled() {
+		return binary
+	}
+	path := filepath.Join(t.TempDir(), "rp-dag")
+	cmd := exec.Command("go", "build", "-trimpath", "-o", path, "../cmd/rp-dag")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, string(out))
+	return path
+}
+
 func TestLimitsTheLargestMessageFitsTheHeap(t *testing.T) {
 	t.Parallel()
 	const values, heapLimit = 64, 400e6
+	program := uninstrumentedBinary(t)
 	for name, fill := range map[string]func(int) string{"compressible": paddedEntry, "incompressible": noisyEntry} {
 		t.Run(name, func(t *testing.T) {
-			r, value := startRig(t), fill(wire.MaxEntrySize)
+			r, value := newRig(t), fill(wire.MaxEntrySize)
+			r.program = program
+			r.start()
 			keys := r.set(nodeEntry("large", 0, value))
 			for seq := 1; seq < values; seq++ {
 				keys = append(keys, nodeEntry("large", seq, "").key)
@@ -42,9 +62,7 @@ func TestLimitsTheLargestMessageFitsTheHeap(t *testing.T) {
 			resident, heap := stopWatching(), r.metric("go_memstats_heap_sys_bytes")
 			t.Logf("heap at most %.0f MB, resident at most %d MB", heap/1e6, resident/1e6)
 			require.Less(t, heap, heapLimit)
-			if !raceEnabled() {
-				require.Less(t, resident, int64(heapLimit))
-			}
+			require.Less(t, resident, int64(heapLimit))
 			require.EqualValues(t, values*wire.MaxEntrySize, r.metric("rpdag_log_live_bytes"))
 			require.True(t, value == r.storedBytes(keys[values-1]), "the last entry differs")
 		})

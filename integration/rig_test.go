@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -33,6 +34,8 @@ type rig struct {
 	// outsideNATS makes the worker dial natsURL instead of embedding a server there.
 	outsideNATS bool
 	flags, env  []string
+	// program, if set, is run in place of the binary under test.
+	program string
 
 	valkey *testenv.Valkey
 	worker *testenv.Process
@@ -77,7 +80,7 @@ func (r *rig) connect(options ...nats.Option) {
 
 // command prepares a run of the binary that no RPDAG_ variable of the developer's can reach.
 func (r *rig) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(binary, args...)
+	cmd := exec.Command(cmp.Or(r.program, binary), args...)
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TZ=UTC", "GORACE=atexit_sleep_ms=0"}, r.env...)
 	return cmd
 }

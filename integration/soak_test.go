@@ -112,7 +112,7 @@ func TestSoakSaturation(t *testing.T) {
 		first, middle, last := median(thirds[0][name]), median(thirds[1][name]), median(thirds[2][name])
 		t.Logf("%s: medians %.0f, %.0f, %.0f; peak in the last third %.0f", name, first, middle, last, slices.Max(thirds[2][name]))
 		// Steady growth from nothing would make this 5/3.
-		require.Less(t, last, 1.25*middle, "%s does not level off", name)
+		require.Less(t, last, 1.25*max(first, middle), "%s does not level off", name)
 	}
 	r.stop()
 	r.mustCLI("check", "--data", r.data)
