@@ -2,7 +2,9 @@ package commit
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/valkey-io/valkey-go"
 
@@ -31,11 +33,32 @@ func (b *batch) clear(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	maxKeys := scriptKeys
-	if client.Mode() == valkey.ClientModeCluster {
-		maxKeys = 1 // a script may touch only one slot
+	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	defer cancel()
+	if client.Mode() != valkey.ClientModeCluster {
+		return firstError(client.DoMulti(ctx, b.scripts(client, scriptKeys)...))
 	}
-	var scripts valkey.Commands
+	// In a cluster a script may touch only one slot, which costs several times a DELIFEQ.
+	if !b.feed.refusesDelIfEq {
+		err := firstError(client.DoMulti(ctx, b.delIfEqs(client)...))
+		refusal, refused := errors.AsType[*valkey.ValkeyError](err)
+		if !refused {
+			return err
+		}
+		b.feed.refusesDelIfEq = strings.Contains(refusal.Error(), "unknown command") || strings.HasPrefix(refusal.Error(), "NOPERM")
+	}
+	return firstError(client.DoMulti(ctx, b.scripts(client, 1)...))
+}
+
+func (b *batch) delIfEqs(client valkey.Client) valkey.Commands {
+	commands := make(valkey.Commands, len(b.closedKeys))
+	for i, key := range b.closedKeys {
+		commands[i] = client.B().Delifeq().Key(key).Value(b.closedValues[i]).Build()
+	}
+	return commands
+}
+
+func (b *batch) scripts(client valkey.Client, maxKeys int) (scripts valkey.Commands) {
 	for keys, values := b.closedKeys, b.closedValues; len(keys) > 0; {
 		n, size := 0, 0
 		for ; n < min(len(keys), maxKeys) && size < scriptBytes; n++ {
@@ -46,9 +69,11 @@ func (b *batch) clear(ctx context.Context) error {
 		scripts = append(scripts, script.Pin())
 		keys, values = keys[n:], values[n:]
 	}
-	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
-	defer cancel()
-	for _, reply := range client.DoMulti(ctx, scripts...) {
+	return scripts
+}
+
+func firstError(replies []valkey.ValkeyResult) error {
+	for _, reply := range replies {
 		if err := reply.Error(); err != nil {
 			return fmt.Errorf("delete stored entries from Valkey: %w", err)
 		}

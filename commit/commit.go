@@ -35,6 +35,8 @@ type Config struct {
 type Feed struct {
 	config  Config
 	entries prometheus.Counter
+	// refusesDelIfEq is set for servers older than Valkey 9. Only clearing uses it.
+	refusesDelIfEq bool
 }
 
 // New returns a Feed for a consumer.

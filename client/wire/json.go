@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"go/token"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -37,7 +39,7 @@ func explain(err error) error {
 	}
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		// The decoder's path includes the Go names of embedded structs.
-		field := strings.NewReplacer("Paging.", "", "Request.", "").Replace(e.Field)
+		field := strings.Join(slices.DeleteFunc(strings.Split(e.Field, "."), token.IsExported), ".")
 		return Errorf(BadRequest, "field %q must be %s, not %s", field, describe(e.Type), e.Value)
 	}
 	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
