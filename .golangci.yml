@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [failpoints]
+  build-tags: [failpoints, soak]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gocritic, misspell, modernize, nolintlint, revive, unconvert, usestdlibvars]

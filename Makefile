@@ -21,7 +21,7 @@ test: valkey ## Run every test, on real NATS and Valkey; TESTFLAGS=-race adds th
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint
 	go vet ./...
-	PATH="$(PATH)" golangci-lint run
+	@PATH="$(PATH)" golangci-lint run
 
 bench: valkey ## Run the benchmarks; BENCH=Drain picks some
 	go test ./integration -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m

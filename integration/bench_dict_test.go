@@ -20,12 +20,19 @@ import (
 
 const catalogueTerms = 200
 
+// referenceProperties continues a schema's properties with n labelled references: ref0, ref1…
+func referenceProperties(n int, target string) string {
+	var properties strings.Builder
+	for i := range n {
+		fmt.Fprintf(&properties, `,"ref%d":{"type":"string","x-references":%q,"x-resolve-label":true}`, i, target)
+	}
+	return properties.String()
+}
+
 // defineCatalogue defines bench/<name>, whose fields ref0, ref1… are labelled from bench/terms.
 func (r *rig) defineCatalogue(name string, labels int) wire.DictionaryID {
 	properties := `"name":{"type":"string","x-localized":true},"price":{"type":"number"},"active":{"type":"boolean"},"note":{"type":"string"}`
-	for i := range labels {
-		properties += fmt.Sprintf(`,"ref%d":{"type":"string","x-references":"terms","x-resolve-label":true}`, i)
-	}
+	properties += referenceProperties(labels, "terms")
 	for _, each := range []string{"terms", name} {
 		send(r, wire.DefineDictionary, wire.DefineRequest{Definition: wire.Definition{
 			Bundle: "bench", Name: each, Projection: true, Locales: []string{"en", "ru"}, Schema: []byte(`{"properties":{` + properties + `}}`),

@@ -41,9 +41,7 @@ func (s projShape) start(b *testing.B) projRig {
 	p.useNATS(testenv.StartNATS(b).URL)
 	p.start()
 	properties := `"name":{"type":"string","x-localized":true},"mass":{"type":"number"},"active":{"type":"boolean"},"notes":{"type":"string"}`
-	for i := range s.references {
-		properties += fmt.Sprintf(`,"ref%d":{"type":"string","x-references":"labels","x-resolve-label":true}`, i)
-	}
+	properties += referenceProperties(s.references, "labels")
 	locales, _ := json.Marshal(s.locales)
 	p.define(`"name":"labels","defaultLocale":"en"`)
 	p.define(fmt.Sprintf(`"name":"items","projection":true,"locales":%s,"schema":{"type":"object","required":["name"],"properties":{%s}}`, locales, properties))

@@ -42,7 +42,9 @@ func (p projRig) expectCraftLabel(label string) {
 	p.requireClean("craft", clusterCraft)
 }
 
-func (p projRig) renameRussia(label string) { p.change("countries", projPut("RU", `{"name":"`+label+`"}`)) }
+func (p projRig) renameRussia(label string) {
+	p.change("countries", projPut("RU", `{"name":"`+label+`"}`))
+}
 
 func TestProjectionThroughReshardingAndFailover(t *testing.T) {
 	t.Parallel()

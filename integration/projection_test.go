@@ -318,11 +318,11 @@ func TestProjectionQueries(t *testing.T) {
 	keys := func(req wire.ListRecordsRequest) string {
 		req.Bundle, req.Dictionary = "space", "craft"
 		page := ask(p.rig, wire.ListRecords, req)
-		listed := fmt.Sprint(page.TotalCount, ":")
+		listed := []string{fmt.Sprint(page.TotalCount, ":")}
 		for _, r := range page.Items {
-			listed += " " + r.Key
+			listed = append(listed, r.Key)
 		}
-		return listed
+		return strings.Join(listed, " ")
 	}
 	require.Equal(t, "5: a b1 b2 b3 c", keys(wire.ListRecordsRequest{}))
 	require.Equal(t, "5: b1 b2", keys(wire.ListRecordsRequest{Paging: wire.Paging{Offset: 1, Limit: new(2)}}))

@@ -5,7 +5,7 @@ import "testing"
 func TestDecodeNamesTheCause(t *testing.T) {
 	for body, want := range map[string]string{
 		``:                    "",
-		` {"limit":5} `:       "",
+		"{\"limit\":5}\n":     "",
 		`{"limt":5}`:          `unknown field "limt"`,
 		`{"limit":"5"}`:       `field "limit" must be a whole number, not string`,
 		`[]`:                  "the body must be a JSON object",

@@ -40,7 +40,7 @@ func Options(address string, c Credentials) (valkey.ClientOption, error) {
 	}
 	if option.Sentinel.MasterSet == "" {
 		if c.SentinelUser+c.SentinelPassword != "" {
-			return option, errors.New("Sentinel credentials need a --valkey URL with ?master_set=<name>")
+			return option, errors.New("credentials for Sentinel need a --valkey URL with ?master_set=<name>")
 		}
 		return option, nil
 	}

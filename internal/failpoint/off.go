@@ -1,7 +1,5 @@
 //go:build !failpoints
 
-// Package failpoint lets crash tests kill the process at a named boundary.
-// Without the failpoints build tag it compiles to nothing.
 package failpoint
 
 // Reach marks a boundary.
