@@ -174,6 +174,8 @@ func TestCompactShrinksAndKeepsTheOwner(t *testing.T) {
 	t.Parallel()
 	r, runs := startRig(t), bulkyRuns("r", 100, 64<<10)
 	r.commit(runs...)
+	// Unsettled, the message would be applied again at each start, beside retention.
+	r.awaitDrained()
 	r.cliFails("in use", "compact", "--data", r.data)
 	r.stop()
 	r.start("--max-runs", "2")
