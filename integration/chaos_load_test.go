@@ -143,7 +143,8 @@ func (c *chaosRig) sendNext(ctx context.Context, lane *chaosLane, dice *rand.Ran
 	if !wantsOutcome || lane.stream == wire.StreamLog {
 		msg.Header.Set(jetstream.MsgIDHeader, id)
 	}
-	for c.writeEntries(ctx, m.entries) != nil && health.Pause(ctx, lane.every) == nil {
+	for ctx.Err() == nil && c.writeEntries(ctx, m.entries) != nil {
+		_ = health.Pause(ctx, lane.every)
 	}
 	for ; ctx.Err() == nil; _ = health.Pause(ctx, lane.every) {
 		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)

@@ -113,7 +113,7 @@ func limitCases() []limitCase {
 		{"filter depth", "listExecutions", 5, func(n int) string {
 			return `{"filter":` + strings.Repeat(`{"NOT":`, n) + `{"id":{"eq":"a"}}` + strings.Repeat("}", n+1)
 		}, "5"},
-		{"trigger id", "createTrigger", 128, text(`{` + trigger + `,"topic":"t","id":%q}`), "128"},
+		{"trigger id", "createTrigger", 512, text(`{` + trigger + `,"topic":"t","id":%q}`), "512"},
 		{"topic", "createTrigger", 1024, text(`{` + trigger + `,"topic":%q}`), "topic"},
 		{"actor", "createTrigger", 1 << 10, text(`{` + trigger + `,"topic":"t","actor":%q}`), "actor"},
 		{"reason", "createTrigger", 16 << 10, text(`{` + trigger + `,"topic":"t","reason":%q}`), "reason"},
