@@ -169,6 +169,8 @@ After   bad   ✗ failed, 2.00s  order.js  order=42 rush=yes
 	r.commit(nodeEntry("good", 3, `{"node":"notify","state":"done","input":{"to":["a"]}}`), nodeEntry("bad", 3, `{"node":"notify","state":"done","input":{"to":["a","b"]}}`))
 	require.Regexp(t, `~ notify .* other input\n\n`, r.mustCLI("runs", "diff", "bad"))
 	require.Contains(t, r.mustCLI("runs", "diff", "bad", "--all"), `input.to[1]: (none) → "b"`)
+	r.commit(runEntry("p1", `{"params":{"n":1}}`), runEntry("p2", `{"params":{"n":2}}`))
+	require.Contains(t, r.mustCLI("runs", "diff", "p1", "p2"), "params.n: 1 → 2")
 	alone := r.cli("runs", "diff", "kid")
 	require.Equal(t, 3, alone.code)
 	require.Contains(t, alone.stderr, "no other run of ship.js")

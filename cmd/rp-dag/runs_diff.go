@@ -23,7 +23,7 @@ func newRunsDiffCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff A [B]",
 		Short: "Compare two runs, or one with the last good run of its workflow",
-		Long: `Show what changed from run A to run B: nodes that were added (+) or are gone (-), and changed (~)
+		Long: `Show what changed from run A to run B: parameters, nodes that were added (+) or are gone (-), and changed (~)
 states, errors, durations, inputs and results. With A alone, show what changed from the last good
 run of its workflow to A.`,
 		Example: `  rp-dag runs diff exec-1a04d1ad80a-1
@@ -69,6 +69,9 @@ func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
 		heading.row(styleFaint.of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, styleFaint.of(pairsText(run.Labels)))
 	}
 	t := newTable(out)
+	for _, change := range fewChanges(jsonChangesAt("params", diff.Before.Params, diff.After.Params), "params", all) {
+		t.row(styleFaint.of(clipUnless(all, change)))
+	}
 	t.row()
 	if nodes := nodesWorthShowing(diff.Nodes, all); len(nodes) > 0 {
 		t.header("  NODE", "BEFORE", "", "AFTER", "", "")
@@ -99,7 +102,6 @@ var nodeChangeMarks = map[string]styled{
 }
 
 func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
-	const valuesShown = 3
 	guides := treeGuides(n.Row().Depth)
 	name := nodeChangeMarks[n.Change]
 	name.text += guides + wire.Clip(n.Row().Node, 60)
@@ -117,10 +119,7 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 	t.row(name, stateBefore, tookBefore, stateAfter, tookAfter, styleFaint.of(otherChanges(n)))
 
 	note := func(style textStyle, text string) {
-		if !all {
-			text = wire.Clip(text, 160)
-		}
-		t.row(style.of("  " + guides + "   " + text))
+		t.row(style.of("  " + guides + "   " + clipUnless(all, text)))
 	}
 	if slices.Contains(n.Fields, analysis.FieldError) && n.Before.Error != "" {
 		note(styleFaint, "error before: "+n.Before.Error)
@@ -133,14 +132,25 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 		if field == analysis.FieldInput && !all {
 			continue
 		}
-		changes := payloadChanges(field, n.Before, n.After)
-		if !all && len(changes) > valuesShown+1 {
-			changes = append(changes[:valuesShown], fmt.Sprintf("… and %d more in its %s", len(changes)-valuesShown, field))
-		}
-		for _, change := range changes {
+		for _, change := range fewChanges(payloadChanges(field, n.Before, n.After), field, all) {
 			note(styleFaint, change)
 		}
 	}
+}
+
+func fewChanges(changes []string, field string, all bool) []string {
+	const shown = 3
+	if all || len(changes) <= shown+1 {
+		return changes
+	}
+	return append(changes[:shown], fmt.Sprintf("… and %d more in its %s", len(changes)-shown, field))
+}
+
+func clipUnless(all bool, text string) string {
+	if all {
+		return text
+	}
+	return wire.Clip(text, 160)
 }
 
 // otherChanges names what the columns and notes of a node do not make plain.

@@ -67,6 +67,13 @@ func (s Source) Compare(ctx context.Context, before, after wire.Tree, now time.T
 	p := pairing{before: newSide(before, now), after: newSide(after, now), nodes: make([]NodeDiff, 0, len(after.Rows))}
 	p.pairBelow(len(before.Rows), len(after.Rows))
 	d := Diff{Before: before.Execution, After: after.Execution, Nodes: p.nodes}
+	// The sizes of two large sets of parameters do not tell whether they differ.
+	for _, run := range []*wire.Run{&d.Before, &d.After} {
+		var err error
+		if *run, err = s.WholeRun(ctx, *run); err != nil {
+			return Diff{}, err
+		}
+	}
 	counts := map[string]*int{Same: &d.Same, Changed: &d.Changed, Added: &d.Added, Gone: &d.Gone}
 	for i := range d.Nodes {
 		n := &d.Nodes[i]
@@ -96,7 +103,7 @@ func (s Source) compareFields(ctx context.Context, n *NodeDiff) (err error) {
 		}
 	}
 	shorter, longer := min(n.BeforeMs, n.AfterMs), max(n.BeforeMs, n.AfterMs)
-	note(FieldState, a.State == b.State)
+	note(FieldState, a.State == b.State && a.Interrupted == b.Interrupted)
 	note(FieldError, a.Error == b.Error)
 	note(FieldInput, sameJSON(a.Input, b.Input))
 	note(FieldResult, sameJSON(a.Result, b.Result))

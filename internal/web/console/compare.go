@@ -96,12 +96,6 @@ func (c *Console) diff(r *request, before, after wire.Tree) (d analysis.Diff, er
 	if after, err = c.log.WholeTree(r.ctx, after.Execution.ID); err != nil {
 		return d, err
 	}
-	// The sizes of two large sets of parameters do not tell whether they differ.
-	for _, run := range []*wire.Run{&before.Execution, &after.Execution} {
-		if *run, err = c.log.WholeRun(r.ctx, *run); err != nil {
-			return d, err
-		}
-	}
 	return c.log.Compare(r.ctx, before, after, r.now)
 }
 
