@@ -55,6 +55,7 @@ type Consumer struct {
 	fetching, preparing, applying, settling *health.Monitor
 
 	consuming atomic.Bool
+	repeating atomic.Bool
 	settled   atomic.Uint64
 
 	caughtUp     chan struct{}
@@ -84,6 +85,10 @@ func New(config Config) *Consumer {
 // CaughtUp is closed once the store reflects all that the stream held when Run first reached it.
 // Until then the store may show a state that is long outdated.
 func (c *Consumer) CaughtUp() <-chan struct{} { return c.caughtUp }
+
+// Repeating reports whether the feed is midway through applying unsettled messages again, and
+// making progress. Until that ends, old messages look like the latest.
+func (c *Consumer) Repeating() bool { return c.repeating.Load() && c.Err() == nil }
 
 // Run consumes until ctx ends, then finishes what it holds. It outlasts every outage, and fails
 // only when the store can no longer be trusted.

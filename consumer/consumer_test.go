@@ -119,6 +119,7 @@ func (j *journal) apply(tx *consumer.Tx) error {
 		switch {
 		case m.Repeat:
 			j.repeats.Add(1)
+			assert.True(j.t, j.consumer.Repeating() || j.consumer.Err() != nil)
 			return nil, nil
 		case len(m.Data) == 0, strings.Contains(string(m.Data), "poison"):
 			return nil, wire.Errorf(wire.BadRequest, "poison")
@@ -237,6 +238,7 @@ func TestOnlyAnUnfinishedAfterCommitStepIsRepeated(t *testing.T) {
 	for range 2 {
 		j.start()
 		j.holds("settled", "unsettled")
+		require.False(t, j.consumer.Repeating())
 		j.stop()
 	}
 	require.EqualValues(t, 1, j.repeats.Load())

@@ -182,6 +182,7 @@ func (s *session) inspect(ctx context.Context) error {
 	if !behind {
 		// The messages that were awaited, or that were failing, may have left the stream.
 		s.markCaughtUp()
+		s.repeating.Store(false)
 		s.preparing.Report(nil)
 		s.applying.Report(nil)
 		s.settling.Report(nil)

@@ -69,12 +69,15 @@ func (s *session) prepare(ctx context.Context, out chan<- step) error {
 }
 
 func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) error {
+	defer s.repeating.Store(false)
+	applied := s.settled.Load()
 	for next := range in {
 		if s.config.Permit() != nil {
 			if err := s.applying.Retry(ctx, s.config.Permit); err != nil {
 				return err
 			}
 		}
+		s.repeating.Store(applied < s.start.Sequence)
 		tx := &Tx{config: &s.config, messages: next.messages}
 		err := s.config.Store.Update(func(btx *bolt.Tx) error {
 			tx.Tx = btx
@@ -87,8 +90,12 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 			return err
 		}
 		failpoint.Reach(s.config.Stream, "after-fsync")
-		if n := len(next.messages); n > 0 && next.messages[n-1].Sequence >= s.tail {
-			s.markCaughtUp()
+		if n := len(next.messages); n > 0 {
+			applied = next.messages[n-1].Sequence
+			s.repeating.Store(applied < s.start.Sequence)
+			if applied >= s.tail {
+				s.markCaughtUp()
+			}
 		}
 		for _, o := range tx.outcomes {
 			// A sender that misses its outcome sends again.

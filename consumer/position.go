@@ -64,7 +64,7 @@ func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (s
 	})
 	if err == nil && event != "" {
 		c.config.Log.Warn().Str("event", event).Uint64("was", stored.Sequence).Uint64("now", p.Sequence).
-			Msg("the stream has lost messages that were applied; carrying on with what is new in it")
+			Msg("the stream was rewound or made anew; carrying on with what is new in it")
 	}
 	return p, err
 }

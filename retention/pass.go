@@ -51,7 +51,7 @@ func (k *Keeper) Pass(ctx context.Context) (planning time.Duration, err error) {
 		return nil
 	})
 	planning = time.Since(start)
-	for err == nil && !p.done && ctx.Err() == nil {
+	for err == nil && !p.done && ctx.Err() == nil && !k.config.Repeating() {
 		err = log.DB.Update(func(tx *bolt.Tx) error {
 			return log.Write(tx, func(w *runlog.Writer) {
 				removed := p.step(w)

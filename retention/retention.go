@@ -41,9 +41,11 @@ type Config struct {
 	Limits
 	Log *runlog.Log
 	// Ready returns nil while entries are being taken in.
-	Ready   func() error
-	Logger  zerolog.Logger
-	Metrics prometheus.Registerer
+	Ready func() error
+	// Repeating is true while old writes are being made again, which upsets their order.
+	Repeating func() bool
+	Logger    zerolog.Logger
+	Metrics   prometheus.Registerer
 }
 
 // A Keeper keeps the log within its limits.

@@ -18,11 +18,12 @@ import (
 )
 
 type fixture struct {
-	t        *testing.T
-	log      *runlog.Log
-	keeper   *Keeper
-	now      time.Time
-	notReady error
+	t         *testing.T
+	log       *runlog.Log
+	keeper    *Keeper
+	now       time.Time
+	notReady  error
+	repeating bool
 }
 
 func newFixture(t *testing.T, limits Limits) *fixture {
@@ -31,7 +32,10 @@ func newFixture(t *testing.T, limits Limits) *fixture {
 	t.Cleanup(func() { require.NoError(t, errors.Join(db.View(runlog.Check), db.Close())) })
 	f := &fixture{t: t, now: time.UnixMilli(1788000000000)}
 	f.log = &runlog.Log{DB: db, StallAfter: time.Minute, Now: func() time.Time { return f.now }}
-	f.keeper = New(Config{Limits: limits, Log: f.log, Ready: func() error { return f.notReady }, Metrics: prometheus.NewRegistry()})
+	f.keeper = New(Config{
+		Limits: limits, Log: f.log, Metrics: prometheus.NewRegistry(),
+		Ready: func() error { return f.notReady }, Repeating: func() bool { return f.repeating },
+	})
 	return f
 }
 
@@ -132,6 +136,17 @@ func TestAFrozenProcessEvictsNoLiveRun(t *testing.T) {
 	f.put(run("live", "running", ""), run("done", "done", ""))
 	f.now = f.now.Add(time.Hour)
 	require.Len(t, f.keptAfter(0), 2)
+}
+
+func TestWritesThatAreRepeatedAfterACrashEvictNothingNewer(t *testing.T) {
+	f := newFixture(t, Limits{MaxRuns: 1})
+	f.put(run("old", "done", ""), run("new", "done", ""))
+	f.repeating = true
+	f.put(run("old", "done", ""))
+	require.Len(t, f.keptAfter(0), 2)
+	f.put(run("new", "done", ""))
+	f.repeating = false
+	require.Equal(t, []string{"new"}, f.keptAfter(0))
 }
 
 func TestCyclesAndOrphansAreRemoved(t *testing.T) {

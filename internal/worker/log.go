@@ -21,7 +21,9 @@ import (
 func (w *Worker) wireLog(db *store.DB) {
 	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now}
 	intake := w.newConsumer(bus.LogStream(w.config.Partition), consumer.Config{Store: db, GroupBytes: commit.GroupBytes, RepeatUnsettled: true})
-	keeper := retention.New(retention.Config{Limits: w.config.Retention, Log: log, Ready: w.Ready, Logger: w.log, Metrics: w.metrics})
+	keeper := retention.New(retention.Config{
+		Limits: w.config.Retention, Log: log, Ready: w.Ready, Repeating: intake.Repeating, Logger: w.log, Metrics: w.metrics,
+	})
 	// Listeners also poll, so a lost event only delays them.
 	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
 	feed := commit.New(commit.Config{
