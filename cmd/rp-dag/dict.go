@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -107,11 +106,6 @@ func dictNames(dictionaries []wire.Dictionary) (names []string) {
 		names = append(names, dictID(dictionary.Definition).String())
 	}
 	return names
-}
-
-// dictCount spells a number of things: "1 row", "12,000 rows".
-func dictCount(n int, thing string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, thing, "")
 }
 
 // openDictFile opens a file, or standard input for "-".

@@ -37,7 +37,7 @@ All are checked before the first is sent, so a bad one changes nothing.`,
 			}
 			if dryRun {
 				return d.show(cmd, definitions, func(out io.Writer) error {
-					_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", dictCount(len(definitions), "definition"))
+					_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", countOf(len(definitions), "definition"))
 					return err
 				})
 			}
@@ -118,7 +118,7 @@ func (r dictDefined) summary() string {
 	case r.Job != nil && r.Job.State == wire.Running:
 		return text + "; Valkey is being rewritten"
 	case r.Job != nil:
-		return text + "; " + dictCount(r.Job.Processed, "record") + " rewritten"
+		return text + "; " + countOf(r.Job.Processed, "record") + " rewritten"
 	}
 	return text
 }
@@ -135,7 +135,7 @@ func (d *dictApp) dropCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
 		if !yes && t.Records > 0 && !confirmDictDrop(cmd, t) {
-			return wire.Errorf(wire.BadRequest, "%s has %s and was not dropped; pass --yes to drop it", t.id, dictCount(t.Records, "record"))
+			return wire.Errorf(wire.BadRequest, "%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
 		}
 		outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: t.Bundle, Dictionary: t.Name})
 		if err == nil && outcome.Job != nil {
@@ -145,7 +145,7 @@ func (d *dictApp) dropCommand() *cobra.Command {
 			return err
 		}
 		return d.show(cmd, outcome, func(out io.Writer) error {
-			_, err := fmt.Fprintf(out, "%s: dropped with %s\n", t.id, dictCount(t.Records, "record"))
+			_, err := fmt.Fprintf(out, "%s: dropped with %s\n", t.id, countOf(t.Records, "record"))
 			return err
 		})
 	})
@@ -155,7 +155,7 @@ func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return false
 	}
-	cmd.PrintErrf("Drop %s with its %s? [y/N] ", t.id, dictCount(t.Records, "record"))
+	cmd.PrintErrf("Drop %s with its %s? [y/N] ", t.id, countOf(t.Records, "record"))
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')

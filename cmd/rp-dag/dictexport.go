@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -52,7 +51,7 @@ CSV holds no formulas, and as a file starts with the byte-order mark that Excel 
 			return writeDictFile(path, write)
 		}
 		if term.IsTerminal(int(os.Stdout.Fd())) {
-			return write(&dictTerminalWriter{out: os.Stdout})
+			return write(&safeJSONLines{out: os.Stdout})
 		}
 		return write(os.Stdout)
 	})
@@ -78,23 +77,4 @@ func writeDictFile(path string, write func(io.Writer) error) error {
 		return err
 	}
 	return os.Rename(file.Name(), path)
-}
-
-// A dictTerminalWriter makes each complete line printable.
-type dictTerminalWriter struct {
-	out  io.Writer
-	rest []byte
-}
-
-func (w *dictTerminalWriter) Write(p []byte) (int, error) {
-	for w.rest = append(w.rest, p...); ; {
-		line, rest, complete := bytes.Cut(w.rest, []byte("\n"))
-		if !complete {
-			return len(p), nil
-		}
-		if _, err := io.WriteString(w.out, printable(string(line))+"\n"); err != nil {
-			return 0, err
-		}
-		w.rest = rest
-	}
 }

@@ -102,7 +102,7 @@ func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags
 	if err != nil || report.FailedCount == 0 {
 		return err
 	}
-	message := dictCount(report.FailedCount, "row") + " failed"
+	message := countOf(report.FailedCount, "row") + " failed"
 	if f.Prune {
 		message += ", so nothing was pruned"
 	}
@@ -141,7 +141,7 @@ func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file *os.File, f di
 }
 
 func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report) error {
-	text := fmt.Sprintf("%s: %s: %d changed, %d unchanged", id, dictCount(report.Rows, "row"), report.Changed, report.Unchanged)
+	text := fmt.Sprintf("%s: %s: %d changed, %d unchanged", id, countOf(report.Rows, "row"), report.Changed, report.Unchanged)
 	if report.Stale > 0 {
 		text += fmt.Sprintf(", %d stale (the worker has seen that version or a later one)", report.Stale)
 	}
@@ -156,7 +156,7 @@ func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report
 		if len(keys) > 10 {
 			keys = append(keys[:10:10], "…")
 		}
-		text += fmt.Sprintf("; %s pruned (%s)", dictCount(report.Pruned, "record"), strings.Join(keys, ", "))
+		text += fmt.Sprintf("; %s pruned (%s)", countOf(report.Pruned, "record"), strings.Join(keys, ", "))
 	}
 	if report.DryRun {
 		text += "; dry run, nothing was sent"

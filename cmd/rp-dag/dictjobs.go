@@ -32,7 +32,7 @@ func (d *dictApp) backfillCommand() *cobra.Command {
 			return err
 		}
 		return d.show(cmd, job, func(out io.Writer) error {
-			text := dictCount(job.Processed, "record") + " rewritten"
+			text := countOf(job.Processed, "record") + " rewritten"
 			if job.State == wire.Running {
 				text = "job " + job.ID + " started; 'rp-dag dict status' shows its progress"
 			}
@@ -130,7 +130,7 @@ func (d *dictApp) statusCommand() *cobra.Command {
 				err = d.show(cmd, status, func(out io.Writer) error { return printDictStatus(out, status) })
 			}
 			if err == nil && wait && status.ParkedCount > 0 {
-				return fmt.Errorf("%s cannot be written to Valkey", dictCount(status.ParkedCount, "record"))
+				return fmt.Errorf("%s cannot be written to Valkey", countOf(status.ParkedCount, "set"))
 			}
 			return err
 		},
@@ -144,7 +144,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 	if status.Dirty == 0 {
 		t.row("Valkey is up to date.")
 	} else {
-		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", dictCount(status.Dirty, "change"), time.Duration(status.LagMs)*time.Millisecond))
+		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), time.Duration(status.LagMs)*time.Millisecond))
 	}
 	if status.Error != "" {
 		t.row("Nothing is being written: " + status.Error)
@@ -163,7 +163,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 	}
 	if status.ParkedCount > 0 {
 		t.row()
-		t.row(fmt.Sprintf("Valkey refuses %s:", dictCount(status.ParkedCount, "record")))
+		t.row(fmt.Sprintf("Valkey refuses %s:", countOf(status.ParkedCount, "set")))
 		t.row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
 	}
 	for _, parked := range status.Parked {

@@ -98,7 +98,7 @@ func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
 		if !v.Clean() {
 			found = fmt.Sprintf("%d missing, %d stale, %d stray", v.Missing.Count, v.Stale.Count, v.Stray.Count)
 		}
-		t.row(fmt.Sprintf("%s: %s checked; %s", lead, dictCount(v.Checked, "record"), found))
+		t.row(fmt.Sprintf("%s: %s checked; %s", lead, countOf(v.Checked, "record"), found))
 	}
 	list("missing", v.Missing)
 	list("stale", v.Stale)
