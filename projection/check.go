@@ -41,27 +41,34 @@ func Check(tx *bolt.Tx) error {
 
 // checkTable compares a table with its tally and, if it is settled, each record's entries with its data.
 func (s snapshot) checkTable(d *dictionary, settled bool) error {
-	var counted tally
+	stored := readTally(s.tx, d.Table)
+	counted, bodies := tally{created: stored.created}, int64(0)
 	var doc document
-	for key, raw := range scan(s.tx.Bucket(recordsBucket), d.Table.prefix(), "") {
+	for key, raw := range s.rows().scan(d.Table, "") {
 		counted.records++
 		switch r := decodeRecord(raw, nil); {
 		case !gjson.Valid(r.data):
 			return fmt.Errorf("record %q is not JSON", key)
+		case r.serial > serial(stored.created):
+			return fmt.Errorf("record %q has a serial that is not given out yet", key)
 		case settled && !slices.Equal(r.entries, d.entries(&doc, r.data)):
 			return fmt.Errorf("record %q is indexed under other values than it holds", key)
 		}
+	}
+	for range scan(s.tx.Bucket(bodiesBucket), d.Table.prefix(), "") {
+		bodies++
+	}
+	if bodies != counted.records {
+		return fmt.Errorf("there are %d keys but %d bodies", counted.records, bodies)
 	}
 	for _, raw := range scan(s.tx.Bucket(sizesBucket), d.Table.prefix(), "") {
 		in := reader(raw)
 		counted.bytes += in.number()
 	}
-	for key, raw := range scan(s.tx.Bucket(missesBucket), d.Table.prefix(), "") {
-		for in := reader(raw); len(in) > 0; in.miss(key) {
-			counted.misses++
-		}
+	for _, raw := range scan(s.tx.Bucket(missesBucket), d.Table.prefix(), "") {
+		counted.misses += countMisses(raw)
 	}
-	if stored := readTally(s.tx, d.Table); stored != counted {
+	if stored != counted {
 		return fmt.Errorf("the totals are %+v but the rows add up to %+v", stored, counted)
 	}
 	return nil
@@ -69,7 +76,7 @@ func (s snapshot) checkTable(d *dictionary, settled bool) error {
 
 // checkOwners finds rows of a table that no dictionary has and no job is removing.
 func (s snapshot) checkOwners(tables map[ordinal]bool) error {
-	for _, name := range [][]byte{recordsBucket, tombstonesBucket, sizesBucket, missesBucket, talliesBucket} {
+	for _, name := range [][]byte{keysBucket, bodiesBucket, tombstonesBucket, sizesBucket, missesBucket, talliesBucket} {
 		c := s.tx.Bucket(name).Cursor()
 		for k, _ := c.First(); k != nil; {
 			table := ordinal(binary.BigEndian.Uint32(k))
@@ -83,10 +90,11 @@ func (s snapshot) checkOwners(tables map[ordinal]bool) error {
 }
 
 func (s snapshot) checkIndex() error {
-	index, listed := s.tx.Bucket(indexBucket).Cursor(), 0
-	for key, raw := range scan(s.tx.Bucket(recordsBucket), nil, "") {
-		for _, e := range decodeRecord(raw, nil).entries {
-			want := e.index.indexKey(e.value, key[ordinalSize:])
+	index, bodies, listed := s.tx.Bucket(indexBucket).Cursor(), s.tx.Bucket(bodiesBucket).Cursor(), 0
+	for key, at := range scan(s.tx.Bucket(keysBucket), nil, "") {
+		r := decodeRecord(find(bodies, at), nil)
+		for _, e := range r.entries {
+			want := e.indexKey(r.cohort, key[ordinalSize:])
 			if k, _ := index.Seek(want); text(k) != text(want) {
 				return fmt.Errorf("the index lacks record %q under %q", key[ordinalSize:], e.value)
 			}

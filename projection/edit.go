@@ -46,7 +46,7 @@ func (e *Engine) edit(tx *bolt.Tx, fn func(*edit) error) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range [][]byte{recordsBucket, indexBucket, sizesBucket, missesBucket, queueBucket} {
+	for _, name := range [][]byte{keysBucket, bodiesBucket, indexBucket, sizesBucket, missesBucket, queueBucket} {
 		tx.Bucket(name).FillPercent = fill
 	}
 	ed := &edit{snapshot: snapshot{tx, c}, engine: e, now: time.Now()}
@@ -87,13 +87,13 @@ func compareEntries(a, b entry) int {
 
 // reindex moves a record from one sorted list of entries to another. It returns the references
 // that the record has let go of.
-func (ed *edit) reindex(d *dictionary, key string, before, after []entry) (released []entry) {
+func (ed *edit) reindex(d *dictionary, c cohort, key string, before, after []entry) (released []entry) {
 	change := func(from, notIn []entry, remove bool) {
 		for _, e := range from {
 			if _, kept := slices.BinarySearchFunc(notIn, e, compareEntries); kept {
 				continue
 			}
-			ed.indexChanges = append(ed.indexChanges, indexChange{e.index.indexKey(e.value, key), int32(len(ed.indexChanges)), remove})
+			ed.indexChanges = append(ed.indexChanges, indexChange{e.indexKey(c, key), int32(len(ed.indexChanges)), remove})
 			if e.target == "" {
 				ed.lookupChanged(d, e, "", "")
 			} else if remove {
@@ -155,9 +155,9 @@ func (ed *edit) flush() error {
 		}
 	}
 	var cascades [][]byte
-	dependants, locales := index.Cursor(), localeNames{}
+	cursor, locales := index.Cursor(), localeNames{}
 	for _, r := range ed.relabels {
-		if prefix := r.link.index.indexKey(r.value, ""); hasPrefix(dependants, prefix) && ed.shows(r, locales) {
+		if prefix := r.link.index.valuePrefix(r.value); hasDependants(cursor, prefix) && ed.shows(r, locales) {
 			cascades = append(cascades, prefix)
 		}
 	}

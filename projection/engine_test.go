@@ -2,6 +2,7 @@ package projection
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -189,6 +190,32 @@ func TestALossInMidTurnOutlivesACrash(t *testing.T) {
 	require.Equal(t, 3, h.countWith("old"))
 }
 
+func TestRecordsInNoOrderShareTheirPages(t *testing.T) {
+	h := withDependants(t, 1)
+	h.cohortBits = 10
+	const batches, batch = 16, 1000
+	var pages int64
+	for n := range batches {
+		changes := make([]string, batch)
+		for i := range changes {
+			at := (n*batch + i) * 7919 % (batches * batch)
+			changes[i] = put(fmt.Sprint(at), fmt.Sprintf(`{"to":"%0100d","notes":"%0500d"}`, at*31%5000, 0))
+		}
+		list := parseChanges(fmt.Appendf(nil, `{"bundle":"b","dictionary":"from","changes":[%s]}`, strings.Join(changes, ",")))
+		require.NoError(t, h.update(func(ed *edit) error {
+			d, _ := ed.live("b", "from")
+			list.check(d)
+			applied, err := ed.applyChanges(d, list.accepted)
+			require.Equal(t, batch, applied)
+			require.Len(t, list.accepted[0].entries, 1)
+			err = errors.Join(err, ed.flush())
+			pages = new(ed.tx.Stats()).GetNodeCount()
+			return err
+		}))
+	}
+	require.Less(t, pages, int64(batch/2), "pages that the last batch had to rewrite")
+}
+
 func TestCheckFindsDamage(t *testing.T) {
 	h := withDependants(t, 3)
 	deleteFirst := func(bucket []byte) func(*bolt.Tx) error {
@@ -198,11 +225,12 @@ func TestCheckFindsDamage(t *testing.T) {
 		}
 	}
 	for cause, damage := range map[string]func(*bolt.Tx) error{
-		`the index lacks record "k00"`: deleteFirst(indexBucket),
-		"b/target: the totals":         deleteFirst(recordsBucket),
-		"b/from: the totals":           deleteFirst(sizesBucket),
-		"the counter dict-queued":      func(tx *bolt.Tx) error { return store.Count(tx, countQueued, 1) },
-		"belongs to no dictionary":     func(tx *bolt.Tx) error { return tx.Bucket(tombstonesBucket).Put(ordinal(99).key("k"), []byte{0}) },
+		`the index lacks record "k00"`:            deleteFirst(indexBucket),
+		"b/target: there are 0 keys but 1 bodies": deleteFirst(keysBucket),
+		"b/target: record":                        deleteFirst(bodiesBucket),
+		"b/from: the totals":                      deleteFirst(sizesBucket),
+		"the counter dict-queued":                 func(tx *bolt.Tx) error { return store.Count(tx, countQueued, 1) },
+		"belongs to no dictionary":                func(tx *bolt.Tx) error { return tx.Bucket(tombstonesBucket).Put(ordinal(99).key("k"), []byte{0}) },
 	} {
 		require.ErrorContains(t, h.config.Store.Update(func(tx *bolt.Tx) error {
 			require.NoError(t, damage(tx))

@@ -10,7 +10,7 @@ import (
 )
 
 // A transaction's memory follows the bbolt pages that it changes. Its weight, the records and index
-// entries that it writes, bounds those: rows in no order take a page each, rows in order share them.
+// entries that it writes, bounds those: changes to scattered rows take a page each, others share them.
 const (
 	maxPages  = 3000
 	maxWeight = 12_000

@@ -185,3 +185,18 @@ func decode(t require.TestingT, text string) (object map[string]any) {
 	require.NoError(t, dec.Decode(&object), text)
 	return object
 }
+
+func (h *harness) bytesListed(dictionary string) int64 {
+	page, err := h.Dictionaries(ctx, wire.ListDictionariesRequest{Bundle: "b", Dictionary: dictionary})
+	require.NoError(h.t, err)
+	return page.Items[0].Bytes
+}
+
+func (h *harness) bytesInValkey(dictionary string) (n int64) {
+	for key := range h.contents() {
+		if strings.HasPrefix(key, "dict:b:"+dictionary+":") {
+			n += int64(len(h.get(key)))
+		}
+	}
+	return n
+}

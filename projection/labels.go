@@ -132,14 +132,14 @@ func (r *renderer) findLabel(res *resolver, value string) label {
 	key := value
 	if res.TargetField != "" {
 		key = ""
-		for match := range scan(r.tx.Bucket(indexBucket), res.target.lookupOn(res.TargetField).indexKey(value, ""), "") {
+		for match := range scan(r.tx.Bucket(indexBucket), res.target.lookupOn(res.TargetField).valuePrefix(value), "") {
 			if key != "" {
 				return label{miss: wire.MissAmbiguous}
 			}
 			key = match
 		}
 	}
-	raw := find(r.records, res.target.Table.key(key))
+	raw := r.records.get(res.target.Table, key)
 	if raw == nil {
 		return label{miss: wire.MissAbsent}
 	}

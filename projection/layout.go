@@ -17,11 +17,12 @@ import (
 var (
 	dictionariesBucket = []byte("dictionaries")  // bundle/name → state
 	talliesBucket      = []byte("tallies")       // table → tally
-	recordsBucket      = []byte("records")       // table, key → record
+	keysBucket         = []byte("keys")          // table, key → table, serial
+	bodiesBucket       = []byte("bodies")        // table, serial → record
 	tombstonesBucket   = []byte("tombstones")    // table, key → version of a deleted record
-	sizesBucket        = []byte("sizes")         // table, key → rendered bytes, number of misses
+	sizesBucket        = []byte("sizes")         // table, serial → rendered bytes
 	missesBucket       = []byte("misses")        // table, key → misses
-	indexBucket        = []byte("index")         // index, value, key → nothing
+	indexBucket        = []byte("index")         // index, cohort, value, key → nothing
 	queueBucket        = []byte("queue")         // sequence → dirty keys
 	cascadesBucket     = []byte("cascades")      // index, value → cascade
 	cascadeAgesBucket  = []byte("cascade-ages")  // time → cascades that wait since then
@@ -33,7 +34,7 @@ var (
 
 // Format is the layout of dict.db.
 var Format = store.Format{Name: "dict", Version: 1, Buckets: [][]byte{
-	dictionariesBucket, talliesBucket, recordsBucket, tombstonesBucket, sizesBucket, missesBucket, indexBucket,
+	dictionariesBucket, talliesBucket, keysBucket, bodiesBucket, tombstonesBucket, sizesBucket, missesBucket, indexBucket,
 	queueBucket, cascadesBucket, cascadeAgesBucket, jobsBucket, finishedBucket, parkedBucket, writerBucket,
 }}
 
@@ -56,10 +57,12 @@ func (o ordinal) key(key string) []byte {
 	return append(binary.BigEndian.AppendUint32(make([]byte, 0, ordinalSize+len(key)), uint32(o)), key...)
 }
 
-// indexKey is the index's entry for a record with this value. With an empty key it is the prefix of
-// all entries for the value.
-func (o ordinal) indexKey(value, key string) []byte {
-	k := binary.BigEndian.AppendUint32(make([]byte, 0, ordinalSize+2+min(len(value), wire.MaxRecordKeyBytes)+len(key)), uint32(o))
+// valuePrefix begins the index's entries for a value in the first cohort.
+func (o ordinal) valuePrefix(value string) []byte { return o.indexKey(0, value, "") }
+
+func (o ordinal) indexKey(c cohort, value, key string) []byte {
+	k := make([]byte, 0, ordinalSize+3+min(len(value), wire.MaxRecordKeyBytes)+len(key))
+	k = append(binary.BigEndian.AppendUint32(k, uint32(o)), byte(c))
 	if len(value) > wire.MaxRecordKeyBytes {
 		// bbolt limits the size of a key. No plain value is empty, which marks a digest.
 		digest := sha256.Sum256([]byte(value))
@@ -75,23 +78,32 @@ type entry struct {
 	target, value string
 }
 
+// indexKey keeps all of a lookup in the first cohort, so that a label is found with one seek.
+func (e entry) indexKey(c cohort, key string) []byte {
+	if e.target == "" {
+		c = 0
+	}
+	return e.index.indexKey(c, e.value, key)
+}
+
 // A record is a row as it is stored. It lists its own index entries, so they can be removed
 // whatever has become of the definition that made them.
 type record struct {
 	version *int64
 	// stamp is the newest link that the record is indexed for.
 	stamp   ordinal
+	serial  serial
+	cohort  cohort
 	entries []entry
 	data    string
 }
 
 func (r record) encode() []byte {
-	size := len(r.data) + 24
+	size := len(r.data) + 32
 	for _, e := range r.entries {
 		size += len(e.target) + len(e.value) + 5
 	}
-	b := binary.AppendUvarint(appendVersion(make([]byte, 0, size), r.version), uint64(r.stamp))
-	b = binary.AppendUvarint(b, uint64(len(r.entries)))
+	b := appendNumbers(appendVersion(make([]byte, 0, size), r.version), int64(r.stamp), int64(r.serial), int64(r.cohort), int64(len(r.entries)))
 	for _, e := range r.entries {
 		b = appendText(appendText(binary.AppendUvarint(b, uint64(e.index)), e.target), e.value)
 	}
@@ -101,7 +113,7 @@ func (r record) encode() []byte {
 // decodeRecord appends the entries to spare. Its strings die with the transaction.
 func decodeRecord(raw []byte, spare []entry) record {
 	in := reader(raw)
-	r := record{version: in.version(), stamp: ordinal(in.number()), entries: spare[:0]}
+	r := record{version: in.version(), stamp: ordinal(in.number()), serial: serial(in.number()), cohort: cohort(in.number()), entries: spare[:0]}
 	for range in.number() {
 		r.entries = append(r.entries, entry{ordinal(in.number()), in.text(), in.text()})
 	}
@@ -175,17 +187,18 @@ func scan(b *bolt.Bucket, prefix []byte, after string) iter.Seq2[string, []byte]
 	}
 }
 
-// find returns the value under a key, or nil. Unlike Bucket.Get it reuses the cursor's memory.
+// find returns the value under a key, or nil. Unlike Bucket.Get it reuses the cursor's memory, and
+// finds the row after the last one without a search. A write may have moved that row.
 func find(c *bolt.Cursor, key []byte) []byte {
+	if !c.Bucket().Writable() {
+		if k, v := c.Next(); bytes.Equal(k, key) {
+			return v
+		}
+	}
 	if k, v := c.Seek(key); bytes.Equal(k, key) {
 		return v
 	}
 	return nil
-}
-
-func hasPrefix(c *bolt.Cursor, prefix []byte) bool {
-	k, _ := c.Seek(prefix)
-	return k != nil && bytes.HasPrefix(k, prefix)
 }
 
 func putJSON(b *bolt.Bucket, key []byte, v any) error {
@@ -212,12 +225,12 @@ func readAll[T any](b *bolt.Bucket, after string, limit int) ([]T, error) {
 	return all, nil
 }
 
-// A tally is a table's totals.
-type tally struct{ records, misses, bytes int64 }
+// A tally is a table's totals. Created counts deleted records too.
+type tally struct{ records, created, misses, bytes int64 }
 
 func readTally(tx *bolt.Tx, table ordinal) tally {
 	in := reader(tx.Bucket(talliesBucket).Get(table.prefix()))
-	return tally{in.number(), in.number(), in.number()}
+	return tally{in.number(), in.number(), in.number(), in.number()}
 }
 
 func addTally(tx *bolt.Tx, table ordinal, delta tally) error {
@@ -225,5 +238,6 @@ func addTally(tx *bolt.Tx, table ordinal, delta tally) error {
 		return nil
 	}
 	t := readTally(tx, table)
-	return tx.Bucket(talliesBucket).Put(table.prefix(), appendNumbers(nil, t.records+delta.records, t.misses+delta.misses, t.bytes+delta.bytes))
+	sum := appendNumbers(nil, t.records+delta.records, t.created+delta.created, t.misses+delta.misses, t.bytes+delta.bytes)
+	return tx.Bucket(talliesBucket).Put(table.prefix(), sum)
 }

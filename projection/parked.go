@@ -62,7 +62,7 @@ func (s snapshot) wanted(p parkedSet) bool {
 		return d.projected() && readTally(s.tx, d.Table).records > 0
 	}
 	for i, index := range d.Links {
-		if d.schema.References[i].Dictionary == p.Target && hasPrefix(s.tx.Bucket(indexBucket).Cursor(), index.indexKey(p.Value, "")) {
+		if d.schema.References[i].Dictionary == p.Target && hasDependants(s.tx.Bucket(indexBucket).Cursor(), index.valuePrefix(p.Value)) {
 			return true
 		}
 	}

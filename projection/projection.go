@@ -43,6 +43,7 @@ type Engine struct {
 	// gives to the queue, and again to the cascades, so that neither holds up the other.
 	page, share budget
 	pace        pace
+	cohortBits  int
 	// latest is the catalog that was loaded last, by whichever transaction.
 	latest    atomic.Pointer[catalog]
 	lastCount atomic.Pointer[prefixCount]
@@ -51,11 +52,12 @@ type Engine struct {
 // New returns an Engine that writes nothing to Valkey until Write.
 func New(config Config) *Engine {
 	e := &Engine{
-		config:  config,
-		writing: health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
-		wake:    make(chan struct{}, 1),
-		page:    budget{weight: 4096, bytes: 4 << 20},
-		share:   budget{weight: 2048, bytes: 32 << 20},
+		config:     config,
+		writing:    health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
+		wake:       make(chan struct{}, 1),
+		page:       budget{weight: 4096, bytes: 4 << 20},
+		share:      budget{weight: 2048, bytes: 32 << 20},
+		cohortBits: 13,
 	}
 	e.metrics = newMetrics(e)
 	e.latest.Store(&catalog{})

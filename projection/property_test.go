@@ -46,6 +46,8 @@ func tryHistories(t *testing.T, kv valkey.Client, n int) {
 			h := &history{harness: openHarness(t, kv), Rand: rand.New(rand.NewPCG(uint64(seed), 1)), model: model{}}
 			// Tiny budgets leave every job and cascade half done when the next event comes.
 			h.page.weight, h.share.weight = 1+h.IntN(8), 1+h.IntN(4)
+			// Even a few records then lie in several cohorts.
+			h.cohortBits = 0
 			h.flush()
 			for range 12 {
 				for range 1 + h.IntN(25) {
@@ -202,6 +204,7 @@ func (h *history) compare() {
 	require.Equal(h.t, contents, h.contents())
 	for name := range h.model {
 		require.ElementsMatch(h.t, misses[name], h.misses(name), name)
+		require.Equal(h.t, h.bytesInValkey(name), h.bytesListed(name), name)
 		found := h.verify(name)
 		require.True(h.t, found.Clean(), "%+v", found)
 	}

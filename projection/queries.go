@@ -76,7 +76,7 @@ func (e *Engine) Record(_ context.Context, req wire.RecordRequest) (found wire.R
 		if err := dictschema.CheckKey(req.Key); err != nil {
 			return err
 		}
-		raw := s.tx.Bucket(recordsBucket).Get(d.Table.key(req.Key))
+		raw := s.rows().get(d.Table, req.Key)
 		if raw == nil {
 			return wire.Errorf(wire.NotFound, "%s has no record %q", d.id, req.Key)
 		}
@@ -99,12 +99,12 @@ func (e *Engine) Records(_ context.Context, req wire.ListRecordsRequest) (page w
 			return err
 		}
 		page.TotalCount = e.countRecords(s, d, req.Prefix)
-		c, bytes := s.tx.Bucket(recordsBucket).Cursor(), 0
+		records, bytes := s.rows(), 0
 		wanted := text(d.Table.key(req.Prefix))
-		k, raw := c.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
-		for ; strings.HasPrefix(text(k), wanted) && len(page.Items) < limit && bytes < replyBytes; k, raw = c.Next() {
+		k, at := records.keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
+		for ; strings.HasPrefix(text(k), wanted) && len(page.Items) < limit && bytes < replyBytes; k, at = records.keys.Next() {
 			if skip--; skip < 0 {
-				item := p.present(text(k[ordinalSize:]), raw)
+				item := p.present(text(k[ordinalSize:]), find(records.bodies, at))
 				page.Items, bytes = append(page.Items, item), bytes+len(item.Data)+len(item.Rendered)
 			}
 		}
@@ -128,7 +128,7 @@ func (e *Engine) countRecords(s snapshot, d *dictionary, prefix string) int {
 	if last := e.lastCount.Load(); last != nil && last.txID == counted.txID && last.prefix == counted.prefix {
 		return last.count
 	}
-	for range scan(s.tx.Bucket(recordsBucket), []byte(counted.prefix), "") {
+	for range scan(s.tx.Bucket(keysBucket), []byte(counted.prefix), "") {
 		counted.count++
 	}
 	e.lastCount.Store(&counted)

@@ -13,30 +13,36 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// dirtyKeys lists records that Valkey must catch up with, each with the references that it has let
-// go of: once the record has changed, nothing else remembers which fk: sets it was in.
+// A dirtyKey is a record that Valkey must catch up with. Once the record has changed or gone, nothing
+// else remembers its serial, and the references whose fk: sets it has left.
+type dirtyKey struct {
+	key      string
+	serial   serial
+	released []entry
+}
+
 type dirtyKeys struct {
 	count   int
 	encoded []byte
 }
 
-func (d *dirtyKeys) add(key string, released []entry) {
+func (d *dirtyKeys) add(n serial, key string, released []entry) {
 	d.count++
-	d.encoded = appendNumbers(appendText(d.encoded, key), int64(len(released)))
+	d.encoded = appendNumbers(appendText(d.encoded, key), int64(n), int64(len(released)))
 	for _, e := range released {
 		d.encoded = appendText(appendText(d.encoded, e.target), e.value)
 	}
 }
 
-func (d dirtyKeys) all() iter.Seq2[string, []entry] {
-	return func(yield func(string, []entry) bool) {
-		var released []entry
-		for in := reader(d.encoded); len(in) > 0; released = released[:0] {
-			key := in.text()
+func (d dirtyKeys) all() iter.Seq[dirtyKey] {
+	return func(yield func(dirtyKey) bool) {
+		var k dirtyKey
+		for in := reader(d.encoded); len(in) > 0; {
+			k = dirtyKey{in.text(), serial(in.number()), k.released[:0]}
 			for range in.number() {
-				released = append(released, entry{target: in.text(), value: in.text()})
+				k.released = append(k.released, entry{target: in.text(), value: in.text()})
 			}
-			if !yield(key, released) {
+			if !yield(k) {
 				return
 			}
 		}
@@ -98,7 +104,7 @@ type cascade struct {
 	// covers is what touched was when this pass began.
 	covers int64
 	// after is the last dependant that this pass has written.
-	after string
+	after place
 }
 
 func (c cascade) encode() []byte {
@@ -108,7 +114,7 @@ func (c cascade) encode() []byte {
 func decodeCascade(raw []byte) cascade {
 	in := reader(raw)
 	c := cascade{since: in.number(), touched: in.number(), covers: in.number()}
-	c.after = string(in)
+	c.after = place(in)
 	return c
 }
 
@@ -134,7 +140,7 @@ func (ed *edit) startCascades(prefixes [][]byte) error {
 type cascadeStep struct {
 	prefix   string
 	covers   int64
-	after    string
+	after    place
 	finished bool
 }
 

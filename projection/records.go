@@ -3,6 +3,7 @@ package projection
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 
 	bolt "go.etcd.io/bbolt"
@@ -82,18 +83,18 @@ func (ed *edit) changeRecords(tx *consumer.Tx, m *consumer.Message, list *change
 
 // applyChanges returns how many changes were not stale.
 func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied int, err error) {
-	records, tombstones := ed.tx.Bucket(recordsBucket).Cursor(), ed.tx.Bucket(tombstonesBucket).Cursor()
+	records, tombstones := ed.rows(), ed.tx.Bucket(tombstonesBucket).Cursor()
 	var dirty dirtyKeys
 	var delta tally
 	var spare []entry
+	created := readTally(ed.tx, d.Table).created
 	for _, c := range changes {
-		key := d.Table.key(c.key)
 		var before record
-		if raw := find(records, key); raw != nil {
+		if raw := records.get(d.Table, c.key); raw != nil {
 			before = decodeRecord(raw, spare)
 			spare = before.entries
 		} else {
-			in := reader(find(tombstones, key))
+			in := reader(find(tombstones, d.Table.key(c.key)))
 			before.version = in.version()
 		}
 		if c.version != nil && before.version != nil && *c.version <= *before.version {
@@ -102,12 +103,18 @@ func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied i
 		applied++
 		// A change without a version keeps the highest so far, so older ones stay stale.
 		c.version = cmp.Or(c.version, before.version)
-		if err := replaceRecord(records.Bucket(), tombstones.Bucket(), key, before, c.record); err != nil {
+		if c.serial, c.cohort = before.serial, before.cohort; before.data == "" && c.data != "" {
+			delta.created++
+			c.serial = serial(created + delta.created)
+			c.cohort = c.serial.cohort(ed.engine.cohortBits)
+		}
+		err := errors.Join(records.replace(d.Table, c.key, before, c.record), keepVersion(tombstones.Bucket(), d.Table, c, before))
+		if err != nil {
 			return 0, err
 		}
 		delta.records += int64(min(len(c.data), 1) - min(len(before.data), 1))
 		ed.recordChanged(d, c.key, before, c.record)
-		dirty.add(c.key, ed.reindex(d, c.key, before.entries, c.entries))
+		dirty.add(c.serial, c.key, ed.reindex(d, c.cohort, c.key, before.entries, c.entries))
 	}
 	if err := addTally(ed.tx, d.Table, delta); err != nil {
 		return 0, err
@@ -115,18 +122,14 @@ func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied i
 	return applied, ed.enqueue(d, dirty)
 }
 
-// replaceRecord keeps a record in one of the two buckets, or in neither if it has no data and no version.
-func replaceRecord(records, tombstones *bolt.Bucket, key []byte, before, after record) error {
-	if after.data == "" {
-		if err := records.Delete(key); err != nil || after.version == nil {
-			return err
-		}
-		return tombstones.Put(key, appendVersion(nil, after.version))
+// keepVersion gives a deleted record that has a version a tombstone, until it is created again.
+func keepVersion(tombstones *bolt.Bucket, table ordinal, c acceptedChange, before record) error {
+	switch {
+	case c.data == "" && c.version != nil:
+		return tombstones.Put(table.key(c.key), appendVersion(nil, c.version))
+	case before.data == "" && before.version != nil:
+		return tombstones.Delete(table.key(c.key))
+	default:
+		return nil
 	}
-	if before.data == "" && before.version != nil {
-		if err := tombstones.Delete(key); err != nil {
-			return err
-		}
-	}
-	return records.Put(key, after.encode())
 }

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/dictschema"
@@ -18,7 +17,7 @@ type renderer struct {
 	locales   []string
 	chains    [][]string
 	names     localeNames
-	records   *bolt.Cursor
+	records   rows
 	resolvers []*resolver
 
 	// The rest is about the record in hand.
@@ -51,7 +50,7 @@ type use struct {
 func (s snapshot) newRenderer(d *dictionary, locales []string) *renderer {
 	r := &renderer{
 		snapshot: s, d: d, locales: locales, chains: d.chains(locales, d),
-		names: localeNames{}, records: s.tx.Bucket(recordsBucket).Cursor(),
+		names: localeNames{}, records: s.rows(),
 	}
 	for i, ref := range d.schema.References {
 		if l := (link{Reference: ref, from: d}); ref.ResolveLabel {
@@ -66,7 +65,7 @@ func (s snapshot) newRenderer(d *dictionary, locales []string) *renderer {
 
 // read returns a record, valid until the next call. It has no data if there is none.
 func (r *renderer) read(key string) record {
-	raw := find(r.records, r.d.Table.key(key))
+	raw := r.records.get(r.d.Table, key)
 	if raw == nil {
 		return record{}
 	}

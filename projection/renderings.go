@@ -2,17 +2,25 @@ package projection
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
+	"slices"
 	"strings"
+
+	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// A rendering is what a record came to in Valkey. It has no bytes if the record is not there.
-type rendering struct {
-	key              string
-	bytes, missCount int64
-	misses           []byte
+// A size is what a record came to in Valkey. It has no bytes if the record is not there.
+type size struct {
+	serial serial
+	bytes  int64
+}
+
+// A missList is the misses of a record as Valkey holds it.
+type missList struct {
+	key     string
+	encoded []byte
 }
 
 func encodeMisses(misses []wire.Miss) (b []byte) {
@@ -30,31 +38,53 @@ func cloneMiss(m wire.Miss) wire.Miss {
 	return wire.Miss{Key: strings.Clone(m.Key), Field: strings.Clone(m.Field), Value: strings.Clone(m.Value), Reason: strings.Clone(m.Reason)}
 }
 
-// saveRenderings keeps the size and the misses of each record, and their totals.
-func (ed *edit) saveRenderings(table ordinal, renderings []rendering) error {
-	sizes, misses := ed.tx.Bucket(sizesBucket).Cursor(), ed.tx.Bucket(missesBucket).Cursor()
+func countMisses(encoded []byte) (n int64) {
+	for in := reader(encoded); len(in) > 0; in.miss("") {
+		n++
+	}
+	return n
+}
+
+func (ed *edit) saveSizes(table ordinal, sizes []size) error {
+	slices.SortFunc(sizes, func(a, b size) int { return cmp.Compare(a.serial, b.serial) })
+	c := ed.tx.Bucket(sizesBucket).Cursor()
 	var delta tally
-	for _, r := range renderings {
-		key := table.key(r.key)
-		in := reader(find(sizes, key))
-		oldBytes, oldMisses := in.number(), in.number()
-		delta.bytes, delta.misses = delta.bytes+r.bytes-oldBytes, delta.misses+r.missCount-oldMisses
-		var sizeErr, missErr error
-		switch {
-		case r.bytes == oldBytes && r.missCount == oldMisses:
-		case r.bytes == 0:
-			sizeErr = sizes.Bucket().Delete(key)
-		default:
-			sizeErr = sizes.Bucket().Put(key, appendNumbers(nil, r.bytes, r.missCount))
+	for _, s := range sizes {
+		var encoded []byte
+		if s.bytes > 0 {
+			encoded = appendNumbers(nil, s.bytes)
 		}
-		if r.missCount == 0 && oldMisses > 0 {
-			missErr = misses.Bucket().Delete(key)
-		} else if r.missCount > 0 && (r.missCount != oldMisses || !bytes.Equal(find(misses, key), r.misses)) {
-			missErr = misses.Bucket().Put(key, r.misses)
-		}
-		if err := errors.Join(sizeErr, missErr); err != nil {
+		old, err := swap(c, table.serialKey(s.serial), encoded)
+		if err != nil {
 			return err
 		}
+		delta.bytes += s.bytes - old.number()
 	}
 	return addTally(ed.tx, table, delta)
+}
+
+func (ed *edit) saveMisses(table ordinal, lists []missList) error {
+	slices.SortFunc(lists, func(a, b missList) int { return strings.Compare(a.key, b.key) })
+	c := ed.tx.Bucket(missesBucket).Cursor()
+	var delta tally
+	for _, l := range lists {
+		old, err := swap(c, table.key(l.key), l.encoded)
+		if err != nil {
+			return err
+		}
+		delta.misses += countMisses(l.encoded) - countMisses(old)
+	}
+	return addTally(ed.tx, table, delta)
+}
+
+// swap returns a row's value and gives it another, or removes it for none. An equal one changes no page.
+func swap(c *bolt.Cursor, key, value []byte) (old reader, err error) {
+	switch old = find(c, key); {
+	case bytes.Equal(old, value):
+		return old, nil
+	case value == nil:
+		return old, c.Delete()
+	default:
+		return old, c.Bucket().Put(key, value)
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/valkey-io/valkey-go"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -64,14 +63,14 @@ type stray struct {
 type straySearch struct {
 	engine  *Engine
 	d       *dictionary
-	records *bolt.Cursor
+	records rows
 	cursor  *strayCursor
 	found   func(stray)
 }
 
 func (e *Engine) searchStrays(ctx context.Context, s snapshot, d *dictionary, cursor *strayCursor, until time.Time, found func(stray)) error {
 	shards, err := e.shards(ctx)
-	search := straySearch{e, d, s.tx.Bucket(recordsBucket).Cursor(), cursor, found}
+	search := straySearch{e, d, s.rows(), cursor, found}
 	for more := true; err == nil && more && !cursor.done(); more = time.Now().Before(until) {
 		switch {
 		case len(cursor.Sets) > 0:
@@ -135,7 +134,7 @@ func (s straySearch) stored(key string) []byte {
 	if !s.d.projected() {
 		return nil
 	}
-	return find(s.records, s.d.Table.key(key))
+	return s.records.get(s.d.Table, key)
 }
 
 // readSets takes one page of each open set.

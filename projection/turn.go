@@ -3,7 +3,7 @@ package projection
 import (
 	"context"
 	"encoding/binary"
-	"slices"
+	"errors"
 	"strings"
 	"time"
 
@@ -34,7 +34,8 @@ type tableTurn struct {
 	// prefixes begin the Valkey keys of the dictionary's locales, and retired those of its retired ones.
 	prefixes, retired []string
 	written           map[string]struct{}
-	renderings        []rendering
+	sizes             []size
+	missLists         []missList
 }
 
 func (w *writer) newTurn(ctx context.Context, s snapshot) *turn {
@@ -84,8 +85,8 @@ func (t *turn) takeQueue() {
 		}
 		item := decodeQueueItem(raw)
 		table := t.table(t.byName[item.id])
-		for key, released := range item.all() {
-			t.sync(table, key, released)
+		for dirty := range item.all() {
+			t.sync(table, dirty)
 		}
 		t.dequeued = append(t.dequeued, binary.BigEndian.Uint64([]byte(sequence)))
 		t.dequeuedKeys += item.count
@@ -93,14 +94,18 @@ func (t *turn) takeQueue() {
 }
 
 // sync makes all that Valkey holds of one key agree with the store.
-func (t *turn) sync(table *tableTurn, key string, released []entry) {
-	d := table.d
+func (t *turn) sync(table *tableTurn, dirty dirtyKey) {
+	d, key := table.d, dirty.key
 	var r record
 	if d.projected() {
 		r = table.read(key)
 	}
+	// The serial may be from before a drop, and by now another record's.
+	if !d.projected() || r.serial != dirty.serial && find(table.records.bodies, d.Table.serialKey(dirty.serial)) == nil {
+		table.sizes = append(table.sizes, size{serial: dirty.serial})
+	}
 	member := d.id.Dictionary + ":" + key
-	for _, e := range released {
+	for _, e := range dirty.released {
 		if !r.refersTo(e.target, e.value) {
 			t.out.changeSet(set{d, e.target, e.value}, member, false)
 		}
@@ -126,7 +131,7 @@ func (t *turn) write(table *tableTurn, key string, r record) (first bool) {
 		return false
 	}
 	table.written[key] = struct{}{}
-	result := rendering{key: strings.Clone(key)}
+	bytes, misses := 0, missList{key: strings.Clone(key)}
 	if r.data == "" {
 		for _, prefix := range table.prefixes {
 			t.out.remove(prefix + key)
@@ -135,12 +140,12 @@ func (t *turn) write(table *tableTurn, key string, r record) (first bool) {
 		table.split(key, r.data)
 		t.resolve(table, r.stamp)
 		for n, prefix := range table.prefixes {
-			result.bytes += int64(t.out.setRecord(prefix, table.renderer, n))
+			bytes += t.out.setRecord(prefix, table.renderer, n)
 		}
-		result.missCount, result.misses = int64(len(table.misses)), encodeMisses(table.misses)
+		table.sizes, misses.encoded = append(table.sizes, size{r.serial, int64(bytes)}), encodeMisses(table.misses)
 	}
-	t.share.bytes -= int(result.bytes) + len(result.misses)
-	table.renderings = append(table.renderings, result)
+	t.share.bytes -= bytes + len(misses.encoded)
+	table.missLists = append(table.missLists, misses)
 	return true
 }
 
@@ -177,18 +182,17 @@ func (t *turn) takeCascade(prefix string, c cascade) {
 	}
 	// A link that is gone has a job rewriting its dictionary.
 	if l, ok := t.linkWith[ordinal(binary.BigEndian.Uint32([]byte(prefix)))]; ok {
-		table, dependants := t.table(l.from), 0
-		for key := range scan(t.tx.Bucket(indexBucket), []byte(prefix), c.after) {
-			if dependants > 0 && t.over() {
+		table, written := t.table(l.from), 0
+		for cohort, key := range dependants(t.tx.Bucket(indexBucket).Cursor(), []byte(prefix), c.after) {
+			if written > 0 && t.over() {
 				step.finished = false
 				break
 			}
 			t.write(table, key, table.read(key))
-			step.after = key
-			dependants++
+			step.after = cohort.place(key)
+			written++
 		}
-		step.after = strings.Clone(step.after)
-		t.invalidated[l.Dictionary] += dependants
+		t.invalidated[l.Dictionary] += written
 	}
 	t.share.weight--
 	t.cascades, t.writer.lastCascade = append(t.cascades, step), prefix
@@ -218,8 +222,7 @@ func (t *turn) commit(ed *edit) error {
 		if d.dropped() || ed.byName[d.id].Table != d.Table {
 			continue
 		}
-		slices.SortFunc(table.renderings, func(a, b rendering) int { return strings.Compare(a.key, b.key) })
-		if err := ed.saveRenderings(d.Table, table.renderings); err != nil {
+		if err := errors.Join(ed.saveSizes(d.Table, table.sizes), ed.saveMisses(d.Table, table.missLists)); err != nil {
 			return err
 		}
 	}

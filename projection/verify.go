@@ -96,7 +96,7 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 // expect lists what Valkey should hold of about one chunk of records.
 func (r *renderer) expect(after string) (expected []expectation, records int, last string) {
 	d, bytes := r.d, 0
-	for key, raw := range scan(r.tx.Bucket(recordsBucket), d.Table.prefix(), after) {
+	for key, raw := range r.rows().scan(d.Table, after) {
 		if len(expected) >= chunkKeys || bytes >= chunkBytes {
 			break
 		}

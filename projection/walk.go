@@ -58,7 +58,7 @@ func (ed *edit) walk(j *job, page *budget) error {
 	if j.Kind == wire.JobDrop {
 		visit = ed.deleteRows
 	}
-	for key, raw := range scan(ed.tx.Bucket(recordsBucket), j.Table.prefix(), j.After) {
+	for key, raw := range ed.rows().scan(j.Table, j.After) {
 		if page.spent() {
 			break
 		}
@@ -89,25 +89,26 @@ func (ed *edit) walk(j *job, page *budget) error {
 }
 
 func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	records, stamp := ed.tx.Bucket(recordsBucket), d.stamp()
+	bodies, stamp := ed.tx.Bucket(bodiesBucket), d.stamp()
 	for _, row := range rows {
-		dirty.add(row.key, ed.reindex(d, row.key, row.entries, row.wanted))
+		dirty.add(row.serial, row.key, ed.reindex(d, row.cohort, row.key, row.entries, row.wanted))
 		if row.stamp == stamp && slices.Equal(row.entries, row.wanted) {
 			continue
 		}
 		row.stamp, row.entries = stamp, row.wanted
-		if err := records.Put(table.key(row.key), row.encode()); err != nil {
+		if err := bodies.Put(table.serialKey(row.serial), row.encode()); err != nil {
 			return dirty, err
 		}
 	}
 	return dirty, nil
 }
 
+// deleteRows leaves the bodies to purge, which takes them in their own order.
 func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	records := ed.tx.Bucket(recordsBucket)
+	keys := ed.tx.Bucket(keysBucket)
 	for _, row := range rows {
-		dirty.add(row.key, ed.reindex(d, row.key, row.entries, nil))
-		if err := records.Delete(table.key(row.key)); err != nil {
+		dirty.add(row.serial, row.key, ed.reindex(d, row.cohort, row.key, row.entries, nil))
+		if err := keys.Delete(table.key(row.key)); err != nil {
 			return dirty, err
 		}
 	}
@@ -116,15 +117,15 @@ func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (di
 
 // purge spends what is left of a page on the rest of a dropped table.
 func (ed *edit) purge(table ordinal, page *budget) error {
-	for _, name := range [][]byte{tombstonesBucket, sizesBucket, missesBucket} {
+	for _, name := range [][]byte{bodiesBucket, tombstonesBucket, sizesBucket, missesBucket} {
 		bucket := ed.tx.Bucket(name)
 		var keys [][]byte
-		for key := range scan(bucket, table.prefix(), "") {
+		for key, raw := range scan(bucket, table.prefix(), "") {
 			if page.spent() {
 				break
 			}
 			keys = append(keys, table.key(key))
-			page.weight--
+			page.weight, page.bytes = page.weight-1, page.bytes-len(raw)
 		}
 		for _, key := range keys {
 			if err := bucket.Delete(key); err != nil {
