@@ -52,8 +52,12 @@ func (r *cellReader) appendScalar(out []byte, k kind, text string) ([]byte, erro
 	switch k {
 	case kindText:
 		return appendString(out, text), nil
-	case kindNumber:
+	case kindNumber, kindInteger:
 		number, err := r.numbers.read(text)
+		// Data frames write 1998.0, which a reader's integer type would refuse.
+		if whole, fraction, _ := strings.Cut(number, "."); k == kindInteger && strings.Trim(fraction, "0") == "" {
+			number = whole
+		}
 		return append(out, number...), err
 	case kindBoolean:
 		switch strings.ToLower(text) {
@@ -137,7 +141,7 @@ func plainItems(cell string, item kind) (items []*string, _ error) {
 	parts := strings.Split(cell, separator)
 	for i, part := range parts {
 		text := strings.TrimSpace(part)
-		if separator == "," && len(parts) > 1 && (strings.Contains(text, " ") || item == kindNumber && i > 0 && text == part) {
+		if separator == "," && len(parts) > 1 && (strings.Contains(text, " ") || (item == kindNumber || item == kindInteger) && i > 0 && text == part) {
 			return nil, fmt.Errorf("%s may be one item or several; put | between items, or write a JSON array", quote(cell))
 		}
 		if text != "" {

@@ -20,6 +20,7 @@ type kind int
 const (
 	kindText kind = iota
 	kindNumber
+	kindInteger
 	kindBoolean
 	kindList
 	kindJSON
@@ -30,8 +31,10 @@ func kindOf(f *dictschema.Field) kind {
 	switch {
 	case f == nil || f.Allows("string"):
 		return kindText
-	case f.Allows("number") || f.Allows("integer"):
+	case f.Allows("number"):
 		return kindNumber
+	case f.Allows("integer"):
+		return kindInteger
 	case f.Allows("boolean"):
 		return kindBoolean
 	case f.Allows("array") || f.Items != nil:
