@@ -226,10 +226,10 @@ func TestDictImportOfManyRowsSendsOnlyTheChanged(t *testing.T) {
 	}
 	huge := "big," + strings.Repeat("x", int(r.nc.MaxPayload())) + "\n"
 	printed := r.failingDictCLI(1, "import", "countries", r.dictFile("all.csv", rows.String()+huge))
-	require.Contains(t, printed, "2500 changed, 0 unchanged, 1 failed")
+	require.Contains(t, printed, "2,500 changed, 0 unchanged, 1 failed")
 	require.Contains(t, printed, `line 2502, key "big": the change has`)
 
-	require.Contains(t, r.mustCLI("dict", "import", "countries", r.dictFile("all.csv", rows.String()+"new,x\n")), "1 changed, 2500 unchanged")
+	require.Contains(t, r.mustCLI("dict", "import", "countries", r.dictFile("all.csv", rows.String()+"new,x\n")), "1 changed, 2,500 unchanged")
 	few := fmt.Sprintf("key,name\nk1,%0500d\nk2,other\nnewer,x\n", 1)
 	require.Contains(t, r.mustCLI("dict", "import", "countries", r.dictFile("few.csv", few)), "2 changed, 1 unchanged")
 	require.Equal(t, 9+2502, strings.Count(r.mustCLI("dict", "export", "countries"), "\n"))

@@ -165,6 +165,7 @@ func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
 	case answer := <-answers:
 		return answer == "y" || answer == "yes"
 	case <-cmd.Context().Done():
+		cmd.PrintErrln()
 		return false
 	}
 }

@@ -141,15 +141,15 @@ func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file *os.File, f di
 }
 
 func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report) error {
-	text := fmt.Sprintf("%s: %s: %d changed, %d unchanged", id, countOf(report.Rows, "row"), report.Changed, report.Unchanged)
+	text := fmt.Sprintf("%s: %s: %s changed, %s unchanged", id, countOf(report.Rows, "row"), countText(report.Changed), countText(report.Unchanged))
 	if report.Stale > 0 {
-		text += fmt.Sprintf(", %d stale (the worker has seen that version or a later one)", report.Stale)
+		text += fmt.Sprintf(", %s stale (the worker has seen that version or a later one)", countText(report.Stale))
 	}
 	if report.FailedCount > 0 {
-		text += fmt.Sprintf(", %d failed", report.FailedCount)
+		text += fmt.Sprintf(", %s failed", countText(report.FailedCount))
 	}
 	if report.Unconfirmed > 0 {
-		text += fmt.Sprintf(", %d unconfirmed (import the file again)", report.Unconfirmed)
+		text += fmt.Sprintf(", %s unconfirmed (import the file again)", countText(report.Unconfirmed))
 	}
 	if report.Pruned > 0 {
 		keys := report.PrunedKeys
