@@ -18,9 +18,9 @@ import (
 // here and in Valkey's output buffer. A value that fills headBytes is measured and read again.
 const (
 	headBytes = 4 << 10
-	// probeKeys are asked for at once, in round trips of tripKeys, so that Valkey answers one while
-	// the values of another are checked.
-	probeKeys = 4096
+	// probeKeys, a usual group, are asked for at once. They go in round trips of tripKeys, so that
+	// Valkey answers one while the values of another are checked.
+	probeKeys = 10 << 10
 	tripKeys  = 1024
 )
 
@@ -29,10 +29,12 @@ func (f *Feed) read(ctx context.Context, items []item) (n, size int, err error) 
 	items = items[:min(len(items), probeKeys)]
 	if !items[0].probed {
 		var trips errgroup.Group
-		for trip := range slices.Chunk(items, tripKeys) {
+		first := min(len(items), tripKeys)
+		for trip := range slices.Chunk(items[first:], tripKeys) {
 			trips.Go(func() error { return f.probe(ctx, trip) })
 		}
-		if err := trips.Wait(); err != nil {
+		// The first stays on this goroutine, which spares a lone message two hand-overs.
+		if err := cmp.Or(f.probe(ctx, items[:first]), trips.Wait()); err != nil {
 			return 0, 0, err
 		}
 	}
