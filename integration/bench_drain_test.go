@@ -108,8 +108,34 @@ func BenchmarkDrainLargeStore(b *testing.B) {
 			b.ReportMetric(milliseconds(timed(func() { r.start() })), "start-ms")
 			b.ReportMetric(milliseconds(medianTime(21, func() { ask(r, wire.ListExecutions, wire.ListExecutionsRequest{}) })), "list-ms")
 			b.ReportMetric(milliseconds(medianTime(5, func() { ask(r, wire.GetStats, wire.Empty{}) })), "stats-ms")
+			b.ReportMetric(timed(func() { r.mustCLI("backup", b.TempDir()) }).Seconds(), "backup-s")
+			r.stop()
+			b.ReportMetric(timed(func() { r.mustCLI("check", "--data", r.data) }).Seconds(), "check-s")
+			b.ReportMetric(timed(func() { r.mustCLI("compact", "--data", r.data) }).Seconds(), "compact-s")
 		})
 	}
+}
+
+// BenchmarkQueriesDuringDrain asks without a pause while a backlog drains, and then when it is gone.
+func BenchmarkQueriesDuringDrain(b *testing.B) {
+	r := newRig(b)
+	r.loadBacklog(usualWorkload(2 * drainEntries))
+	r.start()
+	sample := func(phase string, more func(done int) bool) {
+		var lists, trees []time.Duration
+		for more(len(lists)) {
+			var page wire.Page[wire.Run]
+			lists = append(lists, timed(func() { page = ask(r, wire.ListExecutions, wire.ListExecutionsRequest{}) }))
+			if len(page.Items) > 0 {
+				trees = append(trees, timed(func() { r.treeOf(page.Items[0].ID) }))
+			}
+		}
+		b.ReportMetric(milliseconds(median(lists)), phase+"-list-ms")
+		b.ReportMetric(milliseconds(percentile(lists, 0.99)), phase+"-list-p99-ms")
+		b.ReportMetric(milliseconds(median(trees)), phase+"-tree-ms")
+	}
+	sample("draining", func(int) bool { return r.cached() > 0 })
+	sample("idle", func(done int) bool { return done < 200 })
 }
 
 // storeDirectly fills a log file without the servers, which is quicker.
