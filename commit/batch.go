@@ -14,6 +14,7 @@ type batch struct {
 	announcements []announcement
 	// closedKeys and closedValues are what may leave Valkey after the fsync.
 	closedKeys, closedValues []string
+	closedBytes              int
 }
 
 func (b *batch) apply(tx *consumer.Tx) error {
@@ -72,6 +73,7 @@ func (b *batch) keepOnlyClosed() {
 		it := &b.items[i]
 		if it.Flags&runlog.Closed != 0 && !b.feed.config.KeepCache {
 			b.closedKeys, b.closedValues = append(b.closedKeys, it.name), append(b.closedValues, it.Raw)
+			b.closedBytes += len(it.Raw)
 		}
 		it.Value = runlog.Value{}
 	}

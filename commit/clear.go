@@ -12,7 +12,7 @@ import (
 )
 
 // deleteUnchanged deletes each key that still holds the given value. A script does that atomically
-// on every version of Valkey and Redis, and costs less a key than DELIFEQ.
+// on every version of Valkey and Redis.
 const deleteUnchanged = `local now, same, n = redis.call('MGET', unpack(KEYS)), {}, 0
 for i = 1, #KEYS do if now[i] == ARGV[i] then n = n + 1 same[n] = KEYS[i] end end
 if n > 0 then redis.call('DEL', unpack(same)) end
@@ -35,11 +35,12 @@ func (b *batch) clear(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
 	defer cancel()
-	if client.Mode() != valkey.ClientModeCluster {
-		return firstError(client.DoMulti(ctx, b.scripts(client, scriptKeys)...))
+	maxKeys := scriptKeys
+	if client.Mode() == valkey.ClientModeCluster {
+		maxKeys = 1 // a script may touch only one slot
 	}
-	// In a cluster a script may touch only one slot, which costs several times a DELIFEQ.
-	if !b.feed.refusesDelIfEq {
+	// A script pays only with many short values: it is slow to start, and copies each value twice.
+	if (maxKeys == 1 || b.closedBytes > headBytes*len(b.closedKeys)) && !b.feed.refusesDelIfEq {
 		err := firstError(client.DoMulti(ctx, b.delIfEqs(client)...))
 		refusal, refused := errors.AsType[*valkey.ValkeyError](err)
 		if !refused {
@@ -47,7 +48,7 @@ func (b *batch) clear(ctx context.Context) error {
 		}
 		b.feed.refusesDelIfEq = strings.Contains(refusal.Error(), "unknown command") || strings.HasPrefix(refusal.Error(), "NOPERM")
 	}
-	return firstError(client.DoMulti(ctx, b.scripts(client, 1)...))
+	return firstError(client.DoMulti(ctx, b.scripts(client, maxKeys)...))
 }
 
 func (b *batch) delIfEqs(client valkey.Client) valkey.Commands {

@@ -22,6 +22,8 @@ const (
 	// Valkey answers one while the values of another are checked.
 	probeKeys = 10 << 10
 	tripKeys  = 1024
+	// tripsAtOnce is low, since every busy goroutine delays those of queries and triggers.
+	tripsAtOnce = 3
 )
 
 // read finishes reading one or more leading items, and returns their number and size.
@@ -29,12 +31,13 @@ func (f *Feed) read(ctx context.Context, items []item) (n, size int, err error) 
 	items = items[:min(len(items), probeKeys)]
 	if !items[0].probed {
 		var trips errgroup.Group
-		first := min(len(items), tripKeys)
-		for trip := range slices.Chunk(items[first:], tripKeys) {
+		trips.SetLimit(tripsAtOnce)
+		last := max(0, len(items)-tripKeys)
+		for trip := range slices.Chunk(items[:last], tripKeys) {
 			trips.Go(func() error { return f.probe(ctx, trip) })
 		}
-		// The first stays on this goroutine, which spares a lone message two hand-overs.
-		if err := cmp.Or(f.probe(ctx, items[:first]), trips.Wait()); err != nil {
+		// The last stays on this goroutine, which spares a lone message two hand-overs.
+		if err := cmp.Or(f.probe(ctx, items[last:]), trips.Wait()); err != nil {
 			return 0, 0, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
@@ -141,7 +142,7 @@ func BenchmarkDictFiles(b *testing.B) {
 					name, prints string
 					args         []string
 				}{
-					{"import", fmt.Sprintf(" %d changed", size.rows), []string{"import", "items", path}},
+					{"import", " " + humanize.Comma(int64(size.rows)) + " changed", []string{"import", "items", path}},
 					{"reimport", " 0 changed", []string{"import", "items", path, "--prune"}},
 					{"export-jsonl", "", []string{"export", "items", "-o", filepath.Join(b.TempDir(), "out.jsonl")}},
 					{"export-csv", "", []string{"export", "items", "-o", filepath.Join(b.TempDir(), "out.csv")}},

@@ -51,13 +51,15 @@ func BenchmarkPeerQueries(b *testing.B) {
 	}
 	compare := func(name string, repeats int, questions ...question) {
 		times := make([][]time.Duration, len(questions))
-		for range repeats {
-			for i, q := range questions {
+		// Each is asked many times in a row, so that neither pays for the other's garbage collection.
+		for turn := range 5 * len(questions) {
+			i := turn % len(questions)
+			for range repeats / 5 {
 				var body []byte
 				var err error
-				times[i] = append(times[i], timed(func() { body, err = fetchBody(q.url) }))
+				times[i] = append(times[i], timed(func() { body, err = fetchBody(questions[i].url) }))
 				require.NoError(b, err)
-				require.Equal(b, q.want, gjson.GetBytes(body, q.count).Int(), q.url)
+				require.Equal(b, questions[i].want, gjson.GetBytes(body, questions[i].count).Int(), questions[i].url)
 			}
 		}
 		b.ReportMetric(milliseconds(median(times[0])), name+"-ms")

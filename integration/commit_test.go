@@ -140,23 +140,23 @@ func TestCommitABadMessageCostsOnlyItself(t *testing.T) {
 
 func TestCommitKeepsARewriteThatRacesTheDelete(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	// The worker may read but not yet delete, which holds it between the two.
-	allow := func(rule string) {
-		require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Arbitrary("ACL", "SETUSER", "worker").Args("on", ">secret", "~*", "+@all", rule).Build()).Error())
+	r := startRig(t)
+	for _, size := range []int{100, 10_000} {
+		id := fmt.Sprint(size)
+		first, second, other := nodeEntry(id, 1, paddedEntry(size)), nodeEntry(id, 1, paddedEntry(size+1)), nodeEntry(id, 2, `{}`)
+		keys := r.set(first, other)
+		// The worker can read but not yet delete. The rewrite arrives with the end of the pause, and so goes first.
+		require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().ClientPause().Timeout(testenv.Patience.Milliseconds()).Write().Build()).Error())
+		require.Equal(t, 2, r.announce(keys...).Committed)
+		for _, reply := range r.kv.DoMulti(r.ctx(), r.kv.B().ClientUnpause().Build(), r.kv.B().Set().Key(second.key).Value(second.value).Build()) {
+			require.NoError(t, reply.Error())
+		}
+		r.awaitDrained()
+		require.Empty(t, r.cachedValue(other.key))
+		require.True(t, second.value == r.cachedValue(second.key))
+		require.Equal(t, 1, r.announce(second.key).Committed)
+		require.True(t, second.value == r.storedBytes(second.key))
 	}
-	allow("-eval")
-	r.valkeyURL = "valkey://worker:secret@" + r.valkey.Addr
-	r.start()
-	first, second, other := nodeEntry("a", 1, `{"result":1}`), nodeEntry("a", 1, `{"result":2}`), nodeEntry("a", 2, `{}`)
-	r.commit(first, other)
-	r.set(second)
-	allow("+eval")
-	r.awaitDrained()
-	require.Empty(t, r.cachedValue(other.key))
-	require.Equal(t, second.value, r.cachedValue(second.key))
-	require.Equal(t, 1, r.announce(second.key).Committed)
-	require.Equal(t, second.value, r.storedBytes(second.key))
 }
 
 func TestCommitKeepCacheDeletesNothing(t *testing.T) {

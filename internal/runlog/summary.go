@@ -108,14 +108,24 @@ func (r *Summary) decode(key, value []byte) error {
 		return errDamaged
 	}
 	r.StartedAt, r.ID = int64(binary.BigEndian.Uint64(key)^signBit), key[8:]
-	d := decoder{rest: value}
-	bits, duration := d.uint(), int64(d.uint())
+	// Every filter decodes every summary, so the numbers are read in one tight loop.
+	var numbers [10]uint64
+	at := 0
+	for i := range numbers {
+		n, size := binary.Uvarint(value[at:])
+		if size <= 0 {
+			return errDamaged
+		}
+		numbers[i], at = n, at+size
+	}
+	bits, duration := numbers[0], int64(numbers[1])
 	r.HasEntry, r.HasEnd, r.EndedAt = bits&hasEntryBit != 0, bits&hasEndBit != 0, 0
 	if r.HasEnd {
 		r.EndedAt = r.StartedAt + duration
 	}
-	r.ParentSeq, r.Nodes, r.Links, r.Bytes = d.int()+NoSeq, d.int(), d.int(), int64(d.uint())
-	r.WrittenAt, r.Order, r.ordinal, r.packedEnd = int64(d.uint()), d.uint(), d.uint(), d.int()+wire.RunSeq
+	r.ParentSeq, r.Nodes, r.Links, r.Bytes = int(numbers[2])+NoSeq, int(numbers[3]), int(numbers[4]), int64(numbers[5])
+	r.WrittenAt, r.Order, r.ordinal, r.packedEnd = int64(numbers[6]), numbers[7], numbers[8], int(numbers[9])+wire.RunSeq
+	d := decoder{rest: value[at:]}
 	r.Workflow, r.Status, r.Parent, r.ParentNode, r.labels, r.loose = d.bytes(), d.bytes(), d.bytes(), d.bytes(), d.bytes(), d.bytes()
 	return d.err
 }
