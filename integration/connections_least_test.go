@@ -54,6 +54,10 @@ func newLeastRig(t *testing.T) (*rig, *violationLog) {
 	r.valkey = testenv.StartValkey(t, "--aclfile", acl)
 	r.kv = surely(valkey.NewClient(valkey.ClientOption{InitAddress: []string{r.valkey.Addr}, Username: "admin", Password: "admin", DisableCache: true}))
 	t.Cleanup(r.kv.Close)
+	// As the manual advises for Valkey 9. An older server refuses the rule, and never logs the command.
+	if err := r.kv.Do(r.ctx(), r.kv.B().Arbitrary("ACL", "SETUSER", "worker", "+delifeq").Build()).Error(); err != nil {
+		require.ErrorContains(t, err, "Unknown command")
+	}
 	r.valkeyURL = r.valkey.URL
 	r.env = []string{"RPDAG_NATS_USER=operator", "RPDAG_NATS_PASSWORD=operator", "RPDAG_VALKEY_USER=operator", "RPDAG_VALKEY_PASSWORD=operator-password"}
 	r.flags = []string{"--nats-user", "worker", "--nats-password", "worker", "--valkey-user", "worker", "--valkey-password", "worker-password"}

@@ -70,11 +70,8 @@ func describe(t reflect.Type) string {
 
 // Encode writes a message as compact JSON, leaving <, > and & as they are.
 func Encode(v any) ([]byte, error) {
-	switch v := v.(type) {
-	case *Tree:
-		return encodeTree(v)
-	case *Page[Run]:
-		return encodeRuns(v)
+	if tree, ok := v.(*Tree); ok {
+		return tree.encode()
 	}
 	var buf bytes.Buffer
 	enc := json.NewEncoder(&buf)

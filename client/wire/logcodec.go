@@ -222,3 +222,21 @@ func appendOmitted(dst []byte, omitted map[string]int) []byte {
 	}
 	return append(dst[:len(dst)-1], '}')
 }
+
+// encode splices the rows in as they were written, where encoding/json would scan each one again.
+func (t *Tree) encode() ([]byte, error) {
+	head, err := Encode(struct {
+		*Tree
+		Rows []Row `json:"rows,omitempty"`
+	}{Tree: t})
+	if err != nil {
+		return nil, err
+	}
+	rows := make([][]byte, len(t.Rows))
+	for i := range t.Rows {
+		if rows[i], err = t.Rows[i].MarshalJSON(); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Concat(head[:len(head)-1], []byte(`,"rows":[`), bytes.Join(rows, []byte(",")), []byte("]}")), nil
+}
