@@ -86,12 +86,7 @@ func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
 func TestDictReaderOnACluster(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	node := testenv.StartValkey(t, "--cluster-enabled", "yes", "--cluster-port", strings.Split(testenv.FreeAddr(t), ":")[1], "--cluster-announce-ip", "127.0.0.1")
-	admin := node.Connect()
-	for _, only := range admin.Nodes() {
-		require.NoError(t, only.Do(r.ctx(), only.B().ClusterAddslotsrange().StartSlotEndSlot().StartSlotEndSlot(0, 16383).Build()).Error())
-		testenv.Eventually(t, func() error { return only.Do(r.ctx(), only.B().Exists().Key("k").Build()).Error() })
-	}
+	node := testenv.StartValkeyCluster(t, 3)[0]
 	r.valkeyURL, r.kv = node.URL, node.Connect()
 	r.start()
 	r.loadSpace()
