@@ -16,7 +16,7 @@ build: ## Build bin/rp-dag
 	$(BUILD) -o bin/rp-dag ./cmd/rp-dag
 
 test: valkey ## Run every test, on real NATS and Valkey; TESTFLAGS=-race adds the race detector
-	go test -timeout 60m $(TESTFLAGS) ./...
+	go test -timeout 30m $(TESTFLAGS) ./...
 
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint

@@ -41,6 +41,8 @@ type Bus struct {
 	log      zerolog.Logger
 	health   *health.Monitor
 	denial   atomic.Pointer[denial]
+	// missedAt has, for each stream that was ever seen, since when it is absent, or the zero time.
+	missedAt sync.Map
 
 	mu        sync.Mutex
 	onConnect []func()

@@ -18,8 +18,14 @@ const (
 	// minStreamBytes is as far as a bound is lowered to fit a small disk or account.
 	minStreamBytes = 4 << 20
 
+	// deletionTime is how long a stream that has vanished is left absent. The server forgets a stream
+	// before it removes its folder, and one that is created in between loses the folder too.
+	deletionTime = 2 * time.Second
+
 	errNoStorage jetstream.ErrorCode = 10047
 )
+
+var errJustDeleted = errors.New("it has been deleted, and is made again in a moment")
 
 // LogStream declares the stream of one log partition.
 func LogStream(partition int) jetstream.StreamConfig {
@@ -50,20 +56,30 @@ func DictStream() jetstream.StreamConfig {
 	}
 }
 
-// EnsureStream returns the declared stream, and creates it if it is absent. One that exists keeps
-// whatever an operator has tuned on it.
+// EnsureStream returns the declared stream, and creates it if it is absent, but not just after it
+// was deleted. One that exists keeps whatever an operator has tuned on it.
 func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig) (jetstream.Stream, error) {
 	if err := b.Err(); err != nil {
 		return nil, err
 	}
 	stream, err := b.JetStream.Stream(ctx, declared.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.createStream(ctx, declared)
+		if err = errJustDeleted; b.mayCreate(declared.Name) {
+			stream, err = b.createStream(ctx, declared)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", declared.Name, err)
 	}
+	b.missedAt.Store(declared.Name, time.Time{})
 	return stream, nil
+}
+
+// mayCreate reports whether an absent stream was never seen, or has been missed for long enough.
+func (b *Bus) mayCreate(name string) bool {
+	b.missedAt.CompareAndSwap(name, time.Time{}, time.Now())
+	missed, seen := b.missedAt.Load(name)
+	return !seen || !missed.(time.Time).IsZero() && time.Since(missed.(time.Time)) >= deletionTime
 }
 
 func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig) (jetstream.Stream, error) {

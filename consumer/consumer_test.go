@@ -11,15 +11,18 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
@@ -38,8 +41,8 @@ type journal struct {
 
 	failPrepare, failApply, failAfter atomic.Bool
 	transactions, repeats             atomic.Int64
-	// beforeReset runs once, after the position has been compared with the stream.
-	beforeReset atomic.Pointer[func()]
+	// holdReset stops the consumer once it has compared its position with the stream, and held says so.
+	holdReset, held atomic.Bool
 }
 
 type watchedStream struct {
@@ -48,8 +51,8 @@ type watchedStream struct {
 }
 
 func (s watchedStream) DeleteConsumer(ctx context.Context, name string) error {
-	if step := s.journal.beforeReset.Swap(nil); step != nil {
-		(*step)()
+	for s.journal.holdReset.Load() && health.Pause(ctx, time.Millisecond) == nil {
+		s.journal.held.Store(true)
 	}
 	return s.Stream.DeleteConsumer(ctx, name)
 }
@@ -78,19 +81,16 @@ func (j *journal) start() {
 	j.consumer = consumer.New(consumer.Config{
 		Stream: streamConfig.Name, Conn: j.nc, Store: j.db, GroupBytes: 64 << 10, RememberOutcomes: true, RepeatUnsettled: true,
 		EnsureStream: func(ctx context.Context) (jetstream.Stream, error) {
-			if _, err := j.js.CreateStream(ctx, streamConfig); err != nil {
-				return nil, err
-			}
 			stream, err := j.js.Stream(ctx, streamConfig.Name)
 			return watchedStream{stream, j}, err
 		},
 	})
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- j.consumer.Run(ctx, j) }()
+	var running errgroup.Group
+	running.Go(func() error { return j.consumer.Run(ctx, j) })
 	j.stop = func() {
 		cancel()
-		require.NoError(j.t, <-done)
+		require.NoError(j.t, running.Wait())
 	}
 }
 
@@ -164,6 +164,12 @@ func (j *journal) stream() jetstream.Stream {
 	return stream
 }
 
+func (j *journal) recreateStream() {
+	require.NoError(j.t, j.js.DeleteStream(j.t.Context(), streamConfig.Name))
+	_, err := j.js.CreateStream(j.t.Context(), streamConfig)
+	require.NoError(j.t, err)
+}
+
 func (j *journal) awaitFault(name string) {
 	testenv.Eventually(j.t, func() error {
 		if err := j.consumer.Err(); err == nil || !strings.Contains(err.Error(), name+" is broken") {
@@ -181,7 +187,11 @@ func TestABacklogIsAppliedInOrderAndInGroups(t *testing.T) {
 	}
 	j.publish(want...)
 	j.start()
-	<-j.consumer.CaughtUp()
+	select {
+	case <-j.consumer.CaughtUp():
+	case <-time.After(testenv.Patience):
+		t.Fatal("the consumer never caught up")
+	}
 	position, err := j.db.Position()
 	require.NoError(t, err)
 	require.EqualValues(t, 3000, position.Sequence)
@@ -274,7 +284,7 @@ func TestARecreatedStreamIsReadFromItsStart(t *testing.T) {
 	j.start()
 	j.publish("a", "b")
 	j.holds("a", "b")
-	require.NoError(t, j.js.DeleteStream(t.Context(), streamConfig.Name))
+	j.recreateStream()
 	j.publish("c", "d", "e")
 	status := j.holds("a", "b", "c", "d", "e")
 	require.Equal(t, [3]uint64{0, 0, 1}, [3]uint64{status.Trimmed, status.Rewound, status.Recreated})
@@ -286,13 +296,12 @@ func TestAStreamThatIsRecreatedWhileItsConsumerIsMadeIsReadFromItsStart(t *testi
 	j.publish("a", "b")
 	j.holds("a", "b")
 	j.stop()
-	j.beforeReset.Store(new(func() {
-		assert.NoError(t, j.js.DeleteStream(t.Context(), streamConfig.Name))
-		_, err := j.js.CreateStream(t.Context(), streamConfig)
-		assert.NoError(t, err)
-		j.publish("c", "d", "e")
-	}))
+	j.holdReset.Store(true)
 	j.start()
+	require.Eventually(t, j.held.Load, testenv.Patience, time.Millisecond)
+	j.recreateStream()
+	j.publish("c", "d", "e")
+	j.holdReset.Store(false)
 	j.holds("a", "b", "c", "d", "e")
 }
 
