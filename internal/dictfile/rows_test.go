@@ -78,6 +78,14 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 	require.Equal(t, want, readText(t, legacy, ReadOptions{Encoding: "windows-1251"}))
 }
 
+func TestAnotherEncodingFarDownIsNotMisread(t *testing.T) {
+	for _, lineEnd := range []string{"\n", "\r"} {
+		text := "key,name\nA," + strings.Repeat("x", headBytes) + "\nB,caf\x8e\n"
+		_, second, _ := strings.Cut(readText(t, strings.ReplaceAll(text, "\n", lineEnd), ReadOptions{}), "\n")
+		require.Contains(t, second, "line 3: the row is not UTF-8")
+	}
+}
+
 func TestCellsTakeTheSchemasTypes(t *testing.T) {
 	for _, c := range [][3]string{
 		{"mass_kg", "9007199254740993.10", `{"mass_kg":9007199254740993.10}`},

@@ -12,9 +12,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/text/runes"
-	"golang.org/x/text/transform"
 )
 
 // maxTitleRows is how far down the header may lie.
@@ -147,17 +144,19 @@ func (h header) beats(other header) bool {
 	return cmp.Or(cmp.Compare(h.known, other.known), cmp.Compare(filled(h.cells), filled(other.cells))) > 0
 }
 
+// macLines reads a file from Excel for Mac, which ends lines with a carriage return alone.
+type macLines struct{ io.Reader }
+
+func (r macLines) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
+	return n, err
+}
+
 func readTable(text *bufio.Reader, head []byte, fields *shape, options ReadOptions, each func(row) error) error {
 	var source io.Reader = text
 	if bytes.IndexByte(head, '\n') < 0 {
-		// Excel for Mac ends lines with a carriage return alone.
-		returns := runes.Map(func(r rune) rune {
-			if r == '\r' {
-				return '\n'
-			}
-			return r
-		})
-		head, source = returns.Bytes(head), transform.NewReader(text, returns)
+		head, source = bytes.ReplaceAll(head, []byte("\r"), []byte("\n")), macLines{text}
 	}
 	h := findHeader(head, fields, options)
 	if h.line == 0 {
