@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"iter"
 
 	"github.com/nats-io/nats.go"
@@ -106,7 +107,7 @@ func forwardRunEvents(ctx context.Context, sub *nats.Subscription, events chan w
 	for {
 		var event wire.RunsChanged
 		msg, err := sub.NextMsgWithContext(ctx)
-		if ctx.Err() != nil || !sub.IsValid() {
+		if ctx.Err() != nil || !sub.IsValid() || errors.Is(err, nats.ErrPermissionViolation) {
 			return
 		}
 		if err != nil || json.Unmarshal(msg.Data, &event) != nil {

@@ -89,7 +89,11 @@ func (c *Client) publish(ctx context.Context, subject string, body []byte) error
 func nextWithin(ctx context.Context, sub *nats.Subscription, wait time.Duration) *nats.Msg {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	msg, _ := sub.NextMsgWithContext(ctx)
+	msg, err := sub.NextMsgWithContext(ctx)
+	// A subscription that NATS has refused can fail at once, which must not hasten the resends.
+	if err != nil && sub.IsValid() {
+		<-ctx.Done()
+	}
 	return msg
 }
 
