@@ -92,7 +92,7 @@ func ExampleRun_HandOff() {
 func ExampleClient_WatchRuns() {
 	c, valkeyURL, stop := startLogExample()
 	defer stop()
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	events, err := c.WatchRuns(ctx)
 	if err != nil {

@@ -26,8 +26,8 @@ func TestRecorderDropsTheOldestWhileValkeyIsDown(t *testing.T) {
 			t.Parallel()
 			r := newRecorderRig(t)
 			r.valkey.Kill()
-			var nextError func() error
-			config.OnError, nextError = r.recorderErrors()
+			var awaitError func(string)
+			config.OnError, awaitError = r.recorderErrors()
 			rec := r.recorder(config)
 			run := rec.Start("wf.js", RunOptions{ID: "r"})
 			for range 100 {
@@ -37,7 +37,7 @@ func TestRecorderDropsTheOldestWhileValkeyIsDown(t *testing.T) {
 			require.Equal(t, 3, stats.Queued)
 			require.InDelta(t, 31_000, stats.QueuedBytes, 1000)
 			require.EqualValues(t, 98, stats.Dropped, "each close took the place of its open")
-			require.ErrorContains(t, nextError(), "connect to Valkey")
+			awaitError("connect to Valkey")
 			err := rec.Flush(endedContext())
 			require.ErrorIs(t, err, context.Canceled)
 			require.ErrorContains(t, err, "connection refused")
@@ -58,10 +58,10 @@ func TestRecorderAnnouncesOnlyWhatValkeyTook(t *testing.T) {
 		require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().ConfigSet().ParameterValue().ParameterValue("maxmemory", bytes).Build()).Error())
 	}
 	maxMemory("1")
-	onError, nextError := r.recorderErrors()
+	onError, awaitError := r.recorderErrors()
 	rec := r.recorder(RecorderConfig{OnError: onError})
 	run := rec.Start("wf.js", RunOptions{})
-	require.ErrorContains(t, nextError(), "OOM")
+	awaitError("OOM")
 	run.Close(nil)
 	require.Empty(t, r.announced(0))
 
@@ -89,17 +89,14 @@ func TestRecorderNeverPutsAnOpenOverAClose(t *testing.T) {
 func TestRecorderAnnouncesUntilTheStreamConfirms(t *testing.T) {
 	t.Parallel()
 	r := newRecorderRig(t)
-	onError, nextError := r.recorderErrors()
+	onError, awaitError := r.recorderErrors()
 	rec := r.recorder(RecorderConfig{Partitions: 2, OnError: onError})
 	for i := range 20 {
 		rec.Start("wf.js", RunOptions{ID: strconv.Itoa(i)})
 	}
-	require.ErrorContains(t, nextError(), "announce on dag.log.commit.1")
-	select {
-	case <-rec.lanes[0].queue.flushed():
-	case <-r.ctx().Done():
-		t.Fatal("the missing stream holds up the other partition")
-	}
+	awaitError("announce on dag.log.commit.1")
+	// The missing stream does not hold up the other partition.
+	testenv.Receive(t, rec.lanes[0].queue.flushed())
 	require.Len(t, r.announced(0), int(rec.Stats().Written))
 	r.createStream(1)
 	r.flush(rec)
@@ -109,14 +106,14 @@ func TestRecorderAnnouncesUntilTheStreamConfirms(t *testing.T) {
 func TestRecorderOutlastsRestartsOfBothServers(t *testing.T) {
 	t.Parallel()
 	r := newRecorderRig(t)
-	onError, nextError := r.recorderErrors()
+	onError, awaitError := r.recorderErrors()
 	rec := r.recorder(RecorderConfig{OnError: onError})
 	run := rec.Start("wf.js", RunOptions{ID: "r"})
 	r.flush(rec)
 	r.valkey.Kill()
 	r.nats.Stop()
 	run.Open("n", nil).Close(nil, nil)
-	require.ErrorContains(t, nextError(), "write to Valkey")
+	awaitError("write to Valkey")
 	r.valkey.Restart()
 	r.nats.Restart()
 	r.flush(rec)

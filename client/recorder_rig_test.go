@@ -1,8 +1,10 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -58,7 +60,7 @@ func (r *recorderRig) recorder(config RecorderConfig) *Recorder {
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() {
 		_ = recorder.Close(endedContext())
-		<-recorder.disconnected
+		testenv.Receive(r.t, recorder.disconnected)
 	})
 	return recorder
 }
@@ -80,32 +82,33 @@ func (r *recorderRig) value(id string, seq int) (value string) {
 	return value
 }
 
-// announced lists the keys in a partition's stream, in order.
+// announced lists the keys in a partition's stream, in order. It passes over a message that repeats
+// the one before, as a late confirmation causes.
 func (r *recorderRig) announced(partition int) (keys []string) {
 	r.t.Helper()
 	stream, err := r.client.js.Stream(r.ctx(), wire.LogStream(partition))
 	require.NoError(r.t, err)
+	var last []byte
 	for seq := range stream.CachedInfo().State.LastSeq {
 		msg, err := stream.GetMsg(r.ctx(), seq+1)
 		require.NoError(r.t, err)
 		require.Empty(r.t, msg.Header.Get(jetstream.MsgIDHeader))
 		var announcement wire.Announcement
 		require.NoError(r.t, wire.Decode(msg.Data, &announcement))
-		keys = append(keys, announcement.Keys...)
+		if !bytes.Equal(msg.Data, last) {
+			keys, last = append(keys, announcement.Keys...), msg.Data
+		}
 	}
 	return keys
 }
 
-// recorderErrors returns an OnError, and a function that waits for its next call.
-func (r *recorderRig) recorderErrors() (onError func(error), next func() error) {
+// recorderErrors returns an OnError, and a function that waits until it is told of an error with this text.
+func (r *recorderRig) recorderErrors() (onError func(error), await func(text string)) {
 	errs := make(chan error, 1000)
-	return func(err error) { errs <- err }, func() error {
-		select {
-		case err := <-errs:
-			return err
-		case <-r.ctx().Done():
-			r.t.Fatal("OnError was not called")
-			return nil
+	return func(err error) { errs <- err }, func(text string) {
+		r.t.Helper()
+		for err := testenv.Receive(r.t, errs); !strings.Contains(err.Error(), text); err = testenv.Receive(r.t, errs) {
+			r.t.Log("another error:", err)
 		}
 	}
 }

@@ -16,10 +16,9 @@ import (
 
 const (
 	defaultTriggerRefresh = 30 * time.Second
-	// triggerFetchTimeout bounds one fetch, and so how long a silent worker can hold events back.
-	triggerFetchTimeout = 2 * time.Second
-	firstTriggerRetry   = 100 * time.Millisecond
-	lastTriggerRetry    = 5 * time.Second
+	defaultFetchTimeout   = 2 * time.Second
+	firstTriggerRetry     = 100 * time.Millisecond
+	lastTriggerRetry      = 5 * time.Second
 	// triggerStopTimeout is how long a stopping cache goes on with the events that it holds.
 	triggerStopTimeout = 5 * time.Second
 )
@@ -41,6 +40,8 @@ type TriggerCacheConfig struct {
 	OnError func(error)
 	// RefreshEvery is how often the set is fetched unprompted: 30 s unless set.
 	RefreshEvery time.Duration
+	// FetchTimeout bounds one fetch, and so how long a silent worker can hold events back: 2 s unless set.
+	FetchTimeout time.Duration
 }
 
 // A TriggerCache holds the enabled triggers for a runtime and fires them. It fetches the set on
@@ -79,6 +80,7 @@ type TriggerCache struct {
 // NewTriggerCache returns a cache that does nothing until Run.
 func (c *Client) NewTriggerCache(config TriggerCacheConfig) *TriggerCache {
 	config.RefreshEvery = cmp.Or(max(config.RefreshEvery, 0), defaultTriggerRefresh)
+	config.FetchTimeout = cmp.Or(max(config.FetchTimeout, 0), defaultFetchTimeout)
 	tc := &TriggerCache{
 		client: c, config: config,
 		loaded: make(chan struct{}), stopped: make(chan struct{}),
@@ -187,7 +189,7 @@ func (tc *TriggerCache) fetchInto(ctx context.Context, number uint64, out chan<-
 }
 
 func (tc *TriggerCache) fetch(ctx context.Context) (wire.ActiveSet, error) {
-	ctx, cancel := context.WithTimeout(ctx, triggerFetchTimeout)
+	ctx, cancel := context.WithTimeout(ctx, tc.config.FetchTimeout)
 	defer cancel()
 	return Ask(ctx, tc.client, wire.ActiveTriggers, wire.Empty{})
 }

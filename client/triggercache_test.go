@@ -1,7 +1,9 @@
 package client_test
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -21,11 +23,12 @@ import (
 
 // A triggerSource answers activeTriggers on a real NATS, with whatever the test has set.
 type triggerSource struct {
-	t      *testing.T
-	url    string
-	nc     *nats.Conn
-	set    atomic.Pointer[wire.ActiveSet]
-	broken atomic.Bool
+	t   *testing.T
+	url string
+	nc  *nats.Conn
+	set atomic.Pointer[wire.ActiveSet]
+	// broken makes it refuse, and silent makes it give no answer.
+	broken, silent atomic.Bool
 
 	mu    sync.Mutex
 	fired []string
@@ -41,10 +44,12 @@ func newTriggerSource(t *testing.T, topics map[string]string) *triggerSource {
 		if s.broken.Load() {
 			reply.Header = nats.Header{micro.ErrorCodeHeader: {string(wire.Unavailable)}}
 		}
-		_ = m.RespondMsg(reply)
+		if !s.silent.Load() {
+			_ = m.RespondMsg(reply)
+		}
 	})
 	require.NoError(t, err)
-	require.NoError(t, s.nc.Flush())
+	require.NoError(t, s.nc.FlushTimeout(testenv.Patience))
 	return s
 }
 
@@ -99,16 +104,17 @@ func (s *triggerSource) replica(config client.TriggerCacheConfig) runningCache {
 	if config.Handler == nil {
 		config.Handler = s.record
 	}
-	cache, done := c.NewTriggerCache(config), make(chan error)
+	config.FetchTimeout = cmp.Or(config.FetchTimeout, testenv.Patience)
+	cache, done := c.NewTriggerCache(config), make(chan error, 1)
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() { done <- cache.Run(ctx) }()
 	stop := sync.OnceFunc(func() {
-		require.NoError(s.t, s.nc.Flush())
+		flushed := s.nc.FlushTimeout(testenv.Patience)
 		cancel()
-		require.NoError(s.t, <-done)
+		require.NoError(s.t, errors.Join(flushed, testenv.Receive(s.t, done)))
 	})
 	s.t.Cleanup(stop)
-	<-cache.Loaded()
+	testenv.Receive(s.t, cache.Loaded())
 	return runningCache{cache, nc, stop}
 }
 
@@ -150,13 +156,15 @@ func TestReplicasFireEachEventOnceWhileTheTopicChanges(t *testing.T) {
 	s := newTriggerSource(t, map[string]string{"a": "order.>"})
 	replicas := []runningCache{s.replica(client.TriggerCacheConfig{}), s.replica(client.TriggerCacheConfig{})}
 	var want []string
+	deadline := time.Now().Add(testenv.Patience)
 	for round := range 30 {
 		s.hold(uint64(round), map[string]string{"a": []string{"order.paid.*", "order.*.*", "order.>"}[round%3]})
 		s.publish(wire.SubjectTriggersChanged)
 		for replicas[0].Set().Revision != uint64(round) || replicas[1].Set().Revision != uint64(round) {
+			require.True(t, time.Now().Before(deadline), "the replicas do not reach revision %d", round)
 			subject := "order.paid." + strconv.Itoa(len(want))
 			s.publish(subject)
-			require.NoError(t, s.nc.Flush())
+			require.NoError(t, s.nc.FlushTimeout(testenv.Patience))
 			want = append(want, "a "+subject)
 		}
 	}
@@ -188,10 +196,11 @@ func TestAnOldTopicFiresNothingAndIsLeft(t *testing.T) {
 func TestASlowHandlerHoldsUpOnlyItsOwnTrigger(t *testing.T) {
 	t.Parallel()
 	s := newTriggerSource(t, map[string]string{"slow": "slow.*", "quick": "quick.*"})
-	release := make(chan struct{})
+	held, release := context.WithCancel(t.Context())
+	defer release()
 	cache := s.replica(client.TriggerCacheConfig{Handler: func(f client.Firing) {
 		if s.record(f); f.Trigger.ID == "slow" {
-			<-release
+			<-held.Done()
 		}
 	}})
 	s.publish("slow.1", "slow.2")
@@ -202,7 +211,7 @@ func TestASlowHandlerHoldsUpOnlyItsOwnTrigger(t *testing.T) {
 	s.hold(101, map[string]string{"quick": "quick.*"})
 	s.publish(wire.SubjectTriggersChanged)
 	cache.awaitRevision(t, 101)
-	close(release)
+	release()
 	cache.stop()
 	require.Equal(t, []string{"slow slow.1", "quick quick.1"}, s.firings(), "the event that waited is dropped with its trigger")
 }
@@ -241,5 +250,16 @@ func TestTheTriggerCacheEndsWithItsConnection(t *testing.T) {
 	c, err := client.New(nc)
 	require.NoError(t, err)
 	cache := c.NewTriggerCache(client.TriggerCacheConfig{Handler: s.record, OnRefresh: func(wire.ActiveSet) { go nc.Close() }})
-	require.ErrorIs(t, cache.Run(t.Context()), nats.ErrConnectionClosed)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	require.ErrorIs(t, cache.Run(ctx), nats.ErrConnectionClosed)
+}
+
+func TestASilentWorkerHoldsEventsBackOnlyForTheFetchTimeout(t *testing.T) {
+	t.Parallel()
+	s := newTriggerSource(t, map[string]string{"a": "order.*"})
+	s.replica(client.TriggerCacheConfig{FetchTimeout: 200 * time.Millisecond})
+	s.silent.Store(true)
+	s.publish(wire.SubjectTriggersChanged, "order.1")
+	s.awaitFiring("a order.1")
 }

@@ -63,7 +63,7 @@ func (tc *TriggerCache) listenTo(triggers []wire.Trigger) (err error) {
 	}
 	tc.listeners = next
 	if subscribed && err == nil {
-		err = tc.client.nc.FlushTimeout(triggerFetchTimeout)
+		err = tc.client.nc.FlushTimeout(tc.config.FetchTimeout)
 	}
 	return err
 }
