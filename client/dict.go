@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"iter"
-	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -14,7 +13,7 @@ func (c *Client) Dictionary(ctx context.Context, id wire.DictionaryID) (wire.Dic
 	if err != nil {
 		return wire.Dictionary{}, err
 	}
-	if len(page.Items) == 0 || page.Items[0].Bundle != id.Bundle || page.Items[0].Name != id.Dictionary {
+	if len(page.Items) == 0 || page.Items[0].ID() != id {
 		return wire.Dictionary{}, wire.Errorf(wire.NotFound, "no dictionary %s", id)
 	}
 	return page.Items[0], nil
@@ -22,8 +21,8 @@ func (c *Client) Dictionary(ctx context.Context, id wire.DictionaryID) (wire.Dic
 
 // Records yields a dictionary's stored records in key order, and fetches each page while the caller
 // reads the one before. It is no snapshot: a record changed meanwhile may come in either state.
-// pageTimeout bounds the wait for one page. An error ends the sequence.
-func (c *Client) Records(ctx context.Context, id wire.DictionaryID, pageTimeout time.Duration) iter.Seq2[wire.Record, error] {
+// An error ends the sequence.
+func (c *Client) Records(ctx context.Context, id wire.DictionaryID) iter.Seq2[wire.Record, error] {
 	type fetched struct {
 		records []wire.Record
 		err     error
@@ -33,8 +32,6 @@ func (c *Client) Records(ctx context.Context, id wire.DictionaryID, pageTimeout 
 		defer cancel()
 		next := make(chan fetched, 1)
 		fetch := func(after string) {
-			ctx, cancel := context.WithTimeout(ctx, pageTimeout)
-			defer cancel()
 			page, err := Ask(ctx, c, wire.ListRecords, wire.ListRecordsRequest{
 				Paging: wire.Paging{Limit: new(wire.MaxLimit)}, Bundle: id.Bundle, Dictionary: id.Dictionary, After: after,
 			})

@@ -93,7 +93,7 @@ func (r *DictReader) servedLocale(asked string) (string, error) {
 		return locale, nil
 	}
 	if d.Fallback != nil && !*d.Fallback {
-		return "", wire.Errorf(wire.NotFound, "%s/%s has no locale %s, and no fallback", d.Bundle, d.Name, locale)
+		return "", wire.Errorf(wire.NotFound, "%s has no locale %s, and no fallback", d.ID(), locale)
 	}
 	for cut := strings.LastIndexByte(locale, '-'); cut > 0; cut = strings.LastIndexByte(locale, '-') {
 		if locale = locale[:cut]; slices.Contains(d.Locales, locale) {

@@ -105,12 +105,13 @@ func (w *ChangeWriter) encode(change wire.Change) error {
 	if !utf8.ValidString(change.Key) {
 		return errors.New("the key is not UTF-8")
 	}
-	if len(change.Data) > 0 && !gjson.ValidBytes(change.Data) {
-		return fmt.Errorf("the data is not JSON: %w", json.Unmarshal(change.Data, new(any)))
-	}
 	w.encoded = appendChange(w.encoded[:0], change)
 	if room := w.maxBody() - w.head; len(w.encoded) > room {
 		return fmt.Errorf("the change has %d bytes, and a message to this NATS server has room for %d", len(w.encoded), room)
+	}
+	// The size comes first: it bounds how deep this check recurses.
+	if len(change.Data) > 0 && !gjson.ValidBytes(change.Data) {
+		return fmt.Errorf("the data is not JSON: %w", json.Unmarshal(change.Data, new(any)))
 	}
 	return nil
 }

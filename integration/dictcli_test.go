@@ -193,6 +193,19 @@ func TestDictImportPrunesOnlyAfterAWholeFile(t *testing.T) {
 	require.Regexp(t, `space/countries +2 `, r.mustCLI("dict", "list"))
 }
 
+func TestDictImportRefusesADeeplyNestedRecordAndGoesOn(t *testing.T) {
+	t.Parallel()
+	r := startSpaceRig(t)
+	nested := func(depth int) string {
+		return fmt.Sprintf(`{"key":"d%d","name":"x","a":%s%s}`+"\n", depth, strings.Repeat("[", depth), strings.Repeat("]", depth))
+	}
+	file := r.dictFile("f.jsonl", `{"key":"FR","name":"x"}`+"\n"+nested(40_000)+nested(400_000)+`{"key":"IT","name":"y"}`)
+	printed := r.failingDictCLI(1, "import", "countries", file)
+	require.Regexp(t, `line 2.*deep`, printed)
+	require.Regexp(t, `line 3.*depth`, printed)
+	require.Contains(t, printed, "2 changed, 0 unchanged, 2 failed")
+}
+
 func TestDictImportMindsVersions(t *testing.T) {
 	t.Parallel()
 	r := startSpaceRig(t)

@@ -65,6 +65,9 @@ type Definition struct {
 	Schema        json.RawMessage `json:"schema,omitempty" jsonschema:"the JSON Schema of a record, with x-localized, x-references and x-resolve-label"`
 }
 
+// ID names the dictionary that is defined.
+func (d Definition) ID() DictionaryID { return DictionaryID{Bundle: d.Bundle, Dictionary: d.Name} }
+
 // A DictionaryID names a dictionary in a command or query.
 type DictionaryID struct {
 	Bundle     string `json:"bundle"`

@@ -35,7 +35,7 @@ CSV holds no formulas, and as a file starts with the byte-order mark that Excel 
 			fallback = "json"
 		}
 		format = strings.ToLower(cmp.Or(format, strings.TrimPrefix(filepath.Ext(path), "."), fallback))
-		records := t.client.Records(cmd.Context(), t.id, d.timeout)
+		records := t.client.WithQueryTimeout(d.timeout).Records(cmd.Context(), t.id)
 		var write func(io.Writer) error
 		switch format {
 		case "jsonl", "ndjson":

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 )
 
 // A cellReader turns a cell into the JSON of its column's type.
@@ -40,7 +42,7 @@ func (r *cellReader) appendValue(out []byte, c column, cell string) ([]byte, err
 		return appendJSON(out, cell)
 	case r.isEmpty(c.kind, cell):
 		return out, nil
-	case c.localized && cell[0] == '{' && gjson.Valid(cell):
+	case c.localized && cell[0] == '{' && jsonvalid.Object(cell):
 		return appendJSON(out, cell)
 	case c.kind == kindList:
 		return r.appendList(out, c.item, unguard(cell))

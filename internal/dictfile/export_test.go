@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -118,7 +117,7 @@ func requireRecords(t *rapid.T, definition wire.Definition, file io.Reader, want
 		require.Equal(t, want[0].Key, r.Key)
 		require.Equal(t, want[0].Version, r.Version)
 		require.Equal(t, decoded(want[0].Data), decoded(r.Data))
-		require.Equal(t, digest(gjson.ParseBytes(want[0].Data)), digest(gjson.ParseBytes(r.Data)))
+		require.Equal(t, digest(want[0].Data), digest(r.Data))
 		want = want[1:]
 		return nil
 	}))
@@ -130,9 +129,9 @@ func TestDigestTellsRecordsApart(t *testing.T) {
 	for _, text := range []string{
 		`{}`, `[]`, `{"a":1}`, `{"a":"1"}`, `{"a":1.0}`, `{"a":null}`, `{"a":[1,2]}`, `{"a":[2,1]}`, `{"a":1,"b":2}`, `{"a":2,"b":1}`, `{"a":{"b":1}}`, `{"b":{"a":1}}`,
 	} {
-		sum := digest(gjson.Parse(text))
+		sum := digest([]byte(text))
 		require.NotContains(t, seen, sum, text)
 		seen[sum] = text
 	}
-	require.Equal(t, digest(gjson.Parse(`{"a":"<","b":[1]}`)), digest(gjson.Parse(`{ "b": [ 1 ], "a": "\u003c" }`)))
+	require.Equal(t, digest([]byte(`{"a":"<","b":[1]}`)), digest([]byte(`{ "b": [ 1 ], "a": "\u003c" }`)))
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/dictschema"
@@ -75,10 +73,9 @@ func Import(ctx context.Context, c *client.Client, dictionary wire.Dictionary, f
 	if err != nil {
 		return Report{}, err
 	}
-	id := wire.DictionaryID{Bundle: dictionary.Bundle, Dictionary: dictionary.Name}
 	im := &importer{
-		ImportOptions: options, fields: fields, writer: c.NewChangeWriter(id),
-		ledger: &ledger{client: c, id: id, timeout: options.Timeout, entries: map[string]entry{}},
+		ImportOptions: options, fields: fields, writer: c.NewChangeWriter(dictionary.ID()),
+		ledger: &ledger{client: c.WithQueryTimeout(options.Timeout), id: dictionary.ID(), entries: map[string]entry{}},
 		report: Report{Failed: []RowFailure{}, PrunedKeys: []string{}, DryRun: options.DryRun},
 	}
 	defer im.writer.Close()
@@ -143,7 +140,7 @@ func (im *importer) judge(r row, before entry) (after entry, isNews bool, fault 
 	}
 	after = before
 	if after.exists = !r.Delete; after.exists {
-		after.digest = digest(gjson.ParseBytes(r.Data))
+		after.digest = digest(r.Data)
 	}
 	if r.Version != nil {
 		after.version, after.versioned = *r.Version, true

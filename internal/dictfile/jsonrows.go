@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 )
 
 var (
@@ -157,15 +159,15 @@ func atMember(decoder *json.Decoder, wanted string, read func() error) error {
 
 func (r *jsonReader) emit(object []byte, line int) error {
 	result := row{line: line}
-	switch {
+	switch text := string(object); {
 	case !utf8.Valid(object):
 		result.fault = fmt.Errorf("the record %w", errEncoding)
-	case !gjson.ValidBytes(object):
-		result.fault = fmt.Errorf("not JSON: %w", json.Unmarshal(object, new(any)))
-	case object[0] != '{':
-		result.fault = fmt.Errorf("a record must be a JSON object, not %s", quote(string(object)))
+	case jsonvalid.Object(text):
+		result.fault = r.fill(&result, gjson.Parse(text))
+	case json.Valid(object):
+		result.fault = fmt.Errorf("a record must be a JSON object, not %s", quote(text))
 	default:
-		result.fault = r.fill(&result, gjson.ParseBytes(object))
+		result.fault = fmt.Errorf("not JSON: %w", json.Unmarshal(object, new(any)))
 	}
 	return r.each(result)
 }

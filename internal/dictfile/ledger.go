@@ -3,7 +3,6 @@ package dictfile
 import (
 	"context"
 	"hash/maphash"
-	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -27,9 +26,8 @@ type entry struct {
 // A ledger knows what the worker holds for each key. It asks key by key until that has cost as much
 // as listing all would, so a short file is quick whatever the size of the dictionary.
 type ledger struct {
-	client  *client.Client
-	id      wire.DictionaryID
-	timeout time.Duration
+	client *client.Client
+	id     wire.DictionaryID
 
 	entries     map[string]entry
 	lookupsLeft int
@@ -44,8 +42,6 @@ func (l *ledger) get(ctx context.Context, key string) (entry, error) {
 		err := l.listAll(ctx)
 		return l.entries[key], err
 	}
-	ctx, cancel := context.WithTimeout(ctx, l.timeout)
-	defer cancel()
 	record, err := client.Ask(ctx, l.client, wire.GetRecord, wire.RecordRequest{Bundle: l.id.Bundle, Dictionary: l.id.Dictionary, Key: key})
 	if wire.HasCode(err, wire.NotFound) {
 		return entry{}, nil
@@ -54,7 +50,7 @@ func (l *ledger) get(ctx context.Context, key string) (entry, error) {
 }
 
 func (l *ledger) listAll(ctx context.Context) error {
-	for record, err := range l.client.Records(ctx, l.id, l.timeout) {
+	for record, err := range l.client.Records(ctx, l.id) {
 		if err != nil {
 			return err
 		}
@@ -67,7 +63,7 @@ func (l *ledger) listAll(ctx context.Context) error {
 }
 
 func entryOf(record wire.Record) entry {
-	e := entry{exists: true, digest: digest(gjson.ParseBytes(record.Data))}
+	e := entry{exists: true, digest: digest(record.Data)}
 	if record.Version != nil {
 		e.version, e.versioned = *record.Version, true
 	}
@@ -78,11 +74,17 @@ func entryOf(record wire.Record) entry {
 var digestSeed = maphash.MakeSeed()
 
 // digest is equal for JSON values that differ only in white space, escapes or the order of fields.
-func digest(value gjson.Result) uint64 {
+func digest(record []byte) uint64 { return digestOf(gjson.ParseBytes(record), maxDigestDepth) }
+
+// maxDigestDepth is more than the worker lets a record nest. Each level scans what lies below it,
+// so what is deeper counts as plain text.
+const maxDigestDepth = 100
+
+func digestOf(value gjson.Result, levels int) uint64 {
 	switch {
 	case value.Type == gjson.String:
 		return maphash.String(digestSeed, value.Str)
-	case value.Type != gjson.JSON:
+	case value.Type != gjson.JSON || levels == 0:
 		return ^maphash.String(digestSeed, value.Raw)
 	}
 	sum, place := uint64(value.Raw[0]), uint64(0)
@@ -91,7 +93,7 @@ func digest(value gjson.Result) uint64 {
 		if place++; isObject {
 			place = maphash.String(digestSeed, name.Str)
 		}
-		sum += maphash.Comparable(digestSeed, [2]uint64{place, digest(member)})
+		sum += maphash.Comparable(digestSeed, [2]uint64{place, digestOf(member, levels-1)})
 	}
 	return sum
 }

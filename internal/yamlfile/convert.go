@@ -45,7 +45,7 @@ func (c *converter) value(node *yaml.Node, depth int) error {
 }
 
 func (c *converter) checkLimits(node *yaml.Node, depth int) error {
-	if depth > maxDepth || len(c.out) > MaxSize || c.merged > MaxSize/16 {
+	if depth > maxDepth || len(c.out) > maxSize || c.merged > maxSize/16 {
 		return errorAt(node, "nested too deeply, or its aliases expand too far")
 	}
 	return nil

@@ -18,8 +18,8 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// MaxSize bounds a file, and the JSON that its aliases expand to.
-const MaxSize = 16 << 20
+// maxSize bounds a file, and the JSON that its aliases expand to.
+const maxSize = 16 << 20
 
 // An Item is one object of a file.
 type Item struct {
@@ -30,18 +30,15 @@ type Item struct {
 	node *yaml.Node
 }
 
-// Text decodes a file that starts with a byte-order mark, and passes any other through.
-func Text(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
-
 // Read returns a file's objects: one object, a list of them, or several documents of either kind.
 // A fault in the file is a bad_request that names its line.
 func Read(r io.Reader) ([]Item, error) {
-	text, err := io.ReadAll(io.LimitReader(Text(r), MaxSize+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSize+1))
 	switch {
 	case err != nil:
 		return nil, err
-	case len(text) > MaxSize:
-		return nil, wire.Errorf(wire.TooLarge, "the file is larger than %d MiB", MaxSize>>20)
+	case len(text) > maxSize:
+		return nil, wire.Errorf(wire.TooLarge, "the file is larger than %d MiB", maxSize>>20)
 	case !utf8.Valid(text):
 		return nil, wire.Errorf(wire.BadRequest, "the file is not UTF-8 text; save it as UTF-8")
 	}

@@ -43,7 +43,7 @@ func load(ctx context.Context, c *client.Client, definition wire.Definition) err
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	dictionary, err := c.Dictionary(ctx, wire.DictionaryID{Bundle: definition.Bundle, Dictionary: definition.Name})
+	dictionary, err := c.Dictionary(ctx, definition.ID())
 	if err != nil {
 		return err
 	}
