@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/creack/pty"
@@ -25,6 +26,7 @@ func (r *rig) cliOnTerminal(args ...string) string {
 	terminal, err := pty.Start(cmd)
 	require.NoError(r.t, err)
 	defer func() { _ = terminal.Close() }()
+	defer time.AfterFunc(testenv.Patience, func() { _ = cmd.Process.Kill() }).Stop()
 	// Reading ends in an error when the command hangs up.
 	shown, _ := io.ReadAll(terminal)
 	require.NoError(r.t, cmd.Wait(), string(shown))
@@ -111,7 +113,9 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	slow := child.Open("slow", nil)
 	r.awaitRecorded(recorder)
 	follow := func(flags ...string) *testenv.Process {
-		return testenv.Start(t, r.command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.natsURL, "--timeout", testenv.Patience.String())...))
+		// A query that the stopping worker leaves unanswered has to time out well before the test does.
+		timeout := (testenv.Patience / 4).String()
+		return testenv.Start(t, r.command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.natsURL, "--timeout", timeout)...))
 	}
 	people, scripts, impatient := follow("--json=false"), follow("--json"), follow()
 	awaitPrinted(t, people, `│  1 slow +● running`)
@@ -141,4 +145,24 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 		}
 	}
 	require.Equal(t, []string{`["sub","running"]`, `["slow","running"]`, `["slow","failed"]`, `["sub","failed"]`, `["failed"]`}, changes)
+}
+
+func TestCLIStopsWaitingForInputAtTheFirstInterrupt(t *testing.T) {
+	t.Parallel()
+	r := startSpaceRig(t)
+	for _, line := range []string{"triggers apply -f -", "dict define -f -", "dict import countries - --prune"} {
+		cmd := r.command(append(strings.Fields(line), "--nats", r.natsURL, "--timeout", testenv.Patience.String())...)
+		stdin, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		process := testenv.Start(t, cmd)
+		// This is more than a pipe holds, so the command is reading once it is written.
+		written := make(chan error, 1)
+		go func() {
+			_, err := io.WriteString(stdin, strings.Repeat("\n", 200<<10))
+			written <- err
+		}()
+		require.NoError(t, testenv.Receive(t, written))
+		process.Signal(syscall.SIGINT)
+		require.Equal(t, 130, process.Wait(t), process.Output())
+	}
 }

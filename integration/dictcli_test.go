@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -68,7 +69,7 @@ func (r *rig) failingDictCLI(code int, args ...string) string {
 func TestDictCLIFromFilesToValkey(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	require.Contains(t, r.mustCLI("dict", "list"), "No dictionaries")
+	require.Contains(t, r.cli("dict", "list").stderr, "No dictionaries")
 	require.Regexp(t, `space/spacecraft +created`, r.mustCLI("dict", "define", "-f", spaceFolder+"space.yaml"))
 	for _, name := range []string{"spacecraft", "countries", "satellite_types"} {
 		r.mustCLI("dict", "import", name, spaceFolder+name+".csv")
@@ -245,5 +246,8 @@ func TestDictImportOfManyRowsSendsOnlyTheChanged(t *testing.T) {
 	require.Contains(t, r.mustCLI("dict", "import", "countries", r.dictFile("all.csv", rows.String()+"new,x\n")), "1 changed, 2,500 unchanged")
 	few := fmt.Sprintf("key,name\nk1,%0500d\nk2,other\nnewer,x\n", 1)
 	require.Contains(t, r.mustCLI("dict", "import", "countries", r.dictFile("few.csv", few)), "2 changed, 1 unchanged")
+	page := gjson.Parse(r.mustCLI("dict", "list", "countries", "--prefix", "k", "--offset", "2", "--limit", "0", "--json"))
+	require.Equal(t, `[2498,2500,"k10","k999"]`, page.Get("[items.#,totalCount,items.0.key,items.2497.key]").Raw)
+	require.Equal(t, "50 of 2,511 records; --limit and --offset show the others.\n", r.cli("dict", "list", "countries").stderr)
 	require.Equal(t, 9+2502, strings.Count(r.mustCLI("dict", "export", "countries"), "\n"))
 }

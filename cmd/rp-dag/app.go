@@ -41,7 +41,7 @@ func (a *app) addFlags(root *cobra.Command) {
 	flags.BoolVar(&a.json, "json", false, "print JSON for scripts")
 }
 
-// connect returns a client on the command's one connection to NATS.
+// connect returns a client on the command's one connection to NATS. It waits --timeout for each reply.
 func (a *app) connect() (*client.Client, error) {
 	if a.conn == nil {
 		conn, err := bus.Dial(a.nats, nats.Name("rp-dag CLI"))
@@ -55,7 +55,11 @@ func (a *app) connect() (*client.Client, error) {
 		}
 		a.conn = conn
 	}
-	return client.New(a.conn)
+	c, err := client.New(a.conn)
+	if err != nil {
+		return nil, err
+	}
+	return c.WithQueryTimeout(a.timeout), nil
 }
 
 func (a *app) disconnect() {
@@ -64,27 +68,32 @@ func (a *app) disconnect() {
 	}
 }
 
-// ask runs a query on the worker, within --timeout.
+// withWorker gives the whole of call no longer than --timeout.
+func (a *app) withWorker(ctx context.Context, call func(context.Context, *client.Client) error) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	return call(ctx, c)
+}
+
 func ask[Req, Reply any](ctx context.Context, a *app, q wire.Query[Req, Reply], req Req) (reply Reply, err error) {
 	c, err := a.connect()
 	if err != nil {
 		return reply, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
-	defer cancel()
 	return client.Ask(ctx, c, q, req)
 }
 
-// send publishes a command and waits up to --timeout for its outcome.
 func send[Req, Outcome any, P interface {
 	*Req
 	client.Message
 }](ctx context.Context, a *app, cmd wire.Command[Req, Outcome], req Req) (outcome Outcome, err error) {
-	c, err := a.connect()
-	if err != nil {
-		return outcome, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
-	defer cancel()
-	return client.Send[Req, Outcome, P](ctx, c, cmd, req)
+	err = a.withWorker(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		outcome, err = client.Send[Req, Outcome, P](ctx, c, cmd, req)
+		return err
+	})
+	return outcome, err
 }

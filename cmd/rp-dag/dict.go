@@ -2,15 +2,10 @@ package main
 
 import (
 	"context"
-	"io"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -56,8 +51,8 @@ func (d *dictApp) onDictionary(cmd *cobra.Command, run func(cmd *cobra.Command, 
 		if len(args) > 0 || flagsFromEnvironment(cmd) != nil {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
-		all, _ := d.dictionaries(cmd.Context(), d.bundle, "")
-		return dictNames(all), cobra.ShellCompDirectiveNoFileComp
+		all, _ := d.dictionaries(cmd.Context(), listWindow{}, d.bundle, "")
+		return dictNames(all.Items), cobra.ShellCompDirectiveNoFileComp
 	}
 	return cmd
 }
@@ -68,70 +63,35 @@ func (d *dictApp) find(ctx context.Context, arg string) (dictTarget, error) {
 		bundle, name = d.bundle, arg
 	}
 	if !wire.IsName(name) || qualified && !wire.IsName(bundle) {
-		return dictTarget{}, wire.Errorf(wire.BadRequest, "%q is not a dictionary's name; write bundle/name", arg)
+		return dictTarget{}, usageErrorf("%q is not a dictionary's name; write bundle/name", arg)
 	}
 	if d.bundle != "" && d.bundle != bundle {
-		return dictTarget{}, wire.Errorf(wire.BadRequest, "%s is not in --bundle %s", arg, d.bundle)
+		return dictTarget{}, usageErrorf("%s is not in --bundle %s", arg, d.bundle)
 	}
-	found, err := d.dictionaries(ctx, bundle, name)
+	page, err := d.dictionaries(ctx, listWindow{}, bundle, name)
+	found := page.Items
 	switch {
 	case err != nil:
 		return dictTarget{}, err
 	case len(found) == 0:
 		return dictTarget{}, wire.Errorf(wire.NotFound, "no dictionary %s; 'rp-dag dict list' shows those that are defined", strings.TrimPrefix(bundle+"/"+name, "/"))
 	case len(found) > 1:
-		return dictTarget{}, wire.Errorf(wire.BadRequest, "several bundles have %s; write %s", name, english.WordSeries(dictNames(found), "or"))
+		return dictTarget{}, usageErrorf("several bundles have %s; write %s", name, english.WordSeries(dictNames(found), "or"))
 	}
 	c, err := d.connect()
-	return dictTarget{found[0], dictID(found[0].Definition), c}, err
+	return dictTarget{found[0], found[0].ID(), c}, err
 }
 
-func (d *dictApp) dictionaries(ctx context.Context, bundle, name string) ([]wire.Dictionary, error) {
-	for all := []wire.Dictionary{}; ; {
-		page, err := ask(ctx, d.app, wire.ListDictionaries, wire.ListDictionariesRequest{
-			Paging: wire.Paging{Offset: len(all)}, Bundle: bundle, Dictionary: name,
-		})
-		if all = append(all, page.Items...); err != nil || len(page.Items) == 0 || len(all) >= page.TotalCount {
-			return all, err
-		}
-	}
-}
-
-func dictID(definition wire.Definition) wire.DictionaryID {
-	return wire.DictionaryID{Bundle: definition.Bundle, Dictionary: definition.Name}
+func (d *dictApp) dictionaries(ctx context.Context, window listWindow, bundle, name string) (wire.Page[wire.Dictionary], error) {
+	id := func(dictionary wire.Dictionary) string { return dictionary.ID().String() }
+	return fetchWindow(window, id, func(paging wire.Paging) (wire.Page[wire.Dictionary], error) {
+		return ask(ctx, d.app, wire.ListDictionaries, wire.ListDictionariesRequest{Paging: paging, Bundle: bundle, Dictionary: name})
+	})
 }
 
 func dictNames(dictionaries []wire.Dictionary) (names []string) {
 	for _, dictionary := range dictionaries {
-		names = append(names, dictID(dictionary.Definition).String())
+		names = append(names, dictionary.ID().String())
 	}
 	return names
-}
-
-// openDictFile opens a file, or standard input for "-".
-func openDictFile(path string) (*os.File, error) {
-	if path == "-" {
-		return os.Stdin, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, wire.Errorf(wire.BadRequest, "%v", err)
-	}
-	return file, nil
-}
-
-// progress draws a bar on standard error, if that is a terminal. A total of -1 is unknown.
-func (d *dictApp) progress(label string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
-	var out io.Writer = os.Stderr
-	visible := !d.json && term.IsTerminal(int(os.Stderr.Fd()))
-	if !visible {
-		out = io.Discard
-	}
-	if total == 0 {
-		total = -1
-	}
-	return progressbar.NewOptions64(total, append(options,
-		progressbar.OptionSetWriter(out), progressbar.OptionSetVisibility(visible), progressbar.OptionSetDescription(label),
-		progressbar.OptionShowCount(), progressbar.OptionSetWidth(20), progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish())...)
 }

@@ -85,6 +85,32 @@ func (f *durationFlag) Set(text string) error {
 	return nil
 }
 
+// momentFlag is a time, written as how long ago it was or as a date. Without a zone it is local.
+type momentFlag struct{ time.Time }
+
+func (f *momentFlag) Type() string { return "time" }
+
+func (f *momentFlag) String() string {
+	if f.IsZero() {
+		return ""
+	}
+	return f.Format(time.RFC3339)
+}
+
+func (f *momentFlag) Set(text string) (err error) {
+	var ago durationFlag
+	if ago.Set(text) == nil && ago >= 0 {
+		f.Time = time.Now().Add(-time.Duration(ago))
+		return nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if f.Time, err = time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
+			return nil
+		}
+	}
+	return errors.New("write how long ago, such as 90m or 7d, or a time, such as 2026-08-29 or 2026-08-29T14:00:00Z")
+}
+
 // usageErrorf is a fault in the command line that only shows after its flags are read.
 func usageErrorf(format string, args ...any) error {
 	return wire.Errorf(wire.BadRequest, format, args...)

@@ -94,11 +94,12 @@ Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
 		},
 	}
 	a.addFlags(root)
-	root.AddCommand(newServeCommand(a))
-	root.AddCommand(logCommands(a)...)
-	root.AddCommand(triggerCommands(a)...)
-	root.AddCommand(newDictCommand(a))
-	root.AddCommand(adminCommands(a)...)
+	root.AddCommand(
+		newServeCommand(a), newDemoCommand(), newVersionCommand(a),
+		newRunsCommand(a), newStatsCommand(a), newStatusCommand(a), newRejectsCommand(a),
+		newTriggersCommand(a), newWorkflowsCommand(a), newDictCommand(a),
+		newBackupCommand(a), newRestoreCommand(a), newCompactCommand(a), newCheckCommand(a), newReplayCommand(a), newRecoverCommand(a),
+	)
 	return root
 }
 

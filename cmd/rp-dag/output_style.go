@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/term"
 )
 
@@ -40,31 +41,25 @@ func (s styled) painted() string {
 	return "\x1b[" + string(s.style) + "m" + s.text + "\x1b[0m"
 }
 
-// terminalColumns reports whether out is a terminal, and how wide it is if it says.
-func terminalColumns(out io.Writer) (columns int, isTerminal bool) {
-	file, ok := out.(*os.File)
-	if !ok {
-		return 0, false
-	}
-	columns, _, err := term.GetSize(int(file.Fd()))
-	return columns, err == nil
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 func wantsColour(out io.Writer) bool {
-	_, isTerminal := terminalColumns(out)
-	return isTerminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return isTerminal(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-// spanText gives a number of milliseconds in at most two units.
+// spanText gives a number of milliseconds in at most two units, with the digits that the console shows.
 func spanText(ms int64) string {
 	const second, minute, hour, day = 1000, 60_000, 3_600_000, 86_400_000
-	switch {
+	switch seconds := (time.Duration(ms) * time.Millisecond).Seconds(); {
 	case ms < second:
 		return fmt.Sprintf("%dms", ms)
 	case ms < 10*second:
-		return fmt.Sprintf("%d.%02ds", ms/second, ms%second/10)
+		return fmt.Sprintf("%.2fs", seconds)
 	case ms < minute:
-		return fmt.Sprintf("%d.%ds", ms/second, ms%second/100)
+		return fmt.Sprintf("%.1fs", seconds)
 	case ms < hour:
 		return fmt.Sprintf("%dm%02ds", ms/minute, ms%minute/second)
 	case ms < day:
@@ -87,13 +82,7 @@ func exactMomentText(t time.Time) string {
 
 func countText[N int | uint64](n N) string { return humanize.Comma(int64(n)) }
 
-// countOf spells a count with its noun, whose plural ends in s.
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return countText(n) + " " + noun + "s"
-}
+func countOf(n int, noun string) string { return countText(n) + " " + english.PluralWord(n, noun, "") }
 
 func pairsText[V any](pairs map[string]V) string {
 	var texts []string

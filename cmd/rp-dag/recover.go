@@ -33,7 +33,7 @@ so give --since.`,
 				return usageErrorf("%v", err)
 			}
 			defer valkey.Close()
-			progress := newStageProgress(cmd)
+			progress := newStageProgress(a)
 			config, err := flags.config(a, progress)
 			if err != nil {
 				return err

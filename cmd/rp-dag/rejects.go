@@ -25,14 +25,7 @@ func newRejectsCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.show(cmd, page, func(out io.Writer) error {
-				if page.TotalCount == 0 {
-					cmd.PrintErrln("No message has been refused.")
-					return nil
-				}
-				defer window.noteRest(cmd, len(page.Items), page.TotalCount, "reject")
-				return printRejects(out, page.Items)
-			})
+			return showWindow(a, cmd, page, "reject", "No message has been refused.", printRejects)
 		},
 	}
 	window.addFlags(cmd, 20)

@@ -21,7 +21,7 @@ stored anew, also those of runs that retention has removed. Others fail as missi
   rp-dag replay --since 2026-08-29T14:00:00Z`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			progress := newStageProgress(cmd)
+			progress := newStageProgress(a)
 			config, err := flags.config(a, progress)
 			if err != nil {
 				return err

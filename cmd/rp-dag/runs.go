@@ -11,21 +11,12 @@ import (
 	"github.com/rp-dag/rp-dag/internal/analysis"
 )
 
-func logCommands(a *app) []*cobra.Command {
+func newRunsCommand(a *app) *cobra.Command {
 	runs := group("runs", "Find runs and see what happened in them",
 		newRunsListCommand(a), newRunsShowCommand(a), newRunsEntryCommand(a), newRunsDiffCommand(a), newRunsExportCommand(a))
 	runs.Example = `  rp-dag runs list --status failed --since 2h
   rp-dag runs show exec-1a04d1ad80a-1`
-	return []*cobra.Command{newDemoCommand(), runs, newStatsCommand(a), newStatusCommand(a), newRejectsCommand(a), newVersionCommand(a)}
-}
-
-// logReader returns a client that waits --timeout for each page.
-func (a *app) logReader() (*client.Client, error) {
-	c, err := a.connect()
-	if err != nil {
-		return nil, err
-	}
-	return c.WithQueryTimeout(a.timeout), nil
+	return runs
 }
 
 func logSource(c *client.Client) analysis.Source {

@@ -30,7 +30,7 @@ run of its workflow to A.`,
   rp-dag runs diff exec-1a04d1ad80a-1 exec-1a04d1b2f33-7 --all`,
 		Args: runIDArgs(1), ValidArgsFunction: a.completeRunIDs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.logReader()
+			c, err := a.connect()
 			if err != nil {
 				return err
 			}

@@ -27,7 +27,7 @@ indented, without a KVJ0 prefix, and with control characters escaped.`,
 			if err != nil {
 				return err
 			}
-			c, err := a.logReader()
+			c, err := a.connect()
 			if err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ indented, without a KVJ0 prefix, and with control characters escaped.`,
 				return err
 			}
 			out := cmd.OutOrStdout()
-			if _, isTerminal := terminalColumns(out); !isTerminal && !a.json {
+			if !isTerminal(out) && !a.json {
 				_, err = out.Write(value)
 				return err
 			}

@@ -23,7 +23,7 @@ each run and node, as an OpenTelemetry collector takes it at /v1/traces.`,
 			if !otlp && !strings.EqualFold(format, "json") {
 				return usageErrorf("--format must be json or otlp, not %q", format)
 			}
-			c, err := a.logReader()
+			c, err := a.connect()
 			if err != nil {
 				return err
 			}

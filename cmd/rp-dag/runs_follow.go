@@ -56,14 +56,13 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 	}
 	f := &follower{client: c, sink: sink, from: wire.TreeRequest{ID: id}, shown: map[wire.Key]shownRow{}, runs: map[string]bool{}}
 	for reachable := true; ; {
-		began, wholeTree := time.Now(), f.from.Cursor == ""
-		err := f.read(ctx)
-		switch status := f.latest.Execution.Status; {
-		case err == nil && status != wire.Running && status != wire.Unknown:
-			if wholeTree {
-				return f.latest.Execution, sink.ended(&f.latest)
-			}
-			// Once more from the top, for anything that came late.
+		began := time.Now()
+		final, err := f.read(ctx)
+		switch {
+		case final:
+			return f.latest.Execution, sink.ended(&f.latest)
+		case err == nil && hasEnded(f.latest.Execution):
+			// Once more from the top, for the pages that were read while it still ran.
 			f.from.Cursor = ""
 			continue
 		case err == nil:
@@ -82,23 +81,26 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 	}
 }
 
-func (f *follower) read(ctx context.Context) error {
+func hasEnded(run wire.Run) bool { return run.Status != wire.Running && run.Status != wire.Unknown }
+
+// read reports whether it has seen all of the tree after the run ended.
+func (f *follower) read(ctx context.Context) (final bool, _ error) {
 	settled := true
-	f.open = f.open[:0]
+	final, f.open = f.from.Cursor == "", f.open[:0]
 	for page, err := range f.client.TreePages(ctx, f.from) {
 		if err != nil {
-			return err
+			return false, err
 		}
-		f.latest, f.runs[page.Execution.ID] = page, true
+		f.latest, f.runs[page.Execution.ID], final = page, true, final && hasEnded(page.Execution)
 		if err := f.sink.page(page, f.changes(page.Rows)); err != nil {
-			return err
+			return false, err
 		}
 		stillRuns := func(run wire.Run) bool { return run.Status == wire.Running && run.ID != page.Execution.ID }
 		if settled = settled && len(f.open) == 0 && !slices.ContainsFunc(page.Executions, stillRuns); settled && page.NextCursor != "" {
 			f.from.Cursor = page.NextCursor
 		}
 	}
-	return nil
+	return final, nil
 }
 
 // changes returns the rows that are new or differ, and notes those that are open. The close of a node

@@ -36,30 +36,27 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			c, err := a.logReader()
+			c, err := a.connect()
 			if err != nil {
 				return err
 			}
-			page, err := fetchWindow(window, func(run wire.Run) string { return run.ID }, func(paging wire.Paging) (wire.Page[wire.Run], error) {
+			page, err := fetchWindow(window, runID, func(paging wire.Paging) (wire.Page[wire.Run], error) {
 				return c.Runs(cmd.Context(), wire.ListExecutionsRequest{Paging: paging, Filter: filter, Search: selection.search})
 			})
 			if err != nil {
 				return err
 			}
-			return a.show(cmd, page, func(out io.Writer) error {
-				if page.Partial {
-					cmd.PrintErrln("The search ran out of time, so older matches may be missing. Narrow it with --since or --workflow.")
-				}
-				switch {
-				case onlyIDs:
-					return printRunIDs(out, page.Items)
-				case page.TotalCount == 0:
-					cmd.PrintErrln(printable(explainNoRuns(cmd.Context(), c, selection.workflows)))
-					return nil
-				}
-				defer window.noteRest(cmd, len(page.Items), page.TotalCount, "run")
-				return printRunList(out, page.Items)
-			})
+			if page.Partial && !a.json {
+				cmd.PrintErrln("The search ran out of time, so older matches may be missing. Narrow it with --since or --workflow.")
+			}
+			if onlyIDs {
+				return a.show(cmd, page, func(out io.Writer) error { return printIDs(out, page.Items, runID) })
+			}
+			var none string
+			if page.TotalCount == 0 && !a.json {
+				none = explainNoRuns(cmd.Context(), c, selection.workflows)
+			}
+			return showWindow(a, cmd, page, "run", none, printRunList)
 		},
 	}
 	cmd.Flags().SortFlags = false
@@ -69,18 +66,9 @@ func newRunsListCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func printRunIDs(out io.Writer, runs []wire.Run) error {
-	t := newTable(out)
-	for _, run := range runs {
-		t.row(run.ID)
-	}
-	return t.flush()
-}
+func runID(run wire.Run) string { return run.ID }
 
 func printRunList(out io.Writer, runs []wire.Run) error {
-	if len(runs) == 0 {
-		return nil
-	}
 	t := newTable(out, "ID", "STATUS", "WORKFLOW", "STARTED", "TOOK", "LABELS")
 	for _, run := range runs {
 		workflow, started := cmp.Or(wire.Clip(run.Workflow, 60), "-"), "-"
@@ -109,45 +97,4 @@ func explainNoRuns(ctx context.Context, c *client.Client, workflows []string) st
 		}
 	}
 	return "No runs match."
-}
-
-// A listWindow is the part of a list that --offset and --limit ask for.
-type listWindow struct{ offset, limit uint }
-
-func (w *listWindow) addFlags(cmd *cobra.Command, limit uint) {
-	cmd.Flags().UintVarP(&w.limit, "limit", "n", limit, "how many to show; 0 shows all")
-	cmd.Flags().UintVar(&w.offset, "offset", 0, "how many to skip")
-}
-
-// fetchWindow gathers a window of any size. New items push older ones onto the next page, so one
-// that comes twice is kept once.
-func fetchWindow[T any, ID comparable](w listWindow, id func(T) ID, fetch func(wire.Paging) (wire.Page[T], error)) (wire.Page[T], error) {
-	all, seen := wire.Page[T]{Items: []T{}}, map[ID]bool{}
-	for offset := int(w.offset); w.limit == 0 || uint(len(all.Items)) < w.limit; {
-		limit := wire.MaxLimit
-		if w.limit > 0 {
-			limit = int(min(wire.MaxLimit, w.limit-uint(len(all.Items))))
-		}
-		page, err := fetch(wire.Paging{Offset: offset, Limit: &limit})
-		if err != nil {
-			return all, err
-		}
-		for _, item := range page.Items {
-			if !seen[id(item)] {
-				seen[id(item)], all.Items = true, append(all.Items, item)
-			}
-		}
-		all.TotalCount, all.Partial = page.TotalCount, all.Partial || page.Partial
-		if offset += len(page.Items); len(page.Items) == 0 || offset >= page.TotalCount {
-			break
-		}
-	}
-	return all, nil
-}
-
-// noteRest says on standard error that a list goes on, so that a pipe gets only the list.
-func (w listWindow) noteRest(cmd *cobra.Command, shown, total int, noun string) {
-	if shown < total {
-		cmd.PrintErrf("%s of %s; --limit and --offset show the others.\n", countText(shown), countOf(total, noun))
-	}
 }

@@ -2,11 +2,9 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,15 +32,8 @@ func (s *runSelection) addFlags(a *app, cmd *cobra.Command) {
 	flags.BoolVar(&s.roots, "roots", false, "leave out child runs")
 	flags.StringVar(&s.rawFilter, "filter", "", "a JSON filter, as the listExecutions query takes it")
 	_ = cmd.RegisterFlagCompletionFunc("status", cobra.FixedCompletions(selectableStates, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("workflow", a.completeFromLog(workflowCompletions))
-	_ = cmd.RegisterFlagCompletionFunc("label", a.completeFromLog(labelCompletions))
-}
-
-// A runCondition is {"field":{"op":value}}, or AND or OR over a list of conditions.
-type runCondition map[string]any
-
-func whereRun(field, op string, value any) runCondition {
-	return runCondition{field: map[string]any{op: value}}
+	_ = cmd.RegisterFlagCompletionFunc("workflow", a.completeFromWorker(workflowCompletions))
+	_ = cmd.RegisterFlagCompletionFunc("label", a.completeFromWorker(labelCompletions))
 }
 
 func (s *runSelection) filter() (json.RawMessage, error) {
@@ -50,37 +41,28 @@ func (s *runSelection) filter() (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	var states []runCondition
+	var states []condition
 	for _, given := range s.states {
 		switch state := strings.ToLower(strings.TrimSpace(given)); {
 		case state == stateStalled:
-			states = append(states, whereRun("stalled", "eq", true))
+			states = append(states, where("stalled", "eq", true))
 		case slices.Contains(selectableStates, state):
-			states = append(states, whereRun("status", "eq", state))
+			states = append(states, where("status", "eq", state))
 		default:
 			return nil, usageErrorf("--status must be one of %s, not %q", strings.Join(selectableStates, ", "), given)
 		}
 	}
-	add := func(given bool, condition any) {
+	add := func(given bool, c condition) {
 		if given {
-			all = append(all, condition)
+			all = append(all, c)
 		}
 	}
-	add(len(states) > 0, runCondition{"OR": states})
-	add(len(s.workflows) > 0, whereRun("workflow", "in", s.workflows))
-	add(!s.since.IsZero(), whereRun("startedAt", "gte", s.since.UnixMilli()))
-	add(!s.until.IsZero(), whereRun("startedAt", "lt", s.until.UnixMilli()))
-	add(s.roots, whereRun("parentExecutionId", "eq", nil))
-	add(s.rawFilter != "", json.RawMessage(s.rawFilter))
-	switch {
-	case s.rawFilter != "" && !json.Valid([]byte(s.rawFilter)):
-		return nil, usageErrorf(`--filter must be JSON, such as '{"durationMs":{"gt":5000}}'`)
-	case len(all) == 0:
-		return nil, nil
-	case len(all) == 1:
-		return wire.Encode(all[0])
-	}
-	return wire.Encode(runCondition{"AND": all})
+	add(len(states) > 0, condition{"OR": states})
+	add(len(s.workflows) > 0, where("workflow", "in", s.workflows))
+	add(!s.since.IsZero(), where("startedAt", "gte", s.since.UnixMilli()))
+	add(!s.until.IsZero(), where("startedAt", "lt", s.until.UnixMilli()))
+	add(s.roots, where("parentExecutionId", "eq", nil))
+	return filterOf(all, s.rawFilter)
 }
 
 func (s *runSelection) labelConditions() (all []any, err error) {
@@ -92,37 +74,11 @@ func (s *runSelection) labelConditions() (all []any, err error) {
 		case hasValue:
 			values[name] = append(values[name], value)
 		default:
-			all = append(all, whereRun("labels."+name, "notEq", nil))
+			all = append(all, where("labels."+name, "notEq", nil))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		all = append(all, whereRun("labels."+name, "in", values[name]))
+		all = append(all, where("labels."+name, "in", values[name]))
 	}
 	return all, nil
-}
-
-// momentFlag is a time, written as how long ago it was or as a date. Without a zone it is local.
-type momentFlag struct{ time.Time }
-
-func (f *momentFlag) Type() string { return "time" }
-
-func (f *momentFlag) String() string {
-	if f.IsZero() {
-		return ""
-	}
-	return f.Format(time.RFC3339)
-}
-
-func (f *momentFlag) Set(text string) (err error) {
-	var ago durationFlag
-	if ago.Set(text) == nil && ago >= 0 {
-		f.Time = time.Now().Add(-time.Duration(ago))
-		return nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if f.Time, err = time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
-			return nil
-		}
-	}
-	return errors.New("write how long ago, such as 90m or 7d, or a time, such as 2026-08-29 or 2026-08-29T14:00:00Z")
 }

@@ -24,7 +24,7 @@ change is one line of JSON.`,
   rp-dag runs show --follow --exit-status exec-1a04d1ad80a-1 && echo it went well`,
 		Args: runIDArgs(0), ValidArgsFunction: a.completeRunIDs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.logReader()
+			c, err := a.connect()
 			if err != nil {
 				return err
 			}

@@ -9,7 +9,6 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/internal/cache"
@@ -113,8 +112,8 @@ func newLogger(levelName string) (zerolog.Logger, error) {
 	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	log := zerolog.New(os.Stderr)
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: os.Getenv("NO_COLOR") != ""})
+	if isTerminal(os.Stderr) {
+		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !wantsColour(os.Stderr)})
 	}
 	return log.Level(level).With().Timestamp().Logger(), nil
 }

@@ -33,20 +33,17 @@ func newStatsCommand(a *app) *cobra.Command {
 }
 
 func printRunCounts(out io.Writer, n wire.RunCounts) error {
+	var share string
+	if n.Failed > 0 {
+		share = fmt.Sprintf("%.1f%% of those that ended", 100*n.FailureRate())
+	}
 	t := newTable(out)
 	t.row(styleBold.of(countOf(n.Total, "run") + " in the log"))
 	t.row(stateCell(wire.Done), countText(n.Done), "")
-	t.row(stateCell(wire.Failed), countText(n.Failed), styleFaint.of(shareText(n.Failed, n.Done+n.Failed, " of those that ended")))
+	t.row(stateCell(wire.Failed), countText(n.Failed), styleFaint.of(share))
 	t.row(stateCell(wire.Running), countText(n.Running), "")
 	t.row(stateCell(stateStalled), countText(n.Stalled), "")
 	return t.flush()
-}
-
-func shareText(part, whole int, of string) string {
-	if part == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%.1f%%%s", 100*float64(part)/float64(whole), of)
 }
 
 // printDays starts at the first day that has runs: earlier ones may only have been removed.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -14,7 +15,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-func triggerCommands(a *app) []*cobra.Command {
+func newTriggersCommand(a *app) *cobra.Command {
 	triggers := group("triggers", "Say which events start which workflows",
 		newTriggersListCommand(a), newTriggersMatchCommand(a), newTriggersHistoryCommand(a),
 		newTriggersCreateCommand(a), newTriggersUpdateCommand(a), newTriggersSwitchCommand(a, true),
@@ -24,12 +25,12 @@ func triggerCommands(a *app) []*cobra.Command {
 	triggers.Example = `  rp-dag triggers create --id invoice --name "Invoice paid orders" --topic 'order.paid.>' --script workflows/wf-invoice.js
   rp-dag triggers match order.paid.42
   rp-dag triggers disable invoice --reason "billing is down"`
-	return []*cobra.Command{triggers, newWorkflowsCommand(a)}
+	return triggers
 }
 
 func newTriggersListCommand(a *app) *cobra.Command {
 	var enabled, disabled, onlyIDs bool
-	var script, filter string
+	var script, rawFilter string
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
 		Short: "List triggers, oldest first",
@@ -37,39 +38,28 @@ func newTriggersListCommand(a *app) *cobra.Command {
   rp-dag triggers list --filter '{"topic":{"startsWith":"order."}}' --json`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var conditions []string
+			var conditions []any
 			if enabled || disabled {
-				conditions = append(conditions, fmt.Sprintf(`{"enabled":{"eq":%t}}`, enabled))
+				conditions = append(conditions, where("enabled", "eq", enabled))
 			}
 			if script != "" {
-				quoted, _ := wire.Encode(script)
-				conditions = append(conditions, fmt.Sprintf(`{"script":{"eq":%s}}`, quoted))
+				conditions = append(conditions, where("script", "eq", script))
 			}
-			if filter != "" {
-				if err := checkObjectFlag("--filter", filter); err != nil {
-					return err
-				}
-				conditions = append(conditions, filter)
+			filter, err := filterOf(conditions, rawFilter)
+			if err != nil {
+				return err
 			}
-			all := strings.Join(conditions, ",")
-			if len(conditions) > 1 {
-				all = `{"AND":[` + all + `]}`
-			}
-			list, err := a.allTriggers(cmd.Context(), []byte(all))
+			list, err := a.allTriggers(cmd.Context(), filter)
 			if err != nil {
 				return err
 			}
 			return a.show(cmd, list, func(out io.Writer) error {
 				switch {
 				case onlyIDs:
-					t := newTable(out)
-					for _, trigger := range list.Items {
-						t.row(trigger.ID)
-					}
-					return t.flush()
+					return printIDs(out, list.Items, func(t wire.Trigger) string { return t.ID })
 				case len(list.Items) > 0:
 					return printTriggers(out, list.Items)
-				case len(conditions) > 0:
+				case filter != nil:
 					cmd.PrintErrln("No triggers match.")
 				default:
 					cmd.PrintErrln("There are no triggers yet. 'rp-dag triggers create' adds one.")
@@ -82,20 +72,18 @@ func newTriggersListCommand(a *app) *cobra.Command {
 	flags.BoolVar(&enabled, "enabled", false, "only those that are on")
 	flags.BoolVar(&disabled, "disabled", false, "only those that are off")
 	flags.StringVar(&script, "script", "", "only those that start this script")
-	flags.StringVar(&filter, "filter", "", "conditions on id, name, topic, script and enabled, as JSON")
+	flags.StringVar(&rawFilter, "filter", "", "conditions on id, name, topic, script and enabled, as JSON")
 	flags.BoolVarP(&onlyIDs, "quiet", "q", false, "print only the ids")
 	cmd.MarkFlagsMutuallyExclusive("enabled", "disabled")
 	return cmd
 }
 
-func (a *app) allTriggers(ctx context.Context, filter []byte) (wire.TriggerList, error) {
-	c, err := a.connect()
-	if err != nil {
-		return wire.TriggerList{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
-	defer cancel()
-	return c.Triggers(ctx, filter)
+func (a *app) allTriggers(ctx context.Context, filter json.RawMessage) (list wire.TriggerList, err error) {
+	err = a.withWorker(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		list, err = c.Triggers(ctx, filter)
+		return err
+	})
+	return list, err
 }
 
 func printTriggers(out io.Writer, triggers []wire.Trigger) error {
@@ -146,10 +134,10 @@ func newTriggersHistoryCommand(a *app) *cobra.Command {
 		Short: "Show who changed which trigger and why, newest first",
 		Example: `  rp-dag triggers history
   rp-dag triggers history invoice --limit 0 --json`,
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeFromLog(triggerIDCompletions),
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeFromWorker(triggerIDCompletions),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id := strings.Join(args, "")
-			revision := func(change wire.TriggerChange) uint64 { return change.Revision }
+			revision := func(change wire.TriggerChange) string { return fmt.Sprint(change.Revision) }
 			page, err := fetchWindow(window, revision, func(paging wire.Paging) (wire.Page[wire.TriggerChange], error) {
 				return ask(cmd.Context(), a, wire.TriggerHistory, wire.HistoryRequest{Paging: paging, ID: id})
 			})
@@ -159,14 +147,7 @@ func newTriggersHistoryCommand(a *app) *cobra.Command {
 			if page.TotalCount == 0 && id != "" {
 				return wire.Errorf(wire.NotFound, "there has never been a trigger with the id %q", id)
 			}
-			return a.show(cmd, page, func(out io.Writer) error {
-				if page.TotalCount == 0 {
-					cmd.PrintErrln("No trigger has been created yet.")
-					return nil
-				}
-				defer window.noteRest(cmd, len(page.Items), page.TotalCount, "change")
-				return printTriggerHistory(out, page.Items)
-			})
+			return showWindow(a, cmd, page, "change", "No trigger has been created yet.", printTriggerHistory)
 		},
 	}
 	window.addFlags(cmd, 20)

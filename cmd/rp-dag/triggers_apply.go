@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"sync/atomic"
 
@@ -115,25 +114,21 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 }
 
 func (a *app) planTriggerFile(cmd *cobra.Command, path string, prune bool) (plan triggerfile.Plan, err error) {
-	input, name := cmd.InOrStdin(), "standard input"
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return plan, usageErrorf("%v", err)
-		}
-		defer file.Close()
-		input, name = file, path
-	}
-	declared, err := triggerfile.Read(input)
+	file, err := openInput(cmd.Context(), path)
 	if err != nil {
-		return plan, reportFileFaults(cmd, name, err)
+		return plan, err
+	}
+	defer func() { _ = file.Close() }()
+	declared, err := triggerfile.Read(file)
+	if err != nil {
+		return plan, reportFileFaults(cmd, file.name, err)
 	}
 	stored, err := a.allTriggers(cmd.Context(), nil)
 	if err != nil {
 		return plan, fmt.Errorf("the file is valid, but cannot be compared with the stored triggers: %w", err)
 	}
 	if plan, err = triggerfile.NewPlan(declared, stored.Items, prune); err != nil {
-		return plan, reportFileFaults(cmd, name, err)
+		return plan, reportFileFaults(cmd, file.name, err)
 	}
 	return plan, nil
 }

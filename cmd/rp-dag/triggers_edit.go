@@ -70,13 +70,7 @@ func (a *app) submitChecked(ctx context.Context, subject string, command client.
 	if err := triggers.Validate(subject, body); err != nil {
 		return err
 	}
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
-	defer cancel()
-	return c.Submit(ctx, subject, command, outcome)
+	return a.withWorker(ctx, func(ctx context.Context, c *client.Client) error { return c.Submit(ctx, subject, command, outcome) })
 }
 
 // runEdit sends one command and reports it. An edit that did not go through is the command's error.
@@ -182,21 +176,17 @@ func (f *triggerFields) add(a *app, cmd *cobra.Command) {
 	flags.StringVar(&f.topic, "topic", "", "NATS subject pattern; quote it, since a shell acts on * and >")
 	flags.StringVar(&f.script, "script", "", "the workflow to start")
 	flags.StringVar(&f.params, "params", "", "a JSON object for the workflow, or null for none")
-	_ = cmd.RegisterFlagCompletionFunc("script", a.completeFromLog(scriptCompletions))
+	_ = cmd.RegisterFlagCompletionFunc("script", a.completeFromWorker(scriptCompletions))
 }
 
 func (f *triggerFields) checkedParams() (json.RawMessage, error) {
-	if f.params == "" {
+	switch {
+	case f.params == "":
 		return nil, nil
+	case !json.Valid([]byte(f.params)):
+		return nil, usageErrorf(`--params must be JSON, such as '{"currency":"EUR"}'`)
 	}
-	return json.RawMessage(f.params), checkObjectFlag("--params", f.params)
-}
-
-func checkObjectFlag(flag, text string) error {
-	if err := wire.Decode([]byte(text), new(json.RawMessage)); err != nil && text != "null" {
-		return usageErrorf("%s must be a JSON object: %v", flag, err)
-	}
-	return nil
+	return json.RawMessage(f.params), nil
 }
 
 func newTriggersCreateCommand(a *app) *cobra.Command {
@@ -239,7 +229,7 @@ func newTriggersUpdateCommand(a *app) *cobra.Command {
 		Short: "Change some fields of a trigger",
 		Example: `  rp-dag triggers update invoice --topic 'order.settled.>' --reason "invoice after settlement"
   rp-dag triggers update invoice --params null --if-revision 2`,
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeFromLog(triggerIDCompletions),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeFromWorker(triggerIDCompletions),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			params, err := fields.checkedParams()
 			if err != nil {
@@ -266,7 +256,7 @@ func newTriggersSwitchCommand(a *app, on bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: verb + " ID...", Short: short,
 		Example: "  rp-dag triggers " + verb + ` invoice --reason "incident 17"`,
-		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeFromLog(triggerIDCompletions),
+		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeFromWorker(triggerIDCompletions),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			return a.runEdits(cmd, ids, wire.UpdateTrigger.Subject, func(id string) client.Message {
 				return &wire.TriggerUpdate{ID: id, Enabled: &on, IfRevision: edit.ifRevision(cmd), Attribution: edit.by}
@@ -283,7 +273,7 @@ func newTriggersDeleteCommand(a *app) *cobra.Command {
 		Use: "delete ID...", Aliases: []string{"rm"},
 		Short:   "Remove triggers; their history stays",
 		Example: `  rp-dag triggers delete invoice --reason "replaced by invoice-v2"`,
-		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeFromLog(triggerIDCompletions),
+		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeFromWorker(triggerIDCompletions),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			return a.runEdits(cmd, ids, wire.DeleteTrigger.Subject, func(id string) client.Message {
 				return &wire.TriggerDeletion{ID: id, IfRevision: edit.ifRevision(cmd), Attribution: edit.by}

@@ -13,12 +13,12 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// A logCompleter returns the words that may follow what is typed, each with its description.
-type logCompleter func(ctx context.Context, c *client.Client, typed string) ([][2]string, error)
+// A completer returns the words that may follow what is typed, each with its description.
+type completer func(ctx context.Context, c *client.Client, typed string) ([][2]string, error)
 
-// completeFromLog offers nothing when no worker answers quickly, and no word that a shell would
+// completeFromWorker offers nothing when no worker answers quickly, and no word that a shell would
 // take for more than text.
-func (a *app) completeFromLog(complete logCompleter) cobra.CompletionFunc {
+func (a *app) completeFromWorker(complete completer) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
 		const directive = cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 		_ = flagsFromEnvironment(cmd)
@@ -44,12 +44,12 @@ func (a *app) completeRunIDs(n int) cobra.CompletionFunc {
 		if len(args) >= n {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return a.completeFromLog(runIDCompletions)(cmd, args, typed)
+		return a.completeFromWorker(runIDCompletions)(cmd, args, typed)
 	}
 }
 
 func runIDCompletions(ctx context.Context, c *client.Client, typed string) (words [][2]string, err error) {
-	filter, _ := wire.Encode(whereRun("id", "startsWith", typed))
+	filter, _ := wire.Encode(where("id", "startsWith", typed))
 	page, err := c.Runs(ctx, wire.ListExecutionsRequest{Filter: filter})
 	for _, run := range page.Items {
 		words = append(words, [2]string{run.ID, wire.Clip(runState(run)+" "+run.Workflow+" "+pairsText(run.Labels), 80)})

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
 )
 
 func (d *dictApp) backfillCommand() *cobra.Command {
@@ -102,10 +103,8 @@ func (d *dictApp) watchStatus(ctx context.Context, done func(wire.ProjectionStat
 		if err != nil && time.Since(healthy) >= d.timeout {
 			return status, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return status, ctx.Err()
+		if err := health.Pause(ctx, pause); err != nil {
+			return status, err
 		}
 	}
 }
@@ -144,7 +143,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 	if status.Dirty == 0 {
 		t.row("Valkey is up to date.")
 	} else {
-		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), time.Duration(status.LagMs)*time.Millisecond))
+		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), spanText(status.LagMs)))
 	}
 	if status.Error != "" {
 		t.row("Nothing is being written: " + status.Error)

@@ -2,13 +2,13 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/dictfile"
@@ -31,7 +31,7 @@ All are checked before the first is sent, so a bad one changes nothing.`,
   rp-dag dict define -f space.yaml --backfill`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			definitions, err := d.readDefinitions(paths)
+			definitions, err := d.readDefinitions(cmd.Context(), paths)
 			if err != nil {
 				return err
 			}
@@ -51,23 +51,23 @@ All are checked before the first is sent, so a bad one changes nothing.`,
 	return cmd
 }
 
-func (d *dictApp) readDefinitions(paths []string) (all []wire.Definition, _ error) {
+func (d *dictApp) readDefinitions(ctx context.Context, paths []string) (all []wire.Definition, _ error) {
 	definedIn := map[wire.DictionaryID]string{}
 	for _, path := range paths {
-		file, err := openDictFile(path)
+		file, err := openInput(ctx, path)
 		if err != nil {
 			return nil, err
 		}
 		definitions, err := dictfile.ReadDefinitions(file, d.bundle)
 		_ = file.Close()
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Name(), err)
+			return nil, fmt.Errorf("%s: %w", file.name, err)
 		}
 		for _, definition := range definitions {
-			if first, twice := definedIn[dictID(definition)]; twice {
-				return nil, wire.Errorf(wire.BadRequest, "%s: %s is already defined in %s", path, dictID(definition), first)
+			if first, twice := definedIn[definition.ID()]; twice {
+				return nil, usageErrorf("%s: %s is already defined in %s", file.name, definition.ID(), first)
 			}
-			definedIn[dictID(definition)] = path
+			definedIn[definition.ID()] = file.name
 		}
 		all = append(all, definitions...)
 	}
@@ -80,9 +80,9 @@ func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, back
 	for _, definition := range definitions {
 		outcome, err := send(cmd.Context(), d.app, wire.DefineDictionary, wire.DefineRequest{Definition: definition})
 		if err != nil {
-			return fmt.Errorf("%s (%d of %d): %w", dictID(definition), len(results)+1, len(definitions), err)
+			return fmt.Errorf("%s (%d of %d): %w", definition.ID(), len(results)+1, len(definitions), err)
 		}
-		results = append(results, dictDefined{dictID(definition), outcome})
+		results = append(results, dictDefined{definition.ID(), outcome})
 	}
 	for i := 0; backfill && i < len(results); i++ {
 		var err error
@@ -135,7 +135,7 @@ func (d *dictApp) dropCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
 		if !yes && t.Records > 0 && !confirmDictDrop(cmd, t) {
-			return wire.Errorf(wire.BadRequest, "%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
+			return usageErrorf("%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
 		}
 		outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: t.Bundle, Dictionary: t.Name})
 		if err == nil && outcome.Job != nil {
@@ -152,20 +152,20 @@ func (d *dictApp) dropCommand() *cobra.Command {
 }
 
 func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !isTerminal(os.Stdin) {
 		return false
 	}
+	keyboard, err := openInput(cmd.Context(), "-")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = keyboard.Close() }()
 	cmd.PrintErrf("Drop %s with its %s? [y/N] ", t.id, countOf(t.Records, "record"))
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-cmd.Context().Done():
+	line, err := bufio.NewReader(keyboard).ReadString('\n')
+	if err != nil {
 		cmd.PrintErrln()
 		return false
 	}
+	answer := strings.ToLower(strings.TrimSpace(line))
+	return answer == "y" || answer == "yes"
 }

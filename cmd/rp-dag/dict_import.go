@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -66,11 +65,11 @@ func (f *dictImportFlags) complete(args []string) error {
 	}
 	switch {
 	case (len(args) == 0) == (f.path == ""):
-		return wire.Errorf(wire.BadRequest, "name one file to import, or - for standard input")
+		return usageErrorf("name one file to import, or - for standard input")
 	case utf8.RuneCountInString(f.separator) > 1 || strings.ContainsAny(f.separator, "\"\r\n\ufffd"):
-		return wire.Errorf(wire.BadRequest, "--separator must be one character, or tab")
+		return usageErrorf("--separator must be one character, or tab")
 	case f.decimal != "" && f.decimal != "." && f.decimal != ",":
-		return wire.Errorf(wire.BadRequest, "--decimal must be . or ,")
+		return usageErrorf("--decimal must be . or ,")
 	}
 	if len(args) > 0 {
 		f.path = args[0]
@@ -80,12 +79,12 @@ func (f *dictImportFlags) complete(args []string) error {
 }
 
 func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags) error {
-	file, err := openDictFile(f.path)
+	file, err := openInput(cmd.Context(), f.path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	f.path = file.Name()
+	f.path = file.name
 	report, err := d.sendFile(cmd, t, file, f)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", f.path, err)
@@ -119,12 +118,8 @@ func (d *dictApp) awaitImported(ctx context.Context) error {
 	return nil
 }
 
-func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file *os.File, f dictImportFlags) (dictfile.Report, error) {
-	size := int64(-1)
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-		size = info.Size()
-	}
-	bar := d.progress("import "+t.id.String(), size, progressbar.OptionShowBytes(true))
+func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file input, f dictImportFlags) (dictfile.Report, error) {
+	bar := d.progress("import "+t.id.String(), file.size, progressbar.OptionShowBytes(true))
 	defer func() { _ = bar.Finish() }()
 	failures := 0
 	f.Timeout = d.timeout

@@ -10,9 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
-	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/dictfile"
 )
 
@@ -35,7 +33,7 @@ CSV holds no formulas, and as a file starts with the byte-order mark that Excel 
 			fallback = "json"
 		}
 		format = strings.ToLower(cmp.Or(format, strings.TrimPrefix(filepath.Ext(path), "."), fallback))
-		records := t.client.WithQueryTimeout(d.timeout).Records(cmd.Context(), t.id)
+		records := t.client.Records(cmd.Context(), t.id)
 		var write func(io.Writer) error
 		switch format {
 		case "jsonl", "ndjson":
@@ -45,12 +43,12 @@ CSV holds no formulas, and as a file starts with the byte-order mark that Excel 
 		case "csv":
 			write = func(out io.Writer) error { return dictfile.WriteCSV(out, t.Definition, records, path != "-") }
 		default:
-			return wire.Errorf(wire.BadRequest, "cannot write %q; --format must be jsonl, json or csv", format)
+			return usageErrorf("cannot write %q; --format must be jsonl, json or csv", format)
 		}
 		if path != "-" {
 			return writeDictFile(path, write)
 		}
-		if term.IsTerminal(int(os.Stdout.Fd())) {
+		if isTerminal(os.Stdout) {
 			return write(&safeJSONLines{out: os.Stdout})
 		}
 		return write(os.Stdout)
@@ -64,7 +62,7 @@ func writeDictFile(path string, write func(io.Writer) error) error {
 	}
 	mode := os.FileMode(0o666)
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return wire.Errorf(wire.BadRequest, "%s is not a regular file; leave out --output to write to standard output", path)
+		return usageErrorf("%s is not a regular file; leave out --output to write to standard output", path)
 	} else if err == nil {
 		mode = info.Mode()
 	}

@@ -1,11 +1,6 @@
 package main
 
 import (
-	"fmt"
-	"io"
-	"time"
-
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	bolt "go.etcd.io/bbolt"
 
@@ -15,12 +10,6 @@ import (
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/triggers"
 )
-
-func adminCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{
-		newBackupCommand(a), newRestoreCommand(a), newCompactCommand(a), newCheckCommand(a), newReplayCommand(a), newRecoverCommand(a),
-	}
-}
 
 // storeFormats are the files that a backup holds. The outbox is not among them: restoring it would
 // send old edits again.
@@ -51,45 +40,4 @@ func withStores(dir string, fn func(*store.Folder, []store.Format) error) error 
 	}
 	defer folder.Unlock()
 	return fn(folder, store.Present(dir, storeFormats))
-}
-
-// A stageProgress shows on standard error how far a long command has come: as a bar on a terminal, and
-// elsewhere as a line every few seconds.
-type stageProgress struct {
-	out     io.Writer
-	stage   string
-	bar     *progressbar.ProgressBar
-	printed time.Time
-}
-
-func newStageProgress(cmd *cobra.Command) *stageProgress {
-	return &stageProgress{out: cmd.ErrOrStderr(), printed: time.Now()}
-}
-
-func (p *stageProgress) show(stage string, done, total int) {
-	if stage != p.stage {
-		p.clear()
-		if _, isTerminal := terminalColumns(p.out); isTerminal {
-			p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.out), progressbar.OptionSetDescription(stage),
-				progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
-		}
-		p.stage = stage
-	}
-	if p.bar != nil {
-		_ = p.bar.Set(done)
-	} else if time.Since(p.printed) > 2*time.Second {
-		p.printed = time.Now()
-		line := stage + ": " + countText(done)
-		if total >= 0 {
-			line += " of " + countText(total)
-		}
-		_, _ = fmt.Fprintln(p.out, line)
-	}
-}
-
-func (p *stageProgress) clear() {
-	if p.bar != nil {
-		_ = p.bar.Finish()
-		p.bar = nil
-	}
 }
