@@ -27,7 +27,7 @@ func (r *rig) triggerEditTimer() (timeEdit func() time.Duration, stop func()) {
 		revision++
 		return timed(func() {
 			r.publish(wire.UpdateTrigger.Subject, fmt.Sprintf(`{"id":"timed","enabled":%t}`, revision%2 == 1))
-			for revision > <-held {
+			for revision > testenv.Receive(r.t, held) {
 				continue
 			}
 		})
@@ -116,7 +116,7 @@ func BenchmarkTriggerFiring(b *testing.B) {
 	r := startRig(b)
 	r.addTrigger("a", "cached.*")
 	var handled atomic.Int64
-	done := make(chan struct{})
+	done := make(chan struct{}, 1)
 	count := func() {
 		if handled.Add(1)%events == 0 {
 			done <- struct{}{}
@@ -133,7 +133,7 @@ func BenchmarkTriggerFiring(b *testing.B) {
 					b.Fatal(err)
 				}
 			}
-			<-done
+			testenv.Receive(b, done)
 		}).Seconds()
 	}
 	cached, bare := rate("cached.1"), rate("bare.1")

@@ -33,7 +33,8 @@ func TestCLIReportsRejectsAndHealth(t *testing.T) {
 	r := startRig(t)
 	require.Equal(t, cliResult{stderr: "No message has been refused.\n"}, r.cli("rejects"))
 	r.publish("dag.log.commit", `{"keys":7}`)
-	r.announce("session:1")
+	r.publish("dag.log.commit", `{"keys":["session:1"]}`)
+	r.awaitDrained()
 	require.Regexp(t, `(?s)DAG_LOG +2 .*\n  session:1: bad_key\n.*DAG_LOG +1 .*keys`, r.mustCLI("rejects"))
 	require.Regexp(t, `(?s)Worker +✓ ready.*bad_key=1.*DAG_LOG +2 +0 `, r.mustCLI("status"))
 

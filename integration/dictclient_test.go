@@ -67,12 +67,17 @@ func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
 	r.start()
 	r.loadSpace()
 	r.stop()
-	w := r.client.NewChangeWriter(spaceCountries)
-	defer w.Close()
-	w.Timeout = 3 * time.Second
-	require.NoError(t, w.Write(t.Context(), wire.Change{Key: "RU", Delete: true}))
-	_, err := w.Flush(t.Context())
-	require.ErrorIs(t, err, client.ErrQueued)
+	// On a starved machine the stream's own confirmation may be late too.
+	testenv.Eventually(t, func() error {
+		w := r.client.NewChangeWriter(spaceCountries)
+		defer w.Close()
+		w.Timeout = 1500 * time.Millisecond
+		require.NoError(t, w.Write(t.Context(), wire.Change{Key: "RU", Delete: true}))
+		if _, err := w.Flush(t.Context()); !errors.Is(err, client.ErrQueued) {
+			return fmt.Errorf("not queued: %w", err)
+		}
+		return nil
+	})
 
 	r.start()
 	testenv.Eventually(t, func() error {

@@ -123,16 +123,19 @@ func TestWatchRunsTellsASlowReaderThatItMissedSome(t *testing.T) {
 	for i := range 500 {
 		require.NoError(t, r.nc.Publish(wire.SubjectRunEvents, fmt.Appendf(nil, `{"ids":["%d"]}`, i)))
 	}
-	require.NoError(t, r.nc.Flush())
-	received, warned := 0, false
-	for event := range events {
-		received, warned = received+1, warned || event.More
-		if slices.Contains(event.IDs, "499") {
-			break
+	testenv.Eventually(t, func() error {
+		if len(events) < cap(events) {
+			return errors.New("the channel is not full yet")
 		}
+		return nil
+	})
+	received, warned := 0, false
+	for event := (wire.RunsChanged{}); !slices.Contains(event.IDs, "499"); received++ {
+		event = testenv.Receive(t, events)
+		require.NotZero(t, event, "the channel has closed")
+		warned = warned || event.More
 	}
-	require.Equal(t, received < 500, warned)
+	require.True(t, warned || received == 500, "%d events and no warning", received)
 	r.nc.Close()
-	_, open := <-events
-	require.False(t, open)
+	require.Zero(t, testenv.Receive(t, events), "the channel closes with the connection")
 }

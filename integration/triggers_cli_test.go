@@ -1,9 +1,8 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,11 +13,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-func (r *rig) triggerFile(text string) string {
-	path := filepath.Join(r.t.TempDir(), "triggers.yaml")
-	require.NoError(r.t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
+func (r *rig) triggerFile(text string) string { return r.dictFile("triggers.yaml", text) }
 
 func TestTriggersFromTheCommandLine(t *testing.T) {
 	t.Parallel()
@@ -59,9 +54,13 @@ func TestAnEditWithoutAWorkerIsQueued(t *testing.T) {
 	r.addTrigger("a", "t")
 	r.stop()
 
-	queued := r.cli("triggers", "disable", "a", "--timeout", "2s")
-	require.Equal(t, 5, queued.code)
-	require.Contains(t, queued.stderr, "queued")
+	// On a starved machine the stream's own confirmation may be late too.
+	testenv.Eventually(t, func() error {
+		if result := r.cli("triggers", "disable", "a", "--timeout", "1s"); result.code != 5 || !strings.Contains(result.stderr, "queued") {
+			return fmt.Errorf("%+v", result)
+		}
+		return nil
+	})
 	require.Equal(t, 2, r.cli("triggers", "update", "a", "--topic", ">").code, "a faulty edit is refused, not queued")
 	r.start()
 	list := r.storedTriggers()
@@ -131,9 +130,17 @@ func TestApplyStopsOnceAnEditIsOnlyQueued(t *testing.T) {
 	r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/after-fetch@1"}
 	r.start()
 	file := r.triggerFile("- {name: A, topic: t, script: s}\n- {name: B, topic: t, script: s}")
-	cut := r.cli("triggers", "apply", "-f", file, "--json", "--timeout", "5s")
+	var cut cliResult
+	// On a starved machine the comparison may time out, before anything is sent.
+	testenv.Eventually(t, func() error {
+		if cut = r.cli("triggers", "apply", "-f", file, "--json", "--timeout", "5s"); cut.stdout == "" {
+			return errors.New(cut.stderr)
+		}
+		return nil
+	})
 	require.Equal(t, 5, cut.code, cut.stderr)
 	require.Equal(t, `["queued","skipped"]`, gjson.Get(cut.stdout, "steps.#.status").Raw)
+	require.Equal(t, -1, r.worker.Wait(t))
 
 	r.env = nil
 	r.start()

@@ -129,7 +129,9 @@ func TestTriggerCommandsKeepTheirOrderThroughACrash(t *testing.T) {
 			r.useNATS(testenv.StartNATS(t).URL)
 			r.env = []string{"RPDAG_FAILPOINT=DAG_TRIGGERS/" + boundary + "@2"}
 			r.start()
-			r.addTrigger("kept", "t")
+			// Sent once: a resend would be the second group, and bring the crash forward.
+			r.publish("dag.triggers.create", `{"id":"kept","name":"0","topic":"t","script":"s"}`)
+			r.awaitDrained()
 			r.publish("dag.triggers.create", `{"id":"a","name":"1","topic":"t","script":"s"}`)
 			r.publish("dag.triggers.update", `{"id":"a","name":"2"}`)
 			r.publish("dag.triggers.delete", `{"id":"a"}`)
@@ -155,7 +157,7 @@ func drainTriggerBacklog(t testing.TB, commands int) (took time.Duration, transa
 		_, err := r.js.PublishAsync(subject, []byte(body), jetstream.WithStallWait(testenv.Patience))
 		require.NoError(t, err)
 	}
-	<-r.js.PublishAsyncComplete()
+	testenv.Receive(t, r.js.PublishAsyncComplete())
 	announcement := r.watchTriggerSubject(wire.SubjectTriggersChanged)
 	took = timed(func() {
 		r.launch()

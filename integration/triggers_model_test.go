@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/testenv"
@@ -98,10 +97,8 @@ func TestRandomTriggerCommandsWithRestartsAndResendsFollowTheModel(t *testing.T)
 			r.worker.Kill()
 			r.start()
 			r.requireTriggersOf(model)
-			outcome := r.watchTriggerSubject(wire.ResultPrefix + "*")
 			for _, c := range sent {
-				r.publish(c.subject, c.body)
-				require.Equal(t, c.outcome, gjson.GetBytes(outcome().Data, "[error.code,deleted,trigger.name,trigger.enabled,trigger.revision]").Raw, c.body)
+				require.Equal(t, c.outcome, r.triggerOutcome(c.subject, c.body).Get("[error.code,deleted,trigger.name,trigger.enabled,trigger.revision]").Raw, c.body)
 			}
 			r.requireTriggersOf(model)
 			r.stop()

@@ -20,21 +20,18 @@ import (
 func (r *rig) runTriggerCache(nc *nats.Conn, config client.TriggerCacheConfig) (cache *client.TriggerCache, stop func()) {
 	c, err := client.New(nc)
 	require.NoError(r.t, err)
+	config.FetchTimeout = testenv.Patience / 4
 	cache = c.NewTriggerCache(config)
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
+	done := make(chan error, 1)
 	go func() { done <- cache.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		_ = r.nc.Flush()
 		cancel()
-		require.NoError(r.t, <-done)
+		require.NoError(r.t, testenv.Receive(r.t, done))
 	})
 	r.t.Cleanup(stop)
-	select {
-	case <-cache.Loaded():
-	case <-r.ctx().Done():
-		r.t.Fatal("the trigger cache did not load")
-	}
+	testenv.Receive(r.t, cache.Loaded())
 	return cache, stop
 }
 
@@ -51,10 +48,10 @@ func TestAnEventFiresOneTriggerOnceAndObeysTheLatestCommand(t *testing.T) {
 	_, stopSecond := r.runTriggerCache(testenv.Connect(t, r.natsURL), config)
 
 	require.NoError(t, r.nc.Publish("order.paid.1", []byte("first")))
-	require.Equal(t, "paid wf.js first", <-fired)
+	require.Equal(t, "paid wf.js first", testenv.Receive(t, fired))
 	r.mustCLI("triggers", "update", "paid", "--script", "new.js")
 	require.NoError(t, r.nc.Publish("order.paid.2", []byte("second")))
-	require.Equal(t, "paid new.js second", <-fired)
+	require.Equal(t, "paid new.js second", testenv.Receive(t, fired))
 	r.switchTrigger("paid", false)
 	require.NoError(t, r.nc.Publish("order.paid.3", []byte("third")))
 	stopFirst()

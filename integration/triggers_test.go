@@ -2,7 +2,6 @@ package integration
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -43,13 +42,21 @@ func (r *rig) storedTriggers() wire.TriggerList {
 func (r *rig) watchTriggerSubject(subject string) (next func() *nats.Msg) {
 	sub, err := r.nc.SubscribeSync(subject)
 	require.NoError(r.t, err)
-	require.NoError(r.t, r.nc.Flush())
+	require.NoError(r.t, r.nc.FlushTimeout(testenv.Patience))
 	return func() *nats.Msg {
 		r.t.Helper()
 		msg, err := sub.NextMsg(testenv.Patience)
 		require.NoError(r.t, err)
 		return msg
 	}
+}
+
+// triggerOutcome publishes a raw command once, and returns the outcome of its requestId.
+func (r *rig) triggerOutcome(subject, body string) gjson.Result {
+	r.t.Helper()
+	outcome := r.watchTriggerSubject(wire.ResultPrefix + gjson.Get(body, "requestId").Str)
+	r.publish(subject, body)
+	return gjson.ParseBytes(outcome().Data)
 }
 
 // checkTriggerStore verifies the file of a worker that has stopped, and counts its transactions.
@@ -82,14 +89,8 @@ func TestTriggerCommandsOnTheWire(t *testing.T) {
 		_, err := r.nc.ChanSubscribe(subject, heard)
 		require.NoError(t, err)
 	}
-	next := func() string {
-		select {
-		case msg := <-heard:
-			return string(msg.Data)
-		case <-r.ctx().Done():
-			return "nothing"
-		}
-	}
+	next := func() string { return string(testenv.Receive(t, heard).Data) }
+	require.NoError(t, r.nc.FlushTimeout(testenv.Patience))
 	r.start()
 	require.Equal(t, `{"revision":0}`, next())
 
@@ -127,7 +128,6 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
 	r.addTrigger("a", "order.>")
-	outcome := r.watchTriggerSubject(wire.ResultPrefix + "*")
 	refusals := []struct{ verb, fields, code, names string }{
 		{"create", `"topic":"t","script":"s"`, "bad_request", `"name"`},
 		{"create", `"name":"n","script":"s"`, "bad_request", `"topic"`},
@@ -151,8 +151,7 @@ func TestABadTriggerCommandIsRefusedByNameAndTheNextGoesOn(t *testing.T) {
 		{"delete", `"actor":"x"`, "bad_request", `"id"`},
 	}
 	for i, c := range refusals {
-		r.publish("dag.triggers."+c.verb, fmt.Sprintf(`{"requestId":"r%d",%s}`, i, c.fields))
-		refusal := gjson.GetBytes(outcome().Data, "error")
+		refusal := r.triggerOutcome("dag.triggers."+c.verb, fmt.Sprintf(`{"requestId":"r%d",%s}`, i, c.fields)).Get("error")
 		require.Equal(t, c.code, refusal.Get("code").Str, c.fields)
 		require.Contains(t, refusal.Get("message").Str, c.names)
 	}
@@ -172,23 +171,11 @@ func TestAnyIDThatCanNameAQueueGroupFires(t *testing.T) {
 	require.False(t, send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "no such id"}).Deleted)
 
 	fired := make(chan string, len(ids))
-	cache := r.client.NewTriggerCache(client.TriggerCacheConfig{Handler: func(f client.Firing) { fired <- f.Trigger.ID }})
-	ctx := r.ctx()
-	go func() { _ = cache.Run(ctx) }()
-	testenv.Eventually(t, func() error {
-		if len(cache.Set().Items) < len(ids) {
-			return errors.New("the cache has no set yet")
-		}
-		return nil
-	})
+	r.runTriggerCache(r.nc, client.TriggerCacheConfig{Handler: func(f client.Firing) { fired <- f.Trigger.ID }})
 	require.NoError(t, r.nc.Publish("order.paid*", nil))
 	var got []string
 	for range ids {
-		select {
-		case id := <-fired:
-			got = append(got, id)
-		case <-ctx.Done():
-		}
+		got = append(got, testenv.Receive(t, fired))
 	}
 	require.ElementsMatch(t, ids, got)
 	require.Contains(t, r.cli("triggers", "update", "a", "--name", "B").stderr, "warning: order.paid* has a * or > inside a token")
