@@ -3,12 +3,14 @@ package analysis_test
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/analysis"
@@ -67,6 +69,65 @@ func TestTimesOfSkewedOpenAndBrokenNodes(t *testing.T) {
 
 	open.Interrupted = true
 	assert.Equal(t, "run=4s open=6s*", describe(treeOf(open)))
+}
+
+// paged serves a tree two rows at a time.
+func paged(tree wire.Tree) analysis.Source {
+	for i := range tree.Rows {
+		tree.Rows[i].Seq = i + 1
+	}
+	return analysis.Source{Tree: func(_ context.Context, req wire.TreeRequest) (wire.Tree, error) {
+		from, _ := strconv.Atoi(req.Cursor)
+		page, to := tree, min(from+2, len(tree.Rows))
+		if page.Rows, page.TotalRows = tree.Rows[from:to], len(tree.Rows); to < len(tree.Rows) {
+			page.NextCursor = strconv.Itoa(to)
+		}
+		return page, nil
+	}}
+}
+
+func TestAPageIsTimedAsPartOfItsTree(t *testing.T) {
+	tree := treeOf(node(0, "fast", 0, 3), node(0, "slow", 0, 7), node(1, "x", 1, 2), node(1, "y", 1, 4), node(0, "save", 8, 9))
+	source, whole := paged(tree), analysis.Time(tree, now)
+	for from := range tree.Rows {
+		page, _ := source.Tree(t.Context(), wire.TreeRequest{Cursor: strconv.Itoa(from)})
+		timings, err := source.TimeInTree(t.Context(), page, now)
+		require.NoError(t, err)
+		assert.Equal(t, analysis.Timings{Run: whole.Run, Rows: whole.Rows[from:][:len(page.Rows)]}, timings)
+	}
+}
+
+// trace gives each exported span's times in seconds.
+func trace(t *testing.T, tree wire.Tree) string {
+	var out strings.Builder
+	require.NoError(t, paged(tree).ExportOTLP(t.Context(), &out, "a", now))
+	var spans []string
+	for _, span := range gjson.Get(out.String(), "resourceSpans.0.scopeSpans.0.spans").Array() {
+		second := func(field string) int64 { return (span.Get(field).Int()/1e6 - epoch) / 1000 }
+		spans = append(spans, fmt.Sprintf("%s=%d-%d", span.Get("name"), second("startTimeUnixNano"), second("endTimeUnixNano")))
+	}
+	return strings.Join(spans, " ")
+}
+
+func TestEverySpanOfATraceHasTimes(t *testing.T) {
+	timeless := func(depth int, name, child string) wire.Row {
+		return wire.Row{ExecutionID: "a", Depth: depth, Node: name, ChildExecutionID: child}
+	}
+	sub := node(0, "sub", 6, 8)
+	sub.ChildExecutionID = "lost"
+	tree := treeOf(
+		timeless(0, "first", ""), timeless(0, "second", ""), node(0, "timed", 1, 2),
+		timeless(0, "lends", "kid"), timeless(1, "inner", ""), sub, node(1, "deep", 6, 7), timeless(0, "after", ""), node(0, "last", 8, 9),
+	)
+	tree.Executions = append(tree.Executions,
+		wire.Run{ID: "kid", Status: wire.Done, StartedAt: epoch + 3000, EndedAt: new(int64(epoch + 5000))}, wire.Run{ID: "lost", Status: wire.Unknown})
+	const rest = "timed=1-2 lends=3-5 kid=3-5 inner=3-3 sub=6-8 lost=6-8 deep=6-7 after=8-8 last=8-9"
+	assert.Equal(t, "a=0-10 first=0-0 second=0-0 "+rest, trace(t, tree))
+
+	tree.Execution = wire.Run{ID: "a", Status: wire.Unknown}
+	assert.Equal(t, "a=1-9 first=1-1 second=1-1 "+rest, trace(t, tree), "a root without an entry spans every page")
+	tree.Rows = tree.Rows[:1]
+	assert.Equal(t, "a=20-20 first=20-20", trace(t, tree))
 }
 
 func changes(t *testing.T, before, after wire.Tree) (lines []string) {

@@ -140,11 +140,8 @@ type side struct {
 }
 
 func newSide(tree wire.Tree, now time.Time) side {
-	return side{tree.Rows, children(tree.Rows), runsByID(tree), now}
+	return side{tree.Rows, children(len(tree.Rows), func(i int) int { return tree.Rows[i].Depth }), RunsByID(tree), now}
 }
-
-// none stands for the row that one side lacks.
-const none = -1
 
 func (s side) row(i int) (row *wire.Row, ms int64) {
 	if i == none {

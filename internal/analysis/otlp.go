@@ -16,18 +16,17 @@ import (
 
 // ExportOTLP writes a run's whole tree as one OTLP/JSON trace: a span for each run and each node,
 // with every omitted field in full. Ids derive from the keys, so a second export gives the same ones.
-// Open spans end now. If the run is not found, nothing is written.
+// Open spans end now, and one without times is an instant where the run had got to. If the run is not
+// found, nothing is written.
 func (s Source) ExportOTLP(ctx context.Context, w io.Writer, id string, now time.Time) error {
 	t := tracer{source: s, out: newStream(w), traceID: hexID(id, 16), now: now}
-	started := false
 	err := s.EachPage(ctx, id, func(page wire.Tree) error {
-		if !started {
-			started = true
+		if t.reached == nil {
 			if err := t.begin(ctx, page); err != nil {
 				return err
 			}
 		}
-		runs := runsByID(page)
+		runs := RunsByID(page)
 		return each(page.Rows, func(row wire.Row) error { return t.row(ctx, row, runs) })
 	})
 	if err != nil {
@@ -41,9 +40,20 @@ type tracer struct {
 	out     *stream
 	traceID string
 	now     time.Time
+	// reached is, for each depth down to the current row's, where the latest node of that run ended.
+	reached []int64
 }
 
-func (t tracer) begin(ctx context.Context, first wire.Tree) error {
+func (t *tracer) begin(ctx context.Context, first wire.Tree) error {
+	times := RunSpan(&first.Execution, t.now)
+	if !HasSpan(&first.Execution) {
+		timings, err := t.source.TimeInTree(ctx, first, t.now)
+		if err != nil {
+			return err
+		}
+		times = timings.Run.or(t.now.UnixMilli())
+	}
+	t.reached = []int64{times.Start}
 	var resource attributes
 	resource.add("service.name", cmp.Or(first.Execution.Workflow, "rp-dag"))
 	encoded, err := wire.Encode(resource)
@@ -51,26 +61,40 @@ func (t tracer) begin(ctx context.Context, first wire.Tree) error {
 		return err
 	}
 	t.out.open(`{"resourceSpans":[{"resource":{"attributes":` + string(encoded) + `},"scopeSpans":[{"scope":{"name":"rp-dag"},"spans":[`)
-	return t.out.item(t.runSpan(ctx, first.Execution, "", Time(first, t.now).Run.Span))
+	return t.out.item(t.runSpan(ctx, first.Execution, "", times))
 }
 
-// row writes a node's span, and that of the child run below it.
-func (t tracer) row(ctx context.Context, row wire.Row, runs map[string]*wire.Run) error {
-	times := RowSpan(&row, runs[row.ExecutionID], t.now)
-	if err := t.out.item(t.rowSpan(ctx, row, times)); err != nil {
+// or is the span, or an instant if it has no times, which a tracing tool would put in 1970.
+func (s Span) or(instant int64) Span {
+	if s.Start == 0 {
+		return Span{instant, instant}
+	}
+	return s
+}
+
+// row writes a node's span, and that of the child run below it. Each lends the other the times that it lacks.
+func (t *tracer) row(ctx context.Context, row wire.Row, runs map[string]*wire.Run) error {
+	child := runs[row.Child()]
+	var childTimes Span
+	if row.Link != "" {
+		child = nil
+	} else if child != nil {
+		childTimes = RunSpan(child, t.now)
+	}
+	// A tree that changes between two pages may skip a depth.
+	depth := min(row.Depth, len(t.reached)-1)
+	times := cmp.Or(RowSpan(&row, runs[row.ExecutionID], t.now), childTimes).or(t.reached[depth])
+	if child == nil || !HasSpan(child) {
+		childTimes = times.With(childTimes)
+	}
+	t.reached = append(t.reached[:depth], times.End, childTimes.Start)
+	if err := t.out.item(t.rowSpan(ctx, row, times)); err != nil || child == nil {
 		return err
 	}
-	child := runs[row.Child()]
-	if child == nil || row.Link != "" {
-		return nil
-	}
-	if child.StartedAt != 0 && child.Status != wire.Unknown {
-		times = RunSpan(child, t.now)
-	}
-	return t.out.item(t.runSpan(ctx, *child, spanID(row.Key()), times))
+	return t.out.item(t.runSpan(ctx, *child, spanID(row.Key()), childTimes))
 }
 
-func (t tracer) runSpan(ctx context.Context, run wire.Run, parent string, times Span) (otlpSpan, error) {
+func (t *tracer) runSpan(ctx context.Context, run wire.Run, parent string, times Span) (otlpSpan, error) {
 	run, err := t.source.WholeRun(ctx, run)
 	span := t.span(wire.RunKey(run.ID), parent, cmp.Or(run.Workflow, run.ID), times, run.Status, run.Error)
 	span.Attributes.add("dag.workflow", run.Workflow)
@@ -82,7 +106,7 @@ func (t tracer) runSpan(ctx context.Context, run wire.Run, parent string, times 
 	return span, err
 }
 
-func (t tracer) rowSpan(ctx context.Context, row wire.Row, times Span) (otlpSpan, error) {
+func (t *tracer) rowSpan(ctx context.Context, row wire.Row, times Span) (otlpSpan, error) {
 	row, err := t.source.WholeRow(ctx, row)
 	name := cmp.Or(row.Node, "node "+strconv.Itoa(row.Seq))
 	span := t.span(row.Key(), spanID(wire.RunKey(row.ExecutionID)), name, times, row.State, row.Error)
@@ -96,7 +120,7 @@ func (t tracer) rowSpan(ctx context.Context, row wire.Row, times Span) (otlpSpan
 	return span, err
 }
 
-func (t tracer) span(key wire.Key, parent, name string, times Span, state, message string) otlpSpan {
+func (t *tracer) span(key wire.Key, parent, name string, times Span, state, message string) otlpSpan {
 	span := otlpSpan{
 		TraceID: t.traceID, SpanID: spanID(key), ParentSpanID: parent, Name: name, Kind: spanKindInternal,
 		Start: uint64(max(times.Start, 0)) * 1e6, End: uint64(max(times.End, 0)) * 1e6,

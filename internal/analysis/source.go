@@ -143,15 +143,27 @@ func (s Source) LastGood(ctx context.Context, run wire.Run) (wire.Run, error) {
 	return wire.Run{}, wire.Errorf(wire.NotFound, "no other run of %s that is done is retained, so there is none to compare %q with", run.Workflow, run.ID)
 }
 
-// children lists the rows straight below each row. The last list, at len(rows), is the root's.
-func children(rows []wire.Row) [][]int {
-	below := make([][]int, len(rows)+1)
+// RunsByID indexes the runs that a page touches.
+func RunsByID(tree wire.Tree) map[string]*wire.Run {
+	runs := make(map[string]*wire.Run, len(tree.Executions))
+	for i := range tree.Executions {
+		runs[tree.Executions[i].ID] = &tree.Executions[i]
+	}
+	return runs
+}
+
+// none stands for a row that is not there.
+const none = -1
+
+// children lists the rows straight below each row. The last list, after those of the rows, is the root's.
+func children(rows int, depth func(row int) int) [][]int {
+	below := make([][]int, rows+1)
 	var path []int
 	for i := range rows {
-		for len(path) > 0 && rows[path[len(path)-1]].Depth >= rows[i].Depth {
+		for len(path) > 0 && depth(path[len(path)-1]) >= depth(i) {
 			path = path[:len(path)-1]
 		}
-		parent := len(rows)
+		parent := rows
 		if len(path) > 0 {
 			parent = path[len(path)-1]
 		}

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -13,6 +14,19 @@ type Span struct{ Start, End int64 }
 
 // Duration is the span's length.
 func (s Span) Duration() time.Duration { return time.Duration(s.End-s.Start) * time.Millisecond }
+
+// With is the shortest span that holds both. One without times counts for nothing.
+func (s Span) With(other Span) Span {
+	if s.Start == 0 || other.Start == 0 {
+		return cmp.Or(s, other)
+	}
+	return Span{min(s.Start, other.Start), max(s.End, other.End)}
+}
+
+// HasSpan reports whether a run's own entry tells how long it took. If not, only its nodes can.
+func HasSpan(run *wire.Run) bool {
+	return run.StartedAt != 0 && (run.EndedAt != nil || run.Status == wire.Running)
+}
 
 // RunSpan is the time that a run took, or has taken by now if it is open.
 func RunSpan(run *wire.Run, now time.Time) Span {
@@ -60,40 +74,81 @@ type Timings struct {
 // Time works out self times and the critical path, with open nodes running until now. It sees only
 // the rows that it is given, so a single page of a longer tree has right spans and no more.
 func Time(tree wire.Tree, now time.Time) Timings {
-	runs := runsByID(tree)
-	root := len(tree.Rows)
-	timings := make([]Timing, root+1)
-	for i := range tree.Rows {
-		timings[i].Span = RowSpan(&tree.Rows[i], runs[tree.Rows[i].ExecutionID], now)
+	t := newTimeline(len(tree.Rows), now)
+	t.add(tree)
+	return t.finish()
+}
+
+// TimeInTree gives the rows of one page the timings that they have in their whole tree, which it
+// reads a page at a time.
+func (s Source) TimeInTree(ctx context.Context, page wire.Tree, now time.Time) (Timings, error) {
+	ofPage := Time(page, now)
+	if len(page.Rows) == page.TotalRows {
+		return ofPage, nil
 	}
-	timings[root] = Timing{Span: RunSpan(&tree.Execution, now), Critical: true}
-	if run := tree.Execution; run.StartedAt == 0 || run.EndedAt == nil && run.Status != wire.Running {
-		timings[root].Span = cover(timings)
+	// The tree may have grown since the page was read, so its rows are found by key and not by offset.
+	places := make(map[wire.Key]int, len(page.Rows))
+	for i := range page.Rows {
+		places[page.Rows[i].Key()] = none
 	}
-	below := children(tree.Rows)
+	t := newTimeline(page.TotalRows, now)
+	err := s.EachPage(ctx, page.Execution.ID, func(next wire.Tree) error {
+		for i := range next.Rows {
+			if key := next.Rows[i].Key(); places[key] == none {
+				places[key] = len(t.depths) + i
+			}
+		}
+		t.add(next)
+		return nil
+	})
+	if err != nil {
+		return Timings{}, err
+	}
+	all := t.finish()
+	for i := range page.Rows {
+		if place := places[page.Rows[i].Key()]; place != none {
+			ofPage.Rows[i] = all.Rows[place]
+		}
+	}
+	ofPage.Run = all.Run
+	return ofPage, nil
+}
+
+// A timeline keeps of a tree's pages only what times them.
+type timeline struct {
+	now     time.Time
+	root    wire.Run
+	timings []Timing
+	depths  []int
+}
+
+func newTimeline(rows int, now time.Time) *timeline {
+	return &timeline{now: now, timings: make([]Timing, 0, rows+1), depths: make([]int, 0, rows)}
+}
+
+func (t *timeline) add(page wire.Tree) {
+	runs := RunsByID(page)
+	for i := range page.Rows {
+		row := &page.Rows[i]
+		t.timings, t.depths = append(t.timings, Timing{Span: RowSpan(row, runs[row.ExecutionID], t.now)}), append(t.depths, row.Depth)
+	}
+	t.root = page.Execution
+}
+
+func (t *timeline) finish() Timings {
+	whole := RunSpan(&t.root, t.now)
+	if !HasSpan(&t.root) {
+		for _, row := range t.timings {
+			whole = whole.With(row.Span)
+		}
+	}
+	root, timings := len(t.timings), append(t.timings, Timing{Span: whole, Critical: true})
+	below := children(root, func(i int) int { return t.depths[i] })
 	timeChildren(timings, root, below[root])
 	for i := range root {
 		timeChildren(timings, i, below[i])
 	}
 	return Timings{Run: timings[root], Rows: timings[:root]}
-}
-
-func runsByID(tree wire.Tree) map[string]*wire.Run {
-	runs := make(map[string]*wire.Run, len(tree.Executions))
-	for i := range tree.Executions {
-		runs[tree.Executions[i].ID] = &tree.Executions[i]
-	}
-	return runs
-}
-
-// cover is the shortest span that holds all those that have times.
-func cover(timings []Timing) (all Span) {
-	for _, t := range timings {
-		if t.Start != 0 {
-			all = Span{min(cmp.Or(all.Start, t.Start), t.Start), max(all.End, t.End)}
-		}
-	}
-	return all
 }
 
 // timeChildren walks back from a parent's end through its children. The one that ended last is what

@@ -107,60 +107,29 @@ func chosenRow(r *request) (*wire.RowRef, error) {
 
 // timings returns those of the page's rows, and whether they were worked out from the whole tree.
 func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed bool, _ error) {
-	ofPage := analysis.Time(tree, r.now)
-	if len(tree.Rows) == tree.TotalRows || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
-		return ofPage, len(tree.Rows) == tree.TotalRows, nil
+	if whole := len(tree.Rows) == tree.TotalRows; whole || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
+		return analysis.Time(tree, r.now), whole, nil
 	}
-	whole, err := c.skeleton(r, tree.Execution.ID)
-	if err != nil {
-		return ofPage, false, err
-	}
-	all := analysis.Time(whole, r.now)
-	// The tree may have grown between the two reads, so rows are found by key and not by offset.
-	places := make(map[wire.Key]int, len(tree.Rows))
-	for i := range tree.Rows {
-		places[tree.Rows[i].Key()] = i
-	}
-	for i := range whole.Rows {
-		if place, onPage := places[whole.Rows[i].Key()]; onPage {
-			ofPage.Rows[place] = all.Rows[i]
-		}
-	}
-	ofPage.Run = all.Run
-	return ofPage, true, nil
-}
-
-// skeleton reads a whole tree and keeps only what times it, so that its payloads never pile up.
-func (c *Console) skeleton(r *request, id string) (whole wire.Tree, err error) {
 	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
-		return whole, err
+		return analysis.Timings{}, false, err
 	}
 	defer c.wholeTrees.Release(1)
-	err = c.log.EachPage(r.ctx, id, func(page wire.Tree) error {
-		whole.Execution = page.Execution
-		for _, run := range page.Executions {
-			whole.Executions = append(whole.Executions, wire.Run{ID: run.ID, EndedAt: run.EndedAt})
-		}
-		for _, row := range page.Rows {
-			whole.Rows = append(whole.Rows, wire.Row{
-				ExecutionID: row.ExecutionID, Seq: row.Seq, Depth: row.Depth,
-				State: row.State, Interrupted: row.Interrupted, StartedAt: row.StartedAt, EndedAt: row.EndedAt,
-			})
-		}
-		return nil
-	})
-	return whole, err
+	timings, err := c.log.TimeInTree(r.ctx, tree, r.now)
+	return timings, true, err
 }
 
 func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool) *runPage {
 	run := &tree.Execution
 	p := &runPage{
-		Run: *run, Name: workflowOf(run), State: runState(run), Took: duration(timings.Run.Duration()), Started: moment(run.StartedAt),
+		Run: *run, Name: workflowOf(run), State: runState(run), Took: "–", Started: moment(run.StartedAt),
 		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted),
 		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
 		Waterfall: newWaterfall(r, tree, timings, timed),
 		Pager:     newPager(r, tree.Offset, len(tree.Rows), rowsPerPage, tree.TotalRows, "at", "seq", "follow"),
 		Following: r.get("follow") != "",
+	}
+	if analysis.HasSpan(run) || timed && timings.Run.Start != 0 {
+		p.Took = duration(timings.Run.Duration())
 	}
 	if f := tree.Failure; f != nil {
 		p.Failure = locate(tree, wire.Key{ExecutionID: f.ExecutionID, Seq: f.Seq})

@@ -202,7 +202,7 @@ func newRunRow(run *wire.Run, now time.Time) runRow {
 		Child: run.ParentExecutionID != "", Started: moment(run.StartedAt), Took: "–",
 		Labels: labels[:min(len(labels), shownLabels)], MoreLabels: max(len(labels)-shownLabels, 0),
 	}
-	if run.StartedAt != 0 && (run.EndedAt != nil || run.Status == wire.Running) {
+	if analysis.HasSpan(run) {
 		row.Took = duration(analysis.RunSpan(run, now).Duration())
 	}
 	return row

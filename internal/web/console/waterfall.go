@@ -61,10 +61,7 @@ func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bo
 	for quarter := range int64(4) {
 		w.Ticks = append(w.Ticks, millis(max(axis.Start-origin+(axis.End-axis.Start)*quarter/4, 0)))
 	}
-	runs := make(map[string]*wire.Run, len(tree.Executions))
-	for i := range tree.Executions {
-		runs[tree.Executions[i].ID] = &tree.Executions[i]
-	}
+	runs := analysis.RunsByID(tree)
 	chosen, _ := chosenRow(r)
 	for i := range tree.Rows {
 		row, n := &tree.Rows[i], &w.Rows[i]
@@ -88,9 +85,7 @@ func axisOf(timings analysis.Timings, wholeRun bool) (axis analysis.Span) {
 		axis = timings.Run.Span
 	}
 	for _, t := range timings.Rows {
-		if t.Start != 0 {
-			axis = analysis.Span{Start: min(cmp.Or(axis.Start, t.Start), t.Start), End: max(axis.End, t.End)}
-		}
+		axis = axis.With(t.Span)
 	}
 	return axis
 }
