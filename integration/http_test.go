@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -24,16 +25,21 @@ type httpReply struct {
 
 func (h httpReply) field(path string) string { return gjson.Get(h.body, path).String() }
 
+// patientTransport never sends a body that the worker is about to refuse, which could lose the answer.
+var patientTransport = &http.Transport{ExpectContinueTimeout: testenv.Patience}
+
 // fetch makes a request with headers given as name, value, name, value.
 func (r *rig) fetch(method, path, body string, headers ...string) httpReply {
 	r.t.Helper()
-	req, err := http.NewRequest(method, "http://"+r.httpAddr+path, strings.NewReader(body))
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+r.httpAddr+path, strings.NewReader(body))
 	require.NoError(r.t, err)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
 	req.Host = req.Header.Get("Host")
-	resp, err := http.DefaultTransport.RoundTrip(req)
+	resp, err := patientTransport.RoundTrip(req)
 	require.NoError(r.t, err)
 	defer func() { _ = resp.Body.Close() }()
 	raw, err := io.ReadAll(resp.Body)
@@ -120,6 +126,28 @@ func TestHTTPNamesWhatIsWrongWithARequest(t *testing.T) {
 		require.Equal(t, c.status, c.reply.status, c.reply.body)
 		require.Contains(t, c.reply.field("error.message"), c.message)
 	}
+}
+
+func TestHTTPRefusalOfACommandIsAnOutcomeHoweverEarly(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "--token", "full", "--read-token", "view")
+	const auth, full = "Authorization", "Bearer full"
+	for path, ok := range map[string]string{"createTrigger": "false", "admin/projections/d/backfill": "false", "stats": ""} {
+		refusals := map[int]httpReply{
+			http.StatusUnauthorized:          r.postAPI(path, "{}"),
+			http.StatusForbidden:             r.postAPI(path, "{}", auth, full, "Sec-Fetch-Site", "cross-site"),
+			http.StatusMethodNotAllowed:      r.fetch(http.MethodPut, "/api/v1/"+path, "", auth, full),
+			http.StatusRequestEntityTooLarge: r.postAPI(path, strings.Repeat(" ", 9<<20), auth, full, "Expect", "100-continue"),
+			http.StatusBadRequest:            r.postAPI(path+"?a=100%", "", auth, full),
+		}
+		for status, reply := range refusals {
+			require.Equal(t, status, reply.status, "%s: %s", path, reply.body)
+			require.Equal(t, ok, reply.field("ok"), "%s: %s", path, reply.body)
+			require.NotEmpty(t, reply.field("error.code"), path)
+		}
+	}
+	require.JSONEq(t, `{"ok":false,"error":{"code":"forbidden","message":"this token may only read"}}`,
+		r.postAPI("deleteTrigger", `{"id":"x"}`, auth, "Bearer view").body)
 }
 
 func TestHTTPCommandsGoThroughTheStreams(t *testing.T) {

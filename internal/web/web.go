@@ -34,8 +34,9 @@ type Config struct {
 	Loopback bool
 
 	// Ready says why the worker is not ready, or is nil.
-	Ready                 func() error
-	Metrics, API, Console http.Handler
+	Ready            func() error
+	API              *api.API
+	Metrics, Console http.Handler
 }
 
 // Handler routes every request, once it has passed the guards.
@@ -49,8 +50,8 @@ func Handler(c Config) http.Handler {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
-	mux.Handle("GET /metrics", forReaders(c.Metrics))
-	mux.Handle("/api/", forReaders(c.API))
+	mux.Handle("GET /metrics", c.forReaders(c.Metrics))
+	mux.Handle("/api/", c.forReaders(c.API))
 	mux.Handle("/", c.Console) // shows strangers its sign-in page
 	return c.guard(mux)
 }
@@ -65,7 +66,7 @@ func (c Config) guard(next http.Handler) http.Handler {
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
 		if err := c.check(r, origins); err != nil {
-			api.WriteError(w, err)
+			c.API.Refuse(w, r, err)
 			return
 		}
 		r = r.WithContext(access.WithRole(r.Context(), c.Tokens.Identify(r)))
@@ -87,10 +88,10 @@ func (c Config) check(r *http.Request, origins *http.CrossOriginProtection) erro
 	return nil
 }
 
-func forReaders(next http.Handler) http.Handler {
+func (c Config) forReaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := access.Require(r.Context(), access.Reader); err != nil {
-			api.WriteError(w, err)
+			c.API.Refuse(w, r, err)
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -32,41 +32,50 @@ type Config struct {
 	Backup http.Handler
 }
 
-type api struct {
+// An API is the handler of every path under Prefix.
+type API struct {
 	Config
 	mux *http.ServeMux
+	// commands holds the patterns whose refusals are outcomes.
+	commands map[string]bool
 }
 
 // A handler leaves it to its caller to answer with the error that it returns.
 type handler func(http.ResponseWriter, *http.Request) error
 
-// New returns the handler of every path under Prefix. The table must be complete.
-func New(config Config) http.Handler {
-	a := &api{Config: config, mux: http.NewServeMux()}
+// New routes the table, which must be complete.
+func New(config Config) *API {
+	a := &API{Config: config, mux: http.NewServeMux(), commands: map[string]bool{}}
 	for _, q := range a.Table.Queries() {
 		a.route(q.Name, access.Reader, a.query(q), http.MethodGet, http.MethodPost)
 	}
 	for _, c := range a.Table.Commands() {
-		a.route(c.Name, access.Writer, a.command(c), http.MethodPost)
+		a.routeCommand(c.Name, a.command(c))
 	}
-	a.route("admin/projections/{dict}/backfill", access.Writer, a.backfill, http.MethodPost)
+	a.routeCommand("admin/projections/{dict}/backfill", a.backfill)
 	a.route("admin/backup", access.Writer, a.backup, http.MethodGet)
 	a.route("export", access.Reader, a.export, http.MethodGet)
 	a.route("outbox", access.Reader, a.listOutbox, http.MethodGet)
 	a.routeDocuments()
 	a.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		WriteError(w, wire.Errorf(wire.NotFound, "there is no route %s; %sopenapi.json lists them", r.URL.Path, Prefix))
+		a.Refuse(w, r, wire.Errorf(wire.NotFound, "there is no route %s; %sopenapi.json lists them", r.URL.Path, Prefix))
 	})
-	return a.mux
+	return a
 }
 
-func (a *api) route(path string, role access.Role, handle handler, methods ...string) {
+func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+
+func (a *API) routeCommand(path string, handle handler) {
+	a.commands[Prefix+path] = true
+	a.route(path, access.Writer, handle, http.MethodPost)
+}
+
+func (a *API) route(path string, role access.Role, handle handler, methods ...string) {
 	allowed := strings.Join(methods, ", ")
 	a.mux.HandleFunc(Prefix+path, func(w http.ResponseWriter, r *http.Request) {
 		if !slices.Contains(methods, r.Method) {
 			w.Header().Set("Allow", allowed)
-			failure := wire.Errorf(wire.BadRequest, "%s takes %s, not %s", r.URL.Path, allowed, r.Method)
-			writeJSON(w, http.StatusMethodNotAllowed, wire.ErrorReply{Error: failure})
+			a.refuse(w, r, http.StatusMethodNotAllowed, wire.Errorf(wire.BadRequest, "%s takes %s, not %s", r.URL.Path, allowed, r.Method))
 			return
 		}
 		err := access.Require(r.Context(), role)
@@ -74,12 +83,12 @@ func (a *api) route(path string, role access.Role, handle handler, methods ...st
 			err = handle(w, r)
 		}
 		if err != nil {
-			WriteError(w, err)
+			a.Refuse(w, r, err)
 		}
 	})
 }
 
-func (a *api) query(q *query.Entry) handler {
+func (a *API) query(q *query.Entry) handler {
 	fields := fieldKinds(q.Request)
 	return func(w http.ResponseWriter, r *http.Request) error {
 		body, err := readRequest(r, fields)
@@ -94,7 +103,7 @@ func (a *api) query(q *query.Entry) handler {
 	}
 }
 
-func (a *api) answer(ctx context.Context, name string, body []byte) ([]byte, error) {
+func (a *API) answer(ctx context.Context, name string, body []byte) ([]byte, error) {
 	if name != wire.ListAvailableWorkflows.Name {
 		return a.Table.Answer(ctx, name, body, maxReply)
 	}
@@ -108,19 +117,19 @@ func (a *api) answer(ctx context.Context, name string, body []byte) ([]byte, err
 	return wire.Encode(catalogue.WithoutSources())
 }
 
-func (a *api) command(c query.CommandEntry) handler {
+func (a *API) command(c query.CommandEntry) handler {
 	fields := fieldKinds(c.Request)
 	return func(w http.ResponseWriter, r *http.Request) error {
 		body, err := readRequest(r, fields)
-		if err == nil {
-			a.submit(w, r, c.Subject, body)
+		if err != nil {
+			return err
 		}
-		return err
+		return a.submit(w, r, c.Subject, body)
 	}
 }
 
 // backfill is the backfill command with the dictionary named in the path.
-func (a *api) backfill(w http.ResponseWriter, r *http.Request) error {
+func (a *API) backfill(w http.ResponseWriter, r *http.Request) error {
 	parameters, body, err := readParts(r, fieldKinds(reflect.TypeFor[wire.BackfillRequest]()))
 	if err != nil {
 		return err
@@ -130,11 +139,10 @@ func (a *api) backfill(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	req.Dictionary = r.PathValue("dict")
-	body, err = wire.Encode(req)
-	if err == nil {
-		a.submit(w, r, wire.Backfill.Subject, body)
+	if body, err = wire.Encode(req); err != nil {
+		return err
 	}
-	return err
+	return a.submit(w, r, wire.Backfill.Subject, body)
 }
 
 // Queued is the body of a 202: the command is safe on a disk, and has not taken effect yet.
@@ -145,26 +153,26 @@ type Queued struct {
 }
 
 // submit passes the body on undecoded, so that it meets the same checks as one published over NATS.
-func (a *api) submit(w http.ResponseWriter, r *http.Request, subject string, body []byte) {
+func (a *API) submit(w http.ResponseWriter, r *http.Request, subject string, body []byte) error {
 	outcome, err := a.Outbox.Submit(r.Context(), subject, body)
 	if queued, ok := errors.AsType[*outbox.Queued](err); ok {
-		writeJSON(w, http.StatusAccepted, Queued{Status: "queued", RequestID: queued.RequestID, Message: queued.Error()})
-	} else if err != nil {
-		writeJSON(w, StatusOf(err), wire.Result{Error: wire.AsError(err)})
-	} else {
-		writeBody(w, http.StatusOK, outcome)
+		return writeJSON(w, http.StatusAccepted, Queued{Status: "queued", RequestID: queued.RequestID, Message: queued.Error()})
 	}
-}
-
-func (a *api) listOutbox(w http.ResponseWriter, _ *http.Request) error {
-	contents, err := a.Outbox.Contents()
 	if err == nil {
-		writeJSON(w, http.StatusOK, contents)
+		writeBody(w, http.StatusOK, outcome)
 	}
 	return err
 }
 
-func (a *api) backup(w http.ResponseWriter, r *http.Request) error {
+func (a *API) listOutbox(w http.ResponseWriter, _ *http.Request) error {
+	contents, err := a.Outbox.Contents()
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, contents)
+}
+
+func (a *API) backup(w http.ResponseWriter, r *http.Request) error {
 	// A copy of the stores takes as long as they are large.
 	if err := http.NewResponseController(w).SetWriteDeadline(time.Time{}); err != nil {
 		return err
@@ -188,22 +196,29 @@ func StatusOf(err error) int {
 	return cmp.Or(statuses[wire.AsError(err).Code], http.StatusInternalServerError)
 }
 
-// WriteError answers with the body that a failed query has over NATS.
-func WriteError(w http.ResponseWriter, err error) {
-	status := StatusOf(err)
+// Refuse answers with the body that a refused command or a failed query has over NATS, whichever
+// the request is, and however early it was stopped.
+func (a *API) Refuse(w http.ResponseWriter, r *http.Request, err error) {
+	a.refuse(w, r, StatusOf(err), wire.AsError(err))
+}
+
+func (a *API) refuse(w http.ResponseWriter, r *http.Request, status int, failure *wire.Error) {
 	if status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="rp-dag"`)
 	}
-	writeJSON(w, status, wire.ErrorReply{Error: wire.AsError(err)})
+	var body any = wire.ErrorReply{Error: failure}
+	if _, pattern := a.mux.Handler(r); a.commands[pattern] {
+		body = wire.Result{Error: failure}
+	}
+	_ = writeJSON(w, status, body) // Two strings always encode.
 }
 
-func writeJSON(w http.ResponseWriter, status int, v any) {
+func writeJSON(w http.ResponseWriter, status int, v any) error {
 	body, err := wire.Encode(v)
-	if err != nil {
-		WriteError(w, err)
-		return
+	if err == nil {
+		writeBody(w, status, body)
 	}
-	writeBody(w, status, body)
+	return err
 }
 
 func writeBody(w http.ResponseWriter, status int, body []byte) {

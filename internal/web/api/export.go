@@ -25,7 +25,7 @@ type exportRequest struct {
 	Format string `json:"format,omitempty" jsonschema:"json or otlp; json unless set"`
 }
 
-func (a *api) export(w http.ResponseWriter, r *http.Request) error {
+func (a *API) export(w http.ResponseWriter, r *http.Request) error {
 	body, err := readRequest(r, nil)
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 )
 
 // routeDocuments serves the descriptions of the table, each made when it is first asked for.
-func (a *api) routeDocuments() {
+func (a *API) routeDocuments() {
 	document := sync.OnceValue(func() *openAPI { return describe(a.Table) })
 	schemas := sync.OnceValue(func() map[string]*schema { return messageSchemas(a.Table) })
 	a.route("openapi.json", access.Reader, func(w http.ResponseWriter, _ *http.Request) error {
@@ -101,8 +101,9 @@ func describe(table *query.Table) *openAPI {
 		Paths:    map[string]map[string]operation{},
 		Components: components{
 			Schemas: map[string]*schema{
-				"Error":  replySchema(reflect.TypeFor[wire.ErrorReply]()),
-				"Queued": replySchema(reflect.TypeFor[Queued]()),
+				"Error":   replySchema(reflect.TypeFor[wire.ErrorReply]()),
+				"Refusal": replySchema(reflect.TypeFor[wire.Result]()),
+				"Queued":  replySchema(reflect.TypeFor[Queued]()),
 			},
 			SecuritySchemes: map[string]securityScheme{"token": {"http", "bearer"}},
 		},
@@ -118,8 +119,12 @@ func describe(table *query.Table) *openAPI {
 }
 
 func (d *openAPI) add(path, method string, op operation) {
+	failure := ref("Error")
+	if slices.Contains(op.Tags, "commands") {
+		failure = ref("Refusal")
+	}
 	op.Responses["default"] = jsonBody("bad_request 400, unauthorized 401, forbidden 403, not_found 404, conflict 409, "+
-		"too_large 413, internal 500 or unavailable 503.", ref("Error"))
+		"too_large 413, internal 500 or unavailable 503.", failure)
 	if d.Paths[Prefix+path] == nil {
 		d.Paths[Prefix+path] = map[string]operation{}
 	}
