@@ -208,6 +208,10 @@ func TestConsolePagesThroughALargeRun(t *testing.T) {
 	)
 	requireTexts(t, r.pageText(200, "/runs/outer"), "Now in open-step", "Follow", "step-1.")
 	requireTexts(t, r.pageText(200, "/runs/outer?follow=1"), "following", "Node 2 of outer")
+
+	r.commit(timedNode("headless", 1, "first", wire.Done, start, 0, 300, `,"childExecutionId":"long"`), timedNode("headless", 2, "last", wire.Done, start, 300, 900, ""))
+	requireTexts(t, r.pageText(200, "/runs/headless"), "Took – Nodes")
+	requireTexts(t, r.pageText(200, "/runs/headless?timing=1"), "Took 900 ms")
 }
 
 func TestConsoleTriggerForms(t *testing.T) {
@@ -247,6 +251,20 @@ func TestConsoleTriggerForms(t *testing.T) {
 	require.Empty(t, stored())
 	requireTexts(t, r.pageText(200, "/trigger?"+id), "has been deleted", "B was deleted")
 	r.pageText(404, "/trigger?id=never")
+}
+
+func TestConsoleWarnsOfATriggerThatWillProbablyStartNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf.js"}]`}
+	r.start()
+	send(r, wire.CreateTrigger, wire.NewTrigger{ID: "odd", Name: "Odd", Topic: "order.paid*", Script: "fw.js"})
+	send(r, wire.CreateTrigger, wire.NewTrigger{ID: "fine", Name: "Fine", Topic: "order.paid.*", Script: "wf.js"})
+	requireTexts(t, r.pageText(200, "/triggers"), "order.paid* not a wildcard fw.js not in the catalogue", "order.paid.* wf.js")
+	for _, warning := range []string{"where it is a letter", "not in the catalogue"} {
+		require.Contains(t, r.pageText(200, "/trigger?id=odd"), warning)
+		require.NotContains(t, r.pageText(200, "/trigger?id=fine"), warning)
+	}
 }
 
 func TestConsoleLiveViewsAnswerOnlyWhatChanged(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/triggers"
 )
 
 const (
@@ -38,6 +39,9 @@ type triggerRow struct {
 	// updates are those of this trigger that wait in the outbox, oldest first.
 	updates []queuedEdit
 }
+
+// LiteralWildcard reports a topic that is valid, and seldom what was meant.
+func (row triggerRow) LiteralWildcard() bool { return triggers.HasLiteralWildcard(row.Topic) }
 
 // after returns the trigger as its first n queued updates will leave it.
 func (row triggerRow) after(n int) wire.Trigger {
