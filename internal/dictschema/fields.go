@@ -240,14 +240,23 @@ func typeOf(v any) string {
 
 var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~")
 
+// PointerSteps takes a JSON pointer apart into names and indexes.
+func PointerSteps(pointer string) []string {
+	steps := strings.Split(pointer, "/")[1:]
+	for i, step := range steps {
+		steps[i] = unescapePointer.Replace(step)
+	}
+	return steps
+}
+
 // source returns the object that a schema was compiled from, and its JSON pointer.
 func (w *walker) source(s *jsonschema.Schema) (object map[string]any, pointer string) {
 	pointer, _ = url.PathUnescape(strings.TrimPrefix(s.Location, schemaURL+"#"))
 	at := w.doc
-	for _, token := range strings.Split(pointer, "/")[1:] {
+	for _, token := range PointerSteps(pointer) {
 		switch container := at.(type) {
 		case map[string]any:
-			at = container[unescapePointer.Replace(token)]
+			at = container[token]
 		case []any:
 			i, _ := strconv.Atoi(token)
 			at = container[i]

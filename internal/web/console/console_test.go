@@ -48,7 +48,7 @@ func TestAnAnnotationIsSetWhereItsPointerLeads(t *testing.T) {
 		{"/a~1b/~01", `{"a/b":{"~1":{"x":false,"y":1}},"x":0}`, `{"a/b":{"~1":{"x":true,"y":1}},"x":0}`},
 		{"/allOf/1/0", `{"allOf":[{"0":{}},{"0":{}}]}`, `{"allOf":[{"0":{}},{"0":{"x":true}}]}`},
 	} {
-		require.Equal(t, c.after, withMember(gjson.Parse(c.before), append(pointerSteps(c.pointer), "x"), "true"))
+		require.Equal(t, c.after, withMember(gjson.Parse(c.before), append(dictschema.PointerSteps(c.pointer), "x"), "true"))
 	}
 }
 

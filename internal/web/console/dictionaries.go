@@ -136,18 +136,10 @@ func (c *Console) resolveLabel(r *request) (page, error) {
 	if i < 0 {
 		return page{}, wire.Errorf(wire.Conflict, "The field %q of %s is no longer a reference.", r.get("field"), d.Name)
 	}
-	path := append(pointerSteps(schema.References[i].Pointer), dictschema.KeywordResolveLabel)
+	path := append(dictschema.PointerSteps(schema.References[i].Pointer), dictschema.KeywordResolveLabel)
 	d.Schema = json.RawMessage(withMember(gjson.ParseBytes(d.Schema), path, strconv.FormatBool(r.get("resolve") != "")))
 	back := localOr(r.get("back"), dictionaryURL(d.Bundle, d.Name))
 	return submit(c, r, wire.DefineDictionary, wire.DefineRequest{Definition: d.Definition}, back, "label")
-}
-
-func pointerSteps(pointer string) []string {
-	steps := strings.Split(pointer, "/")[1:]
-	for i, step := range steps {
-		steps[i] = strings.NewReplacer("~1", "/", "~0", "~").Replace(step)
-	}
-	return steps
 }
 
 // withMember returns a document with the value at a path set. All else keeps its order and its digits.
