@@ -32,7 +32,7 @@ func startBrowser(t *testing.T) context.Context {
 		t.Skipf("%s needs chromium on PATH", t.Name())
 	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.WindowSize(1280, 900), chromedp.DisableGPU,
+		chromedp.ExecPath(program), chromedp.WindowSize(1280, 900), chromedp.DisableGPU, chromedp.WSURLReadTimeout(testenv.Patience),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stop)
@@ -73,19 +73,22 @@ func (r *rig) openTab(browser context.Context, path string) *browserTab {
 	return tab
 }
 
+// patience bounds a call, which a hung page would never answer.
+func (tab *browserTab) patience() context.Context {
+	ctx, cancel := context.WithTimeout(tab.ctx, testenv.Patience)
+	tab.t.Cleanup(cancel)
+	return ctx
+}
+
 func (tab *browserTab) do(steps ...chromedp.Action[chromedp.Void]) {
 	tab.t.Helper()
-	ctx, cancel := context.WithTimeout(tab.ctx, testenv.Patience)
-	defer cancel()
-	require.NoError(tab.t, chromedp.Do(ctx, steps...))
+	require.NoError(tab.t, chromedp.Do(tab.patience(), steps...))
 }
 
 // load does something that leads to another page, and waits for that page.
 func (tab *browserTab) load(steps ...chromedp.Action[chromedp.Void]) {
 	tab.t.Helper()
-	ctx, cancel := context.WithTimeout(tab.ctx, testenv.Patience)
-	defer cancel()
-	_, err := chromedp.RunResponse(ctx, steps...)
+	_, err := chromedp.RunResponse(tab.patience(), steps...)
 	require.NoError(tab.t, err)
 }
 
@@ -105,14 +108,14 @@ func typeInto(selector, keys string) chromedp.Action[chromedp.Void] {
 // press sends one key as a keyboard does, so that a shortcut can keep it from being typed.
 func (tab *browserTab) press(key string) {
 	tab.t.Helper()
-	_, err := chromedp.Call(tab.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: key, Text: key})
+	_, err := chromedp.Call(tab.patience(), input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: key, Text: key})
 	require.NoError(tab.t, err)
 }
 
 func (tab *browserTab) await(expression string, check func(value string) bool) {
 	tab.t.Helper()
 	testenv.Eventually(tab.t, func() error {
-		value, err := chromedp.Run(tab.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+		value, err := chromedp.Run(tab.patience(), chromedp.Evaluate[string]("String("+expression+")"))
 		if err == nil && !check(value) {
 			err = fmt.Errorf("%s is %q", expression, wire.Clip(value, 3000))
 		}

@@ -209,7 +209,7 @@ func browseInManyTabs(browser context.Context, t *testing.T) {
 	}
 	r.commitOrders()
 	for _, tab := range tabs {
-		_, err := chromedp.Call(tab.ctx, page.BringToFront, struct{}{})
+		_, err := chromedp.Call(tab.patience(), page.BringToFront, struct{}{})
 		require.NoError(t, err)
 		tab.shows("#runs", "order.js")
 	}

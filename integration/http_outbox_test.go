@@ -135,9 +135,11 @@ func TestOutboxTakesAFrozenBusForDown(t *testing.T) {
 	r.start()
 
 	relay.frozen.Lock()
+	thaw := sync.OnceFunc(relay.frozen.Unlock)
+	defer thaw()
 	r.mustQueue("createTrigger", `{`+invoiceTriggerJSON+`}`)
 	r.mustQueue("updateTrigger", `{"id":"invoice","name":"second"}`)
-	relay.frozen.Unlock()
+	thaw()
 	r.postUntilAnswered("updateTrigger", `{"requestId":"after","id":"invoice","name":"third"}`)
 	r.awaitTriggerNames("Invoice", "second", "third")
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -40,7 +41,8 @@ func TestProjectionSurvivesAKillInMidCascade(t *testing.T) {
 	p.apply("countries", projPut("RU", projRussia))
 	p.fill(5000, "RU")
 
-	p.change("countries", projPut("RU", `{"name":"Renamed"}`))
+	// The worker, and the NATS inside it, may be dead before any answer leaves.
+	require.NoError(t, p.nc.Publish(wire.ChangeRecords.Subject, []byte(`{"bundle":"space",`+projChanges("countries", projPut("RU", `{"name":"Renamed"}`))+`}`)))
 	require.Equal(t, -1, p.worker.Wait(t))
 	require.Contains(t, p.read("craft:en:c000000"), "Renamed")
 	require.Contains(t, p.read("craft:en:c004999"), "Russia")
@@ -165,8 +167,11 @@ func TestProjectionNoticesOneLostShard(t *testing.T) {
 	p.apply("countries", projPut("RU", projRussia))
 	p.fill(200, "RU")
 	for i, shard := range shards {
+		// The strays come first, since the repair may be over as soon as the flush is. Every shard gets some.
+		for n := range 20 {
+			p.do("SET", fmt.Sprint("dict:space:craft:en:stray", n), "{}")
+		}
 		shard.Command("FLUSHALL")
-		p.do("SET", fmt.Sprint("dict:space:craft:en:stray", i), "{}")
 		p.settle()
 		p.requireClean("craft", 200)
 		require.EqualValues(t, i+1, p.metric("rpdag_projection_self_repairs_total"))
@@ -189,6 +194,7 @@ func TestProjectionNeverShowsAnOldLabelDuringARebuild(t *testing.T) {
 	monitor, err := net.Dial("tcp", p.valkey.Addr)
 	require.NoError(t, err)
 	defer func() { _ = monitor.Close() }()
+	require.NoError(t, monitor.SetDeadline(time.Now().Add(3*testenv.Patience)))
 	_, err = fmt.Fprint(monitor, "MONITOR\r\n")
 	require.NoError(t, err)
 	commands := bufio.NewReader(monitor)

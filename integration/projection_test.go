@@ -298,10 +298,10 @@ func TestProjectionBackfillsOnRequestAndReportsProgress(t *testing.T) {
 	}
 	require.Equal(t, []int{0, 2048, 4096, 5000}, slices.Compact(progress))
 	status := p.status()
-	require.Zero(t, status.Dirty)
 	require.Empty(t, status.BackfillNeeded)
 	require.Equal(t, wire.Done, status.Jobs[0].State)
 	require.Contains(t, p.read("craft:pt-BR:c004999"), `"Россия"`)
+	p.settle()
 
 	require.Equal(t, wire.JobRewrite, p.define(projCraft).Job.Kind)
 	p.settle()

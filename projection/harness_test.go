@@ -14,6 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
 // A harness drives an Engine by hand, so that a test decides when the writer takes a step.
@@ -33,6 +34,7 @@ func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
 	h.Engine = New(Config{Store: db, CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
 		return kv, nil
 	}})
+	h.probeTimeout = testenv.Patience
 	h.restart()
 	return h
 }

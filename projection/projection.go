@@ -7,6 +7,7 @@ package projection
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
@@ -44,6 +45,8 @@ type Engine struct {
 	page, share budget
 	pace        pace
 	cohortBits  int
+	// probeTimeout keeps a status report quick while Valkey is frozen.
+	probeTimeout time.Duration
 	// latest is the catalog that was loaded last, by whichever transaction.
 	latest    atomic.Pointer[catalog]
 	lastCount atomic.Pointer[prefixCount]
@@ -52,12 +55,13 @@ type Engine struct {
 // New returns an Engine that writes nothing to Valkey until Write.
 func New(config Config) *Engine {
 	e := &Engine{
-		config:     config,
-		writing:    health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
-		wake:       make(chan struct{}, 1),
-		page:       budget{weight: 4096, bytes: 4 << 20},
-		share:      budget{weight: 2048, bytes: 32 << 20},
-		cohortBits: 13,
+		config:       config,
+		writing:      health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
+		wake:         make(chan struct{}, 1),
+		page:         budget{weight: 4096, bytes: 4 << 20},
+		share:        budget{weight: 2048, bytes: 32 << 20},
+		cohortBits:   13,
+		probeTimeout: time.Second,
 	}
 	e.metrics = newMetrics(e)
 	e.latest.Store(&catalog{})

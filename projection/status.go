@@ -11,9 +11,6 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// probeTimeout keeps a status report quick while Valkey is frozen.
-const probeTimeout = time.Second
-
 var errLost = errors.New("the write counter shows that Valkey has lost data; a repair is about to start")
 
 // Status answers wire.GetProjectionStatus. Before it says that nothing is dirty it asks Valkey,
@@ -41,7 +38,7 @@ func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.Projecti
 }
 
 func (e *Engine) probe(ctx context.Context, before counter) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout)
 	defer cancel()
 	seen, err := e.readMarks(ctx)
 	if err != nil {
