@@ -9,12 +9,16 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
+// LeaseStream holds the owner of each partition.
+const LeaseStream = "DAG_OWNERS"
+
 // A syncSwitch makes the embedded server fsync each message before it acknowledges it, except in the
-// log's streams. Those are still written before the acknowledgement, so they survive a killed process.
+// log's streams and in the lease's, whose record is written anew every second. Those are still written
+// before the acknowledgement, so they survive a killed process.
 //
 // The server has one SyncAlways for all streams. Its own exemption, AsyncPersistMode, also defers the
 // write, and kill -9 would lose acknowledged announcements. But a stream keeps the setting that it was
-// opened with, so streams are opened one at a time, and the setting is off while it is the log's turn.
+// opened with, so streams are opened one at a time, and the setting is off while it is such a one's turn.
 // Were the server to stop telling of its steps, every stream would be synced: slower, and safe.
 type syncSwitch struct {
 	options *server.Options
@@ -26,7 +30,7 @@ type syncSwitch struct {
 // open waits for a stream's turn, and returns the function that ends it.
 func (s *syncSwitch) open(stream string) (done func()) {
 	s.turn.Lock()
-	if !strings.HasPrefix(stream, wire.StreamLog) {
+	if !strings.HasPrefix(stream, wire.StreamLog) && stream != LeaseStream {
 		return s.turn.Unlock
 	}
 	s.options.SyncAlways = false

@@ -18,13 +18,13 @@ func fileStoreSettings(b *Bus, stream string) (syncs, defersWrites bool) {
 	return config.FieldByName("SyncAlways").Bool(), config.FieldByName("AsyncFlush").Bool()
 }
 
-func TestEmbeddedSyncsCommandsButNotTheLog(t *testing.T) {
+func TestEmbeddedSyncsCommandsButNotTheLogOrTheLease(t *testing.T) {
 	config := Config{Listen: "127.0.0.1:0", Dir: t.TempDir(), Replicas: 1}
 	// The first round creates the streams, and the others recover them side by side.
 	for range 5 {
 		b, err := Open(config, zerolog.Nop())
 		require.NoError(t, err)
-		for _, declared := range []jetstream.StreamConfig{LogStream(0), TriggerStream(), LogStream(1), DictStream()} {
+		for _, declared := range []jetstream.StreamConfig{LogStream(0), TriggerStream(), LogStream(1), DictStream(), {Name: LeaseStream}} {
 			_, err := b.EnsureStream(t.Context(), declared)
 			require.NoError(t, err)
 			syncs, defersWrites := fileStoreSettings(b, declared.Name)

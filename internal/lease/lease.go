@@ -28,6 +28,9 @@ const (
 	renewEvery   = time.Second
 	retryEvery   = 100 * time.Millisecond
 	roundTimeout = 3 * time.Second
+	// rereadTimeout is short because a cluster drops requests while it elects a leader. An owner whose
+	// reads were much slower could not renew within its term anyway.
+	rereadTimeout = time.Second
 )
 
 // ErrNotOwner is in every error that must stop the worker because the streams belong to another.
@@ -169,6 +172,11 @@ func (l *Lease) hasWon() bool {
 }
 
 func (l *Lease) read(ctx context.Context) (Record, error) {
+	if l.hasWon() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, rereadTimeout)
+		defer cancel()
+	}
 	stream, err := l.config.Bus.EnsureStream(ctx, declaredStream)
 	if err != nil {
 		return Record{}, err
@@ -202,12 +210,20 @@ func (l *Lease) release() {
 	if !l.hasWon() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	l.self.Released = true
+	ctx, cancel := context.WithTimeout(context.Background(), roundTimeout)
 	defer cancel()
-	if current, err := l.read(ctx); err == nil && current.Instance == l.self.Instance {
-		l.self.Released = true
-		_ = l.write(ctx, current.revision)
-	}
+	// A renewal that was cut short may still land between the read and the write.
+	_ = health.NewMonitor(zerolog.Nop(), "").Retry(ctx, func() error {
+		if l.config.Bus.Err() != nil {
+			return nil
+		}
+		current, err := l.read(ctx)
+		if err != nil || current.Instance != l.self.Instance {
+			return err
+		}
+		return l.write(ctx, current.revision)
+	})
 }
 
 func (l *Lease) pingSubject() string { return pingPrefix + strconv.Itoa(l.config.Partition) }

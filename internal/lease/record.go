@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rp-dag/rp-dag/bus"
 )
 
 const (
 	// StreamName is the stream that holds the records.
-	StreamName   = "DAG_OWNERS"
+	StreamName   = bus.LeaseStream
 	recordPrefix = "dag.owner.lease."
 	pingPrefix   = "dag.owner.ping."
 )
