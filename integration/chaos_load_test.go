@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -143,7 +144,7 @@ func (c *chaosRig) sendNext(ctx context.Context, lane *chaosLane, dice *rand.Ran
 	if !wantsOutcome || lane.stream == wire.StreamLog {
 		msg.Header.Set(jetstream.MsgIDHeader, id)
 	}
-	for ctx.Err() == nil && c.writeEntries(ctx, m.entries) != nil {
+	for ctx.Err() == nil && c.writeEntries(ctx, m.entries...) != nil {
 		_ = health.Pause(ctx, lane.every)
 	}
 	for ; ctx.Err() == nil; _ = health.Pause(ctx, lane.every) {
@@ -160,13 +161,14 @@ func (c *chaosRig) sendNext(ctx context.Context, lane *chaosLane, dice *rand.Ran
 	}
 }
 
-func (c *chaosRig) writeEntries(ctx context.Context, entries []entry) (err error) {
+// writeEntries is set for a server that may be down, on any goroutine.
+func (r *rig) writeEntries(ctx context.Context, entries ...entry) (err error) {
 	sets := make(valkey.Commands, len(entries))
 	for i, e := range entries {
-		sets[i] = c.kv.B().Set().Key(e.key).Value(e.value).Ex(24 * time.Hour).Build()
+		sets[i] = r.kv.B().Set().Key(e.key).Value(e.value).Ex(24 * time.Hour).Build()
 	}
-	for _, result := range c.kv.DoMulti(ctx, sets...) {
-		err = errors.Join(err, result.Error())
+	for _, result := range r.kv.DoMulti(ctx, sets...) {
+		err = cmp.Or(err, result.Error())
 	}
 	return err
 }
@@ -257,7 +259,14 @@ func (c *chaosRig) verdict() (err error) {
 	c.t.Helper()
 	c.settle()
 	for _, lane := range c.lanes {
-		got := c.streamStatus(lane)
+		var got wire.StreamStatus
+		// On a starved machine the worker's own look at the stream may run out of time.
+		testenv.Eventually(c.t, func() error {
+			if got = c.streamStatus(lane); got.Name == "" || got.Error != "" {
+				return fmt.Errorf("the status of %s is %+v", lane.stream, got)
+			}
+			return nil
+		})
 		got.Name, got.Sequence = "", 0
 		err = errors.Join(err, lane.model.judge(c.rig), differences("status of",
 			map[string]string{lane.stream: sortedJSON(lane.want)}, map[string]string{lane.stream: sortedJSON(got)}))

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
-	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/lease"
@@ -72,28 +70,26 @@ func (l *steadyLoad) round(trees int, between func()) error {
 			keys[partition] = append(keys[partition], e.key)
 		}
 	}
-	err := persist(func(ctx context.Context) (err error) {
-		var sets valkey.Commands
-		for _, e := range writes {
-			sets = append(sets, l.kv.B().Set().Key(e.key).Value(e.value).Ex(24*time.Hour).Build())
-		}
-		for _, result := range l.kv.DoMulti(ctx, sets...) {
-			err = cmp.Or(err, result.Error())
-		}
+	if err := persist(func(ctx context.Context) error { return l.writeEntries(ctx, writes...) }); err != nil {
 		return err
-	})
+	}
 	between()
 	for partition := range keys {
 		for some := range slices.Chunk(keys[partition], 64) {
-			body, _ := wire.Encode(wire.Announcement{Keys: some})
-			err = errors.Join(err, persist(func(ctx context.Context) error {
-				_, err := l.js.Publish(ctx, wire.LogSubject(partition), body)
+			if err := l.announcePersistently(partition, some); err != nil {
 				return err
-			}))
+			}
 		}
 	}
 	l.trees.Add(int64(trees))
-	return err
+	return nil
+}
+
+func (r *rig) announcePersistently(partition int, keys []string) error {
+	return persist(func(ctx context.Context) error {
+		_, err := r.js.Publish(ctx, wire.LogSubject(partition), []byte(sortedJSON(wire.Announcement{Keys: keys})))
+		return err
+	})
 }
 
 // persist is testenv.Eventually for an attempt that may be lost with a server, on any goroutine.

@@ -133,10 +133,8 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 	// strand leaves runs in Valkey unannounced, and recoverRuns expects them back.
 	strand := func() {
 		for i := range 200 {
-			require.NoError(t, persist(func(ctx context.Context) error {
-				e := doneRun(fmt.Sprint("stranded-", logged, "-", i))
-				return base.kv.Do(ctx, base.kv.B().Set().Key(e.key).Value(e.value).Build()).Error()
-			}))
+			stranded := doneRun(fmt.Sprint("stranded-", logged, "-", i))
+			require.NoError(t, persist(func(ctx context.Context) error { return base.writeEntries(ctx, stranded) }))
 		}
 		cluster.AwaitReplicated()
 	}

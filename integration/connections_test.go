@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -119,17 +120,6 @@ func (r *rig) awaitWorking(flags ...string) {
 	require.NotContains(r.t, r.worker.Output(), connectionSecret)
 }
 
-func (r *rig) awaitReadyz() {
-	r.t.Helper()
-	testenv.Eventually(r.t, func() error {
-		require.False(r.t, r.worker.Exited(), r.worker.Output())
-		if _, body := r.get("/readyz"); strings.TrimSpace(body) != "ready" {
-			return fmt.Errorf("/readyz: %s", body)
-		}
-		return nil
-	})
-}
-
 func TestConnectionsToNATS(t *testing.T) {
 	t.Parallel()
 	for name, access := range (&rig{t: t}).natsAccesses() {
@@ -207,7 +197,7 @@ func startTLSValkey(t *testing.T, cert, key string, args ...string) (*testenv.Pr
 	_, port, _ := net.SplitHostPort(testenv.FreeAddr(t))
 	p := testenv.Start(t, exec.Command(testenv.ValkeyProgram(t), append(args, "--bind", "127.0.0.1", "--dir", t.TempDir(), "--port", "0", "--tls-port", port,
 		"--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert, "--tls-replication", "yes")...))
-	awaitPrinted(t, p, `Ready to accept|\+monitor`)
+	p.AwaitOutput(t, `Ready to accept|\+monitor`)
 	return p, port
 }
 
@@ -218,14 +208,14 @@ func TestConnectionsFollowASentinelFailoverOverTLS(t *testing.T) {
 	guarded := []string{"--save", "", "--requirepass", connectionSecret, "--masterauth", connectionSecret, "--repl-diskless-sync-delay", "0"}
 	primary, primaryPort := startTLSValkey(t, cert, key, guarded...)
 	replica, _ := startTLSValkey(t, cert, key, append(guarded, "--replicaof", "127.0.0.1", primaryPort)...)
-	awaitPrinted(t, replica, "Finished with success")
+	replica.AwaitOutput(t, "Finished with success")
 	sentinel, sentinelPort := startTLSValkey(t, cert, key, r.dictFile("sentinel.conf", fmt.Sprintf(`requirepass watch-%[2]s
 sentinel monitor main 127.0.0.1 %[1]s 1
 sentinel auth-pass main %[2]s
 sentinel down-after-milliseconds main 2000
 sentinel failover-timeout main 5000
 `, primaryPort, connectionSecret)), "--sentinel")
-	awaitPrinted(t, sentinel, `\+slave`)
+	sentinel.AwaitOutput(t, `\+slave`)
 
 	r.valkeyURL = "valkeys://127.0.0.1:" + sentinelPort + "?master_set=main"
 	credentials := cache.Credentials{Password: connectionSecret, SentinelPassword: "watch-" + connectionSecret, CA: cert, Cert: cert, Key: key}
@@ -245,11 +235,9 @@ sentinel failover-timeout main 5000
 
 	primary.Kill()
 	r.awaitUnready("valkey")
-	awaitPrinted(t, sentinel, `\+switch-master`)
+	sentinel.AwaitOutput(t, `\+switch-master`)
 	after := doneRun("after")
-	testenv.Eventually(t, func() error {
-		return r.kv.Do(r.ctx(), r.kv.B().Set().Key(after.key).Value(after.value).Build()).Error()
-	})
+	require.NoError(t, persist(func(ctx context.Context) error { return r.writeEntries(ctx, after) }))
 	r.connect()
 	require.Equal(t, 1, r.announce(after.key).Committed)
 	r.awaitReady()

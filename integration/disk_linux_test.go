@@ -115,7 +115,7 @@ func TestDiskThatOthersFillCompletely(t *testing.T) {
 		acknowledged++
 	}
 	r.awaitUnready("disk")
-	r.awaitOutput("will restart when the disk has room")
+	r.worker.AwaitOutput(t, "will restart when the disk has room")
 	free()
 	testenv.Eventually(t, publish)
 	r.awaitRunCount(acknowledged + 1)

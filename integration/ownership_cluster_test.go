@@ -56,13 +56,6 @@ func TestOwnershipInANATSCluster(t *testing.T) {
 	stopped := time.Now()
 	renewed := r.awaitLease(func(now lease.Record) bool { return now.RenewedAt.After(stopped) })
 	require.Equal(t, owner.Instance, renewed.Instance)
-	body, err := wire.Encode(wire.Announcement{Keys: r.set(doneRun("second"))})
-	require.NoError(t, err)
-	testenv.Eventually(t, func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		_, err := r.js.Publish(ctx, wire.SubjectLogCommit, body)
-		return err
-	})
+	require.NoError(t, r.announcePersistently(0, r.set(doneRun("second"))))
 	r.awaitRunCount(2)
 }

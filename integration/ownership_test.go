@@ -247,3 +247,17 @@ func TestOwnershipOutlastsARenewalWithoutAnswer(t *testing.T) {
 	r.awaitReady()
 	r.commit(doneRun("second"))
 }
+
+func TestOwnershipOutlastsTheDeletionOfItsStream(t *testing.T) {
+	onBothBuses(t, func(t *testing.T, outside bool) {
+		r := newRig(t)
+		if outside {
+			r.useNATS(testenv.StartNATS(t).URL)
+		}
+		r.start()
+		owner := r.awaitLease(anyLease)
+		require.NoError(t, r.js.DeleteStream(r.ctx(), lease.StreamName))
+		require.Equal(t, owner.Instance, r.awaitLease(anyLease).Instance)
+		r.commit(doneRun("later"))
+	})
+}

@@ -149,7 +149,7 @@ func TestAddingAPartition(t *testing.T) {
 	}
 	for _, r := range f {
 		r.awaitAnswer("status", ``, http.StatusOK, "the workers disagree on the partition count")
-		r.awaitOutput("the workers disagree on the partition count")
+		r.worker.AwaitOutput(t, "the workers disagree on the partition count")
 		require.EqualValues(t, 1, r.metric("rpdag_partition_count_disagrees"))
 	}
 	f.expectSame(single, "stats", ``)
@@ -165,7 +165,7 @@ func TestAddingAPartition(t *testing.T) {
 	f[1].start(partitionFlags(1, 2)...)
 	f[0].stop()
 	f[0].start(partitionFlags(0, 2)...)
-	f[1].awaitOutput("agree on the partition count again")
+	f[1].worker.AwaitOutput(t, "agree on the partition count again")
 	f.expectSameLog(single, 120)
 	require.Equal(t, before, f[0].storedRunCount(), "no run has moved")
 
@@ -177,14 +177,4 @@ func TestAddingAPartition(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, owners.Purge(f[0].ctx(), jetstream.WithPurgeSubject(lease.RecordSubject(1))))
 	f[0].awaitAnswer("listExecutions", `{"limit":0}`, http.StatusOK, fmt.Sprintf(`"totalCount":%d`, before))
-}
-
-func (r *rig) awaitOutput(text string) {
-	r.t.Helper()
-	testenv.Eventually(r.t, func() error {
-		if !strings.Contains(r.worker.Output(), text) {
-			return fmt.Errorf("the worker has not logged %q", text)
-		}
-		return nil
-	})
 }

@@ -99,7 +99,7 @@ func TestReplayCommitsAnnouncementsAgain(t *testing.T) {
 
 	r.stop()
 	r.set(late[2])
-	require.Equal(t, 5, r.cliFails("4 keys queued", "replay", "--since", "1h", "--timeout", "2s").code)
+	require.Equal(t, 5, r.cliFails("4 keys queued", "replay", "--since", "1h", "--timeout", "5s").code)
 	r.start()
 	r.awaitRunCount(4)
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -112,7 +113,8 @@ func (r *rig) start(flags ...string) {
 	r.awaitReady()
 }
 
-func (r *rig) awaitReady() {
+// awaitReadyz needs no connection of the test's to NATS.
+func (r *rig) awaitReadyz() {
 	r.t.Helper()
 	testenv.Eventually(r.t, func() error {
 		require.False(r.t, r.worker.Exited(), r.worker.Output())
@@ -121,6 +123,11 @@ func (r *rig) awaitReady() {
 		}
 		return nil
 	})
+}
+
+func (r *rig) awaitReady() {
+	r.t.Helper()
+	r.awaitReadyz()
 	if r.nc == nil {
 		r.connect()
 	}
@@ -142,7 +149,7 @@ func (r *rig) stop() {
 
 // get fetches a path from the worker. The status is zero if nothing answers.
 func (r *rig) get(path string) (status int, body string) {
-	resp, err := http.Get("http://" + r.httpAddr + path)
+	resp, err := (&http.Client{Timeout: testenv.Patience}).Get("http://" + r.httpAddr + path)
 	if err != nil {
 		return 0, err.Error()
 	}
@@ -175,8 +182,10 @@ func (r *rig) cli(args ...string) cliResult {
 	cmd := r.command(args...)
 	cmd.Env = append(cmd.Env, "RPDAG_NATS="+r.natsURL, "RPDAG_HTTP="+r.httpAddr, "RPDAG_TIMEOUT="+testenv.Patience.String())
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
-	require.NotNil(r.t, cmd.ProcessState, err)
+	require.NoError(r.t, cmd.Start())
+	hung := time.AfterFunc(5*testenv.Patience, func() { _ = cmd.Process.Kill() })
+	_ = cmd.Wait()
+	require.True(r.t, hung.Stop(), "rp-dag %v did not end:\n%s%s", args, &stdout, &stderr)
 	return cliResult{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 

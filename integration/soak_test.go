@@ -127,4 +127,5 @@ func (r *rig) feedAtOnce(w workload, writers int) {
 		writing.Go(func() { r.feed(r.js, share) })
 	}
 	writing.Wait()
+	require.False(r.t, r.t.Failed(), "a writer gave up")
 }

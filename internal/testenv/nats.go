@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,6 +46,8 @@ func (n *NATS) Stop() {
 func (n *NATS) Restart() {
 	n.t.Helper()
 	n.Stop()
+	// A child that is just starting may hold a copy of the old listener.
+	Eventually(n.t, func() error { return tryListening(strings.TrimPrefix(n.URL, "nats://")) })
 	var err error
 	n.Server, err = server.NewServer(n.options.Clone())
 	require.NoError(n.t, err)

@@ -57,13 +57,7 @@ func (n *NATSProcess) Restart() {
 	self, err := os.Executable()
 	require.NoError(n.t, err)
 	n.Process = Start(n.t, exec.Command(self, n.args...))
-	Eventually(n.t, func() error {
-		require.False(n.t, n.Exited(), n.Output())
-		if !strings.Contains(n.Output(), "Server is ready") {
-			return fmt.Errorf("NATS is starting:\n%s", n.Output())
-		}
-		return nil
-	})
+	n.AwaitOutput(n.t, "Server is ready")
 }
 
 // NATSProcesses are one server, or several that form a cluster.

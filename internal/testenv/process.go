@@ -2,7 +2,9 @@ package testenv
 
 import (
 	"bytes"
+	"fmt"
 	"os/exec"
+	"regexp"
 	"sync"
 	"syscall"
 	"testing"
@@ -25,6 +27,8 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = p, p
+	// A grandchild may keep the pipe open for good.
+	cmd.WaitDelay = Patience / 4
 	require.NoError(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait()
@@ -46,6 +50,20 @@ func (p *Process) Output() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.output.String()
+}
+
+// AwaitOutput waits until the process has printed something that matches a regular expression.
+func (p *Process) AwaitOutput(t testing.TB, pattern string) {
+	t.Helper()
+	wanted := regexp.MustCompile(pattern)
+	Eventually(t, func() error {
+		exited, output := p.Exited(), p.Output()
+		if wanted.MatchString(output) {
+			return nil
+		}
+		require.False(t, exited, "it ended without %s:\n%s", pattern, output)
+		return fmt.Errorf("no %s in:\n%s", pattern, output)
+	})
 }
 
 // PID is the process's id.

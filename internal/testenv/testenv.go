@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
-	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -14,18 +14,19 @@ import (
 // tests share few cores with each other and with the race detector.
 const Patience = 60 * time.Second
 
-var givenPorts sync.Map
-
-// FreeAddr returns an unused loopback address. Its port lies below the range of outgoing
-// connections, so it stays free while a server restarts.
+// FreeAddr returns an unused loopback address. Its port lies below the range of outgoing connections,
+// and is kept from the tests of every process until this one ends, so it stays free while a server restarts.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	for range 1000 {
 		addr := "127.0.0.1:" + strconv.Itoa(10_000+rand.IntN(22_000))
-		if _, given := givenPorts.LoadOrStore(addr, true); given {
+		// The UDP port of the same number serves as the lock.
+		reservation, err := net.ListenPacket("udp", addr)
+		if err != nil {
 			continue
 		}
-		if listener, err := net.Listen("tcp", addr); err == nil && listener.Close() == nil {
+		t.Cleanup(func() { _ = reservation.Close() })
+		if tryListening(addr) == nil {
 			return addr
 		}
 	}
@@ -33,7 +34,19 @@ func FreeAddr(t testing.TB) string {
 	return ""
 }
 
+// tryListening lets no child start meanwhile: until its exec, that would keep a copy of the socket open.
+func tryListening(addr string) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return listener.Close()
+}
+
 // Eventually polls until check returns nil, and fails the test with its last error after Patience.
+// Only the test's own goroutine may call it.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(Patience)

@@ -2,11 +2,10 @@ package testenv
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"net"
 	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,8 +17,9 @@ type Valkey struct {
 	*Process
 	Addr, URL string
 
-	t    testing.TB
-	args []string
+	t      testing.TB
+	args   []string
+	direct valkey.Client
 }
 
 // ValkeyProgram is RPDAG_TEST_VALKEY, else valkey-server or redis-server from PATH.
@@ -50,20 +50,40 @@ func (v *Valkey) Restart() {
 		v.Kill()
 	}
 	v.Process = Start(v.t, exec.Command(ValkeyProgram(v.t), v.args...))
-	Eventually(v.t, func() error {
-		require.False(v.t, v.Exited(), v.Output())
-		if !strings.Contains(v.Output(), "Ready to accept connections") {
-			return fmt.Errorf("valkey is starting:\n%s", v.Output())
-		}
-		return nil
-	})
+	v.direct = nil
+	v.AwaitOutput(v.t, "Ready to accept connections")
 }
 
 // Connect returns a client that is closed when the test ends.
-func (v *Valkey) Connect() valkey.Client {
+func (v *Valkey) Connect() valkey.Client { return v.connect(false) }
+
+// ConnectDirectly returns a client of this very server, which follows no redirection.
+func (v *Valkey) ConnectDirectly() valkey.Client { return v.connect(true) }
+
+func (v *Valkey) connect(directly bool) valkey.Client {
 	v.t.Helper()
-	client, err := valkey.NewClient(valkey.ClientOption{InitAddress: []string{v.Addr}, DisableCache: true})
+	client, err := valkey.NewClient(valkey.ClientOption{
+		InitAddress: []string{v.Addr}, DisableCache: true, ForceSingleClient: directly, Dialer: net.Dialer{Timeout: Patience}, ConnWriteTimeout: Patience,
+	})
 	require.NoError(v.t, err)
 	v.t.Cleanup(client.Close)
 	return client
+}
+
+// Command runs one command on this very server, in a cluster too, and returns the reply if it is text.
+func (v *Valkey) Command(words ...string) string {
+	v.t.Helper()
+	reply := v.try(words...)
+	require.NoError(v.t, reply.Error(), words)
+	text, _ := reply.ToString()
+	return text
+}
+
+func (v *Valkey) try(words ...string) valkey.ValkeyResult {
+	if v.direct == nil {
+		v.direct = v.ConnectDirectly()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	return v.direct.Do(ctx, v.direct.B().Arbitrary(words[0]).Args(words[1:]...).Build())
 }
