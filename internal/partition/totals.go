@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 func (g *Group) stats(ctx context.Context, req wire.Empty) (any, error) {
@@ -62,12 +63,6 @@ func (g *Group) rejects(ctx context.Context, paging wire.Paging) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var all wire.Page[wire.Reject]
-	for _, part := range parts {
-		all.Items, all.TotalCount = append(all.Items, part.Items...), all.TotalCount+part.TotalCount
-	}
-	slices.SortStableFunc(all.Items, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
-	page, err := wire.PageOf(all.Items, paging)
-	page.TotalCount = all.TotalCount
+	page, err := store.MergeRejects(parts, paging)
 	return &page, err
 }

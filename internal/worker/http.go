@@ -2,8 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
-	"net/http"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,49 +25,39 @@ func (c Config) checkHTTP() error { return access.CheckAddress(c.HTTP, c.tokens(
 
 // wireHTTP serves the finished table as the API and the console.
 func (w *Worker) wireHTTP() error {
-	db, err := store.Open(w.config.Data, outbox.Format)
+	commands, err := w.startOutbox()
 	if err != nil {
 		return err
-	}
-	handler, err := w.httpHandler(db)
-	if err != nil {
-		return errors.Join(err, db.Close())
-	}
-	w.start(func(ctx context.Context) error {
-		return errors.Join(web.Serve(ctx, w.listener, handler, w.log), db.Close())
-	})
-	return nil
-}
-
-func (w *Worker) httpHandler(outboxStore *store.DB) (http.Handler, error) {
-	commands, err := w.startOutbox(outboxStore)
-	if err != nil {
-		return nil, err
 	}
 	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Ready: w.Ready})
 	// These come over the bus, so that a change on any partition refreshes this worker's live views.
 	for _, subject := range []string{"dag.events.*", wire.SubjectTriggersChanged} {
 		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return web.Handler(web.Config{
+	handler := web.Handler(web.Config{
 		Tokens:   w.config.tokens(),
 		Loopback: access.IsLoopback(w.HTTPAddr()),
 		Ready:    w.Ready,
 		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
 		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler()}),
 		Console:  pages,
-	}), nil
+	})
+	w.start(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })
+	return nil
 }
 
-func (w *Worker) startOutbox(db *store.DB) (*outbox.Outbox, error) {
+func (w *Worker) startOutbox() (_ *outbox.Outbox, err error) {
+	if w.outboxStore, err = store.Open(w.config.Data, outbox.Format); err != nil {
+		return nil, err
+	}
 	sender, err := client.New(w.bus.Conn)
 	if err != nil {
 		return nil, err
 	}
 	commands, err := outbox.New(outbox.Config{
-		DB: db, Client: sender, BusErr: w.bus.Err, MaxMessage: w.bus.MaxReply, Validate: triggers.Validate, Log: w.log,
+		DB: w.outboxStore, Client: sender, BusErr: w.bus.Err, MaxMessage: w.bus.MaxReply, Validate: triggers.Validate, Log: w.log,
 	})
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/logread"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -42,6 +43,16 @@ func (w *Worker) wireLog(db *store.DB) {
 	query.Describe(w.table, command)
 	w.wireLogReads(log)
 	w.registerLogGauges(log)
+}
+
+func (w *Worker) wireLogReads(log *runlog.Log) {
+	reader := logread.New(log, w.bus.MaxReply)
+	w.logReader = reader
+	query.Handle(w.table, wire.ListExecutions, reader.List)
+	query.Handle(w.table, wire.ExecutionTree, reader.Tree)
+	query.Handle(w.table, wire.GetEntry, reader.Entry)
+	query.Handle(w.table, wire.GetStats, reader.Stats)
+	query.Handle(w.table, wire.GetWorkflowStats, reader.WorkflowStats)
 }
 
 func (w *Worker) registerLogGauges(log *runlog.Log) {

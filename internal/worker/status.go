@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
@@ -13,6 +12,7 @@ import (
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/internal/disk"
 	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/version"
 )
 
@@ -84,17 +84,11 @@ func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.P
 	if err != nil {
 		return page, err
 	}
-	var newest []wire.Reject
-	var total int
-	for _, db := range w.stores {
-		rejects, kept, err := db.Rejects(max(offset, offset+limit))
-		if err != nil {
+	lists := make([]wire.Page[wire.Reject], len(w.stores))
+	for i, db := range w.stores {
+		if lists[i].Items, lists[i].TotalCount, err = db.Rejects(max(offset, offset+limit)); err != nil {
 			return page, err
 		}
-		newest, total = append(newest, rejects...), total+kept
 	}
-	slices.SortStableFunc(newest, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
-	page, err = wire.PageOf(newest, paging)
-	page.TotalCount = total
-	return page, err
+	return store.MergeRejects(lists, paging)
 }

@@ -47,6 +47,8 @@ type Worker struct {
 	storeOf   map[string]*store.DB
 	consumers []*consumer.Consumer
 	tasks     []func(context.Context) error
+	// outboxStore is no feed's, and so has no place in status, backups or the lease.
+	outboxStore *store.DB
 	// answering is closed once the queries are served over NATS.
 	answering chan struct{}
 }
@@ -183,6 +185,9 @@ func (w *Worker) Close() (err error) {
 	}
 	if w.cache != nil {
 		w.cache.Close()
+	}
+	if w.outboxStore != nil {
+		err = w.outboxStore.Close()
 	}
 	for _, db := range slices.Backward(w.stores) {
 		err = errors.Join(err, db.Close())
