@@ -162,6 +162,19 @@ func TestOwnershipRefusesAnOldCopy(t *testing.T) {
 	}
 }
 
+func TestOwnershipRefusesTheFolderOfAnotherPartition(t *testing.T) {
+	t.Parallel()
+	r, _ := startOwner(t)
+	r.stop()
+	clone := r.rivalOnCopy()
+	for _, flags := range [][]string{nil, {"--adopt"}} {
+		clone.launch(append(partitionFlags(1, 2), flags...)...)
+		clone.expectRefusal("that of partition 0", "--data")
+	}
+	r.start()
+	require.Equal(t, 1, ask(r, wire.GetStats, wire.Empty{}).Executions.Total)
+}
+
 func TestOwnershipLetsTheOwnerRestartWithoutWaiting(t *testing.T) {
 	t.Parallel()
 	r, _ := startOwner(t)

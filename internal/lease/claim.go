@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
@@ -21,6 +22,9 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 	l.stopAnswering()
 	absent, err := l.ping(ctx, pingTimeout)
 	if err != nil {
+		return err
+	}
+	if err := l.checkPartition(ctx); err != nil {
 		return err
 	}
 	mismatch, err := l.mismatch(ctx, current)
@@ -73,6 +77,19 @@ func (l *Lease) defend(ctx context.Context, current Record) error {
 		return fmt.Errorf("%w any more: the worker at %s has taken them over; to take them back, stop it and use --adopt", ErrNotOwner, current.place())
 	}
 	_, err := l.ping(ctx, time.Second)
+	return err
+}
+
+// checkPartition refuses another partition's log, or a copy of it, whose runs would then count twice.
+func (l *Lease) checkPartition(ctx context.Context) error {
+	owners, err := All(ctx, l.config.Bus.JetStream)
+	own := l.config.Stores[wire.LogStream(l.config.Partition)].ID()
+	for n, owner := range owners {
+		if n != l.config.Partition && owner.Stores[wire.LogStream(n)].ID == own {
+			return fmt.Errorf("%w: its log.db is that of partition %d, last seen at %s, which --adopt cannot change; give partition %d a --data folder of its own",
+				ErrNotOwner, n, owner.place(), l.config.Partition)
+		}
+	}
 	return err
 }
 
