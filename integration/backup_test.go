@@ -18,6 +18,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/triggers"
 )
 
 var storeFiles = []string{"log.db", "triggers.db", "dict.db"}
@@ -96,6 +97,22 @@ func TestBackupRestoresAndCatchesUpWithoutShowingThePast(t *testing.T) {
 	r.awaitDrained()
 	space.requireClean("craft", 1)
 	require.Contains(t, space.read("craft:en:ISS"), "New")
+}
+
+// The stores inside have fixtures of their own, so one of them is enough.
+func TestFormatsOfABackupAreStillRead(t *testing.T) {
+	t.Parallel()
+	const fixture = "testdata/formats/backup.tar.zst"
+	r := newRig(t)
+	if *writeFixtures {
+		dir := t.TempDir()
+		unpackFixture(t, triggers.Format, dir)
+		r.mustCLI("backup", fixture, "--data", dir)
+	}
+	r.mustCLI("check", fixture)
+	r.mustCLI("restore", fixture, "--data", r.data)
+	r.start()
+	r.awaitPage("/api/v1/listTriggers", `"id":"kept"`)
 }
 
 func TestBackupNeedsTheFullTokenOrAStoppedWorker(t *testing.T) {
