@@ -120,6 +120,7 @@ func TestHTTPNamesWhatIsWrongWithARequest(t *testing.T) {
 		{r.postAPI("listRejects?limit=1", `{"offset":1}`), 400, "not in both"},
 		{r.postAPI("createTrigger", `{"name":`), 400, "invalid JSON"},
 		{r.postAPI("createTrigger", `{`+invoiceTriggerJSON+`,"enbled":true}`), 400, "enbled"},
+		{r.postUntilAnswered("changeRecords", `{"requestId":"r","bundle":"b","dictionary":"d","changes":[{}],"changes":[]}`), 400, `one array "changes"`},
 		{r.postAPI("changeRecords", `{"bundle":"`+strings.Repeat("x", 2<<20)+`"}`), 413, "bytes"},
 		{r.postAPI("status", strings.Repeat(" ", 9<<20), "Expect", "100-continue"), 413, "more than 8388608 bytes"},
 	} {

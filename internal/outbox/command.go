@@ -5,7 +5,10 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -49,8 +52,14 @@ func newCommand(subject string, body []byte) (Command, error) {
 	if err := wire.CheckRequestID(id); err != nil {
 		return Command{}, err
 	}
-	fields["requestId"] = json.RawMessage(`"` + id + `"`)
-	body, err := wire.Encode(fields)
+	// The map has kept only one value of a name that is repeated, so the members come from the body.
+	members := []string{`"requestId":"` + id + `"`}
+	for name, value := range gjson.ParseBytes(body).ForEach {
+		if name.Str != "requestId" {
+			members = append(members, name.Raw+":"+value.Raw)
+		}
+	}
+	body, err := wire.Encode(json.RawMessage("{" + strings.Join(members, ",") + "}"))
 	return Command{Subject: subject, RequestID: id, Body: body, Time: time.Now().UTC()}, err
 }
 

@@ -69,9 +69,17 @@ func TestTheOutboxIsBoundedInBytes(t *testing.T) {
 }
 
 func TestACommandGainsOnlyARequestID(t *testing.T) {
-	c, err := newCommand("s", []byte(`{"params":{"z":9007199254740993,"a":"<b>"},"requestId":null,"unknown":null}`))
-	require.NoError(t, err)
-	require.Equal(t, `{"params":{"z":9007199254740993,"a":"<b>"},"requestId":"`+c.RequestID+`","unknown":null}`, string(c.Body))
+	for body, rest := range map[string]string{
+		`{"params":{"z":9007199254740993, "a":"<b>"},"requestId":null,"unknown":null}`: `,"params":{"z":9007199254740993,"a":"<b>"},"unknown":null`,
+
+		`{"changes":[1],"changes":[]}`: `,"changes":[1],"changes":[]`,
+		" {}":                          "",
+		"":                             "",
+	} {
+		c, err := newCommand("s", []byte(body))
+		require.NoError(t, err)
+		require.Equal(t, `{"requestId":"`+c.RequestID+`"`+rest+`}`, string(c.Body))
+	}
 
 	for _, body := range []string{`{"requestId":7}`, `{"requestId":"a.>"}`, `[]`, `{"id":`} {
 		_, err := newCommand("s", []byte(body))
