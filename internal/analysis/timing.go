@@ -142,7 +142,8 @@ func (t *timeline) finish() Timings {
 			whole = whole.With(row.Span)
 		}
 	}
-	root, timings := len(t.timings), append(t.timings, Timing{Span: whole, Critical: true})
+	t.timings = append(t.timings, Timing{Span: whole, Critical: true})
+	root, timings := len(t.depths), t.timings
 	below := children(root, func(i int) int { return t.depths[i] })
 	timeChildren(timings, root, below[root])
 	for i := range root {
