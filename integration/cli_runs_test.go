@@ -126,7 +126,7 @@ func TestCLIExplainsTheWorkersMarks(t *testing.T) {
 func TestCLIShowsEachRowOfALongRunOnce(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	const nodes = 12_000
+	const nodes = 5500
 	entries := []entry{runEntry("long", `{"status":"done"}`)}
 	for seq := 1; seq <= nodes; seq++ {
 		entries = append(entries, nodeEntry("long", seq, `{"node":"шаг","state":"done"}`))

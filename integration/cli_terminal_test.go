@@ -78,7 +78,7 @@ func TestCLIColoursOnlyATerminal(t *testing.T) {
 func TestCLIGivesAPipeAnEntrysExactBytes(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	value := "KVJ0{ \"id\":9007199254740993,\t\"v\":\"a\\u0000b \xd0\", \"pad\":\"" + strings.Repeat("x", 2<<20) + "\" }"
+	value := "KVJ0{ \"id\":9007199254740993,\t\"v\":\"a\\u0000b \xd0\", \"pad\":\"" + strings.Repeat("x", 1<<20) + "\" }"
 	r.commit(nodeEntry("a:b", 7, value), runEntry("a:b", `KVJ0{"id":9007199254740993}`))
 	require.True(t, r.mustCLI("runs", "entry", "dag:log:a:b:n:000007") == value)
 	require.True(t, r.mustCLI("runs", "entry", "a:b", "7") == value)

@@ -110,17 +110,17 @@ Dry run: 1 to create, 1 to update, 1 to delete, 0 unchanged.
 func TestTriggersBeyondOnePage(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	const n = wire.MaxLimit + 50
-	// Each file takes most of the room, so the second fits only once the first is gone.
-	for _, prefix := range []string{"a", "b"} {
+	const few, n = 60, wire.MaxLimit + 50
+	// The first file takes most of the room, so the second fits only once the first is gone.
+	for _, file := range []struct{ triggers, nameBytes int }{{few, 12_000}, {n, 1}} {
 		var text strings.Builder
-		for i := range n {
-			fmt.Fprintf(&text, "- {id: %s%d, name: %s, topic: t, script: s}\n", prefix, i, strings.Repeat("n", 570))
+		for i := range file.triggers {
+			fmt.Fprintf(&text, "- {id: t%d-%d, name: %s, topic: t, script: s}\n", file.triggers, i, strings.Repeat("n", file.nameBytes))
 		}
-		require.Contains(t, r.mustCLI("triggers", "apply", "--prune", "-f", r.triggerFile(text.String())), fmt.Sprint("\n", n, " created"))
+		require.Contains(t, r.mustCLI("triggers", "apply", "--prune", "-f", r.triggerFile(text.String())), fmt.Sprint("\n", file.triggers, " created"))
 	}
 	require.Len(t, strings.Fields(r.mustCLI("triggers", "list", "-q")), n)
-	require.Equal(t, 2*n, strings.Count(r.mustCLI("triggers", "history", "--limit", "0"), " create "))
+	require.Equal(t, few+n, strings.Count(r.mustCLI("triggers", "history", "--limit", "0"), " create "))
 }
 
 func TestApplyStopsOnceAnEditIsOnlyQueued(t *testing.T) {

@@ -96,8 +96,8 @@ func TestARebuildNeverShowsATriggerThatWasSwitchedOff(t *testing.T) {
 	r.start()
 	id := send(r, wire.CreateTrigger, wire.NewTrigger{Name: "A", Topic: "t", Script: "s"}).Trigger.ID
 	// Enough to put the create and the disable in different transactions.
-	for i := range 40 {
-		r.publish("dag.triggers.update", fmt.Sprintf(`{"id":%q,"params":{"%d":%q}}`, id, i, strings.Repeat("x", 100<<10)))
+	for i := range 12 {
+		r.publish("dag.triggers.update", fmt.Sprintf(`{"id":%q,"name":"%d"}%s`, id, i, strings.Repeat(" ", triggers.GroupBytes/2)))
 	}
 	r.switchTrigger(id, false)
 	before := r.storedTriggers()
@@ -116,7 +116,7 @@ func TestARebuildNeverShowsATriggerThatWasSwitchedOff(t *testing.T) {
 		require.Empty(t, active.Items)
 		return err
 	})
-	require.Equal(t, `{"revision":42}`, string(announcement().Data))
+	require.Equal(t, `{"revision":14}`, string(announcement().Data))
 	require.Equal(t, before, r.storedTriggers(), "ids and times derive from the stream")
 }
 
