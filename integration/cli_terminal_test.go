@@ -166,3 +166,24 @@ func TestCLIStopsWaitingForInputAtTheFirstInterrupt(t *testing.T) {
 		require.Equal(t, 130, process.Wait(t), process.Output())
 	}
 }
+
+func TestCLIAsksBeforeItDropsRecords(t *testing.T) {
+	t.Parallel()
+	r := startSpaceRig(t)
+	for _, step := range []struct {
+		answer string
+		code   int
+	}{{"\n", 2}, {"Yes\n", 0}} {
+		terminal, keyboard, err := pty.Open()
+		require.NoError(t, err)
+		t.Cleanup(func() { _, _ = terminal.Close(), keyboard.Close() })
+		cmd := r.command("dict", "drop", "countries", "--nats", r.natsURL, "--timeout", testenv.Patience.String())
+		cmd.Stdin = keyboard
+		process := testenv.Start(t, cmd)
+		awaitPrinted(t, process, `Drop space/countries with its 9 records\?`)
+		_, err = terminal.WriteString(step.answer)
+		require.NoError(t, err)
+		require.Equal(t, step.code, process.Wait(t), process.Output())
+	}
+	require.Empty(t, r.spaceValue("countries:en:RU"))
+}
