@@ -91,6 +91,8 @@ func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig)
 		}
 		// The stores share this disk.
 		declared.MaxBytes = min(declared.MaxBytes, max(usage.Total/16, minStreamBytes))
+		// A caller that gave up would end the stream's turn before the server has opened it.
+		ctx = context.WithoutCancel(ctx)
 		defer b.embedded.current.Load().syncing.open(declared.Name)()
 	}
 	for {

@@ -22,6 +22,9 @@ const Name = "rp-dag"
 const (
 	// apiTimeout bounds one request to JetStream.
 	apiTimeout = 5 * time.Second
+	// A cluster drops requests while it elects a leader, and may offer a new consumer to the server that
+	// it has just lost. So for electionTime an attempt at a session gets only electionPatience.
+	electionTime, electionPatience = 20 * time.Second, time.Second
 	// stopTimeout is how long a stopping consumer may work on what it holds.
 	stopTimeout = 5 * time.Second
 )
@@ -96,7 +99,14 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 	for {
 		var s *session
 		var fatal error
+		lost := time.Now()
 		if c.fetching.Retry(ctx, func() (err error) {
+			patience := apiTimeout
+			if c.config.Conn.ConnectedClusterName() != "" && time.Since(lost) < electionTime {
+				patience = electionPatience
+			}
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
 			if s, err = c.openSession(ctx, feed); errors.Is(err, store.ErrUnsynced) {
 				fatal, err = err, nil
 			}

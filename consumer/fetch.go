@@ -45,8 +45,6 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err := c.config.Permit(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
 	s := &session{Consumer: c, feed: feed, inbox: newInbox(c.config.GroupBytes), reconnects: c.config.Conn.Stats().Reconnects}
 	stream, err := c.config.EnsureStream(ctx)
 	if err != nil {
