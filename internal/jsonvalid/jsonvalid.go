@@ -2,25 +2,24 @@
 package jsonvalid
 
 import (
-	"encoding/json"
 	"strings"
+	"unsafe"
 
+	json "github.com/goccy/go-json"
 	"github.com/tidwall/gjson"
 )
 
 // Space is the white space of JSON.
 const Space = " \t\r\n"
 
-// safeDepth is nesting that gjson's recursion takes with a few megabytes of stack.
+// json.Valid stops at 10,000 levels. gjson has no limit, but takes a few megabytes of stack for safeDepth.
 const safeDepth = 50_000
 
 // Object reports whether text is one JSON object. It may refuse nesting beyond 10,000 levels.
 func Object(text string) bool {
-	if !strings.HasPrefix(strings.TrimLeft(text, Space), "{") {
+	if !strings.HasPrefix(text, "{") && !strings.HasPrefix(strings.TrimLeft(text, Space), "{") {
 		return false
 	}
-	if len(text) > safeDepth && strings.Count(text, "[")+strings.Count(text, "{") > safeDepth {
-		return json.Valid([]byte(text))
-	}
-	return gjson.Valid(text)
+	return json.Valid(unsafe.Slice(unsafe.StringData(text), len(text))) ||
+		strings.Count(text, "[")+strings.Count(text, "{") <= safeDepth && gjson.Valid(text)
 }

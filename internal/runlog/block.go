@@ -20,7 +20,7 @@ type cell struct {
 	flags Flags
 	// size is the entry's length as the runtime wrote it.
 	size int
-	// at is the offset of a packed entry's body, or the serial number of a loose one.
+	// at is the offset of a packed entry's body, or the place of a loose one on the tape.
 	at uint64
 	// length is that of the body: the entry itself, or the brief of a large one.
 	length int
@@ -113,10 +113,13 @@ func (p *packer) pack(pieces []piece) []byte {
 	return append(value, compressed...)
 }
 
-// chunk encodes a part of a large entry.
-func (p *packer) chunk(part string) []byte {
-	p.bodies = append(p.bodies[:0], part...)
-	return bytes.Clone(p.compress(p.bodies))
+// chunks encodes the parts of a large entry.
+func (p *packer) chunks(raw string) (chunks [][]byte) {
+	for at := 0; at < len(raw); at += chunkBytes {
+		p.bodies = append(p.bodies[:0], raw[at:min(at+chunkBytes, len(raw))]...)
+		chunks = append(chunks, bytes.Clone(p.compress(p.bodies)))
+	}
+	return chunks
 }
 
 func (p *packer) compress(data []byte) []byte {

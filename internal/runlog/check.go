@@ -9,14 +9,14 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Check reads every entry, and compares the summaries, indexes and counts with what it finds.
 func Check(tx *bolt.Tx) error {
 	s := (&Log{Now: time.Now}).snapshot(tx)
 	var liveBytes int64
-	dead := s.deadMarks()
-	records := map[string]int{string(looseBucket): dead.count()}
+	records := map[string]int{}
 	for run := range s.Runs() {
 		if err := cmp.Or(s.checkIndexes(run, records), s.checkEntries(run, records), s.err); err != nil {
 			return fmt.Errorf("run %q: %w", run.ID, err)
@@ -28,6 +28,9 @@ func Check(tx *bolt.Tx) error {
 	}
 	if runs := records[string(runsBucket)]; runs != s.RunCount() || liveBytes != s.LiveBytes() {
 		return fmt.Errorf("the counters say %d runs of %d bytes, but there are %d of %d", s.RunCount(), s.LiveBytes(), runs, liveBytes)
+	}
+	if loose := store.Counter(tx, countLoose); loose != uint64(records[countLoose]) {
+		return fmt.Errorf("the counters say %d bytes of loose entries, but there are %d", loose, records[countLoose])
 	}
 	for _, name := range runBuckets {
 		if n := tx.Bucket(name).Stats().KeyN; n != records[string(name)] {
@@ -43,7 +46,8 @@ func (s *Snapshot) checkIndexes(run *Summary, records map[string]int) error {
 	for _, index := range []struct{ bucket, key, value []byte }{
 		{idsBucket, run.ID, keys.run[:8]},
 		{writtenBucket, keys.written, keys.run},
-		{openBucket, keys.open, nil},
+		{openBucket, keys.open, keys.run[:8]},
+		{holdersBucket, keys.holder, run.ID},
 		{childrenBucket, keys.child, nil},
 	} {
 		if index.key == nil {
@@ -76,7 +80,7 @@ func (s *Snapshot) checkEntries(run *Summary, records map[string]int) error {
 		found.count(e.cell, 1)
 		switch {
 		case e.block == nil:
-			records[string(looseBucket)]++
+			records[countLoose] += e.Size
 		case e.block != previous.block:
 			records[string(blocksBucket)]++
 		}

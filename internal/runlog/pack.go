@@ -16,23 +16,30 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 	for len(values) > 0 && values[0].Key.Seq < run.packedEnd {
 		values = w.rewriteBlock(run, values)
 	}
-	tail := w.merge(run, w.looseCells(run), values, w.dropLoose)
+	w.looseList = w.appendLooseCells(w.looseList[:0], run)
+	tail := w.merge(run, w.looseList, values, w.dropLoose)
+	if len(tail) == 0 {
+		return
+	}
 	size, flags := 0, Flags(0)
 	for i := range tail {
 		size, flags = size+tail[i].length, flags|tail[i].flags
 	}
-	if run.Open() && size < blockBytes && len(tail) < maxLoose && flags&large == 0 {
-		for i := range tail {
-			if p := &tail[i]; p.isNew() {
-				w.putLoose(p)
-			}
+	if !run.Open() || size >= blockBytes || len(tail) >= maxLoose || flags&large != 0 {
+		w.packTail(run, tail)
+		return
+	}
+	from := w.loose.Sequence()
+	for i := range tail {
+		if p := &tail[i]; p.isNew() {
+			w.putLoose(p)
 		}
-		run.loose = encodeLoose(tail)
-		return
 	}
-	if len(tail) == 0 {
-		return
-	}
+	run.setLoose(tail, from)
+}
+
+// packTail puts all of a run's entries from packedEnd on into blocks.
+func (w *Writer) packTail(run *Summary, tail []piece) {
 	for i := range tail {
 		if p := &tail[i]; !p.isNew() {
 			p.data = w.looseBody(p.cell)
@@ -73,10 +80,9 @@ func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced fun
 func (w *Writer) admit(run *Summary, v *Value) piece {
 	p := piece{cell: cell{seq: v.Key.Seq, flags: v.Flags, size: len(v.Raw), length: len(v.Raw)}, text: v.Raw}
 	if v.Flags&large != 0 {
-		p.text, p.data, p.length = "", v.brief, len(v.brief)
-		for i := 0; i*chunkBytes < p.size; i++ {
-			part := v.Raw[i*chunkBytes : min((i+1)*chunkBytes, p.size)]
-			w.ok(w.chunks.Put(chunkKey(w.ordinal(run), p.seq, i), w.chunk(part)))
+		p.text, p.data, p.length = "", v.large.brief, len(v.large.brief)
+		for i, chunk := range v.large.chunks {
+			w.ok(w.chunks.Put(chunkKey(w.ordinal(run), p.seq, i), chunk))
 		}
 	}
 	if v.run != nil {

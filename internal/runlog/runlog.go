@@ -6,6 +6,7 @@
 package runlog
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"time"
@@ -20,23 +21,26 @@ var (
 	runsBucket     = []byte("runs")     // startedAt, id → summary
 	idsBucket      = []byte("ids")      // id → startedAt
 	writtenBucket  = []byte("written")  // order of the last write → startedAt, id
-	openBucket     = []byte("open")     // id of an open run → nothing
+	openBucket     = []byte("open")     // id of an open run → startedAt
 	childrenBucket = []byte("children") // length of the parent's id, that id, the child's id → nothing
-	looseBucket    = []byte("loose")    // serial number → entry
+	looseBucket    = []byte("loose")    // the place on the tape where a record ends → entries
+	holdersBucket  = []byte("holders")  // the place of a run's first loose entry → id
 	blocksBucket   = []byte("blocks")   // ordinal, last slot → block
 	chunksBucket   = []byte("chunks")   // ordinal, slot, index → part of a large entry
 
-	stateBucket = []byte("state") // work that is put off: see deadKey and doomedKey
+	stateBucket = []byte("state") // work that is put off: see doomedKey
 )
 
-var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, looseBucket, blocksBucket, chunksBucket}
+// runBuckets hold no record that a stored run does not account for.
+var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, holdersBucket, blocksBucket, chunksBucket}
 
 // Format is the log's file.
-var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{stateBucket}, runBuckets...)}
+var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{stateBucket, looseBucket}, runBuckets...)}
 
 const (
 	countRuns  = "log.runs"
 	countBytes = "log.bytes"
+	countLoose = "log.loose"
 )
 
 // A Log is the execution log in a store.
@@ -61,7 +65,9 @@ type Snapshot struct {
 	// active remembers, by order, whether anything in or below a run was written lately.
 	active map[uint64]bool
 
-	runs, ids, written, open, children, loose, blocks, chunks *bolt.Bucket
+	runs, ids, written, open, children, loose, holders, blocks, chunks *bolt.Bucket
+	// Bucket.Get would allocate a cursor for each look-up.
+	runsCursor, idsCursor, looseCursor *bolt.Cursor
 }
 
 // View runs fn on a snapshot. A long one keeps the file from reusing its free pages.
@@ -74,12 +80,22 @@ func (l *Log) View(fn func(*Snapshot) error) error {
 }
 
 func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
-	return &Snapshot{
+	s := &Snapshot{
 		Now: l.Now(), tx: tx, stallAfter: l.StallAfter,
 		runs: tx.Bucket(runsBucket), ids: tx.Bucket(idsBucket), written: tx.Bucket(writtenBucket),
 		open: tx.Bucket(openBucket), children: tx.Bucket(childrenBucket),
-		loose: tx.Bucket(looseBucket), blocks: tx.Bucket(blocksBucket), chunks: tx.Bucket(chunksBucket),
+		loose: tx.Bucket(looseBucket), holders: tx.Bucket(holdersBucket),
+		blocks: tx.Bucket(blocksBucket), chunks: tx.Bucket(chunksBucket),
 	}
+	s.runsCursor, s.idsCursor, s.looseCursor = s.runs.Cursor(), s.ids.Cursor(), s.loose.Cursor()
+	return s
+}
+
+func get(c *bolt.Cursor, key []byte) []byte {
+	if found, value := c.Seek(key); bytes.Equal(found, key) {
+		return value
+	}
+	return nil
 }
 
 // ok keeps the first error, and reports whether err is nil.

@@ -124,20 +124,30 @@ func requireModel(t *testing.T, s *Snapshot, model map[wire.Key]string) {
 	require.Equal(t, len(model), found)
 }
 
-func TestDeadLooseEntriesDoNotPileUp(t *testing.T) {
+func TestSilentRunsDoNotHoldTheTape(t *testing.T) {
 	l := newTestLog(t)
-	slow := wire.Key{ExecutionID: "slow", Seq: 1}
-	l.put(map[wire.Key]string{slow: `{"state":"running"}`})
-	for round := range 3 * looseWindow / 500 {
-		entries := map[wire.Key]string{}
-		for run := range 500 {
-			entries[wire.RunKey(fmt.Sprint(run))] = fmt.Sprintf(`{"status":"running","round":%d}`, round)
+	model, lastWrite := map[wire.Key]string{}, map[string]uint64{}
+	padding := strings.Repeat("x", 500)
+	for round := range 60 {
+		silent := wire.Key{ExecutionID: fmt.Sprint("silent", round), Seq: 1}
+		entries := map[wire.Key]string{silent: `{"state":"running"}`}
+		for run := range 200 {
+			entries[wire.RunKey(fmt.Sprint(round, "-", run))] = fmt.Sprintf(`{"status":"running","params":%q}`, padding)
+			entries[wire.RunKey(fmt.Sprint(round-1, "-", run))] = `{"status":"done"}`
 		}
 		l.put(entries)
+		maps.Copy(model, entries)
+		l.view(func(s *Snapshot) { lastWrite[silent.ExecutionID] = s.Run([]byte(silent.ExecutionID)).Order })
 	}
-	l.put(map[wire.Key]string{slow: `{"state":"done"}`})
 	require.NoError(t, l.DB.View(Check))
-	l.view(func(s *Snapshot) { require.Equal(t, looseWindow, s.loose.Stats().KeyN) })
+	l.view(func(s *Snapshot) {
+		requireModel(t, s, model)
+		require.Less(t, s.loose.Stats().LeafInuse, 2*tapeSlack)
+		require.Greater(t, s.loose.Sequence(), uint64(5*tapeSlack))
+		for id, order := range lastWrite {
+			require.Equal(t, order, s.Run([]byte(id)).Order, "packing %s is no write to it", id)
+		}
+	})
 }
 
 func TestStalledLooksBelowTheRun(t *testing.T) {
@@ -198,7 +208,7 @@ func TestParseTakesOnlyObjects(t *testing.T) {
 }
 
 func TestCheckFindsDamage(t *testing.T) {
-	for _, bucket := range runBuckets {
+	for _, bucket := range append([][]byte{looseBucket}, runBuckets...) {
 		l := newTestLog(t)
 		l.put(map[wire.Key]string{
 			wire.RunKey("open"):  `{"status":"running","parentExecutionId":"large"}`,

@@ -10,7 +10,10 @@ import (
 
 // Run returns a run's summary, or nil.
 func (s *Snapshot) Run(id []byte) *Summary {
-	startedAt := s.ids.Get(id)
+	return s.runSince(get(s.idsCursor, id), id)
+}
+
+func (s *Snapshot) runSince(startedAt, id []byte) *Summary {
 	if startedAt == nil {
 		return nil
 	}
@@ -19,7 +22,7 @@ func (s *Snapshot) Run(id []byte) *Summary {
 
 func (s *Snapshot) runAt(key []byte) *Summary {
 	run := new(Summary)
-	if !s.ok(run.decode(key, s.runs.Get(key))) {
+	if !s.ok(run.decode(key, get(s.runsCursor, key))) {
 		return nil
 	}
 	return run
@@ -43,8 +46,8 @@ func (s *Snapshot) Runs() iter.Seq[*Summary] {
 func (s *Snapshot) OpenRuns() iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
 		c := s.open.Cursor()
-		for id, _ := c.First(); id != nil; id, _ = c.Next() {
-			if run := s.Run(id); run != nil && !yield(run) {
+		for id, startedAt := c.First(); id != nil; id, startedAt = c.Next() {
+			if run := s.runSince(startedAt, id); run != nil && !yield(run) {
 				return
 			}
 		}

@@ -17,7 +17,7 @@ const (
 	Open Flags = 1 << iota
 	Closed
 	Failed
-	// Link marks a node that may delegate: its kind is sub, or it mentions a childExecutionId.
+	// Link marks a node that may delegate: it mentions a childExecutionId, or is an open sub.
 	Link
 	// large marks an entry that lies in chunks, with only its brief in the block.
 	large
@@ -38,7 +38,13 @@ type Value struct {
 	Order int
 
 	run   *Summary
-	brief []byte
+	large *largeParts
+}
+
+// largeParts are what is stored of a large entry.
+type largeParts struct {
+	brief  []byte
+	chunks [][]byte
 }
 
 // Parse fills in a value from its Key and Raw, and reports whether that is a JSON object.
@@ -48,13 +54,22 @@ func (v *Value) Parse() bool {
 	if !jsonvalid.Object(object) {
 		return false
 	}
+	if len(v.Raw) > largeEntry {
+		// The brief has every field that is read below, and is far quicker to search.
+		brief, s := abridge(object), scratches.Get().(*scratch)
+		v.Flags, v.large = large, &largeParts{brief.encode(), s.chunks(v.Raw)}
+		scratches.Put(s)
+		if v.Key.Seq != wire.RunSeq {
+			object = string(brief.Object)
+		}
+	}
 	var state string
 	if v.Key.Seq == wire.RunSeq {
 		v.run = summarize(object)
 		state = string(v.run.Status)
 	} else {
 		state = gjson.Get(object, "state").Str
-		if gjson.Get(object, "kind").Str == wire.KindSub || strings.Contains(object, "ExecutionId") {
+		if strings.Contains(object, "ExecutionId") || state == wire.Running && gjson.Get(object, "kind").Str == wire.KindSub {
 			v.Flags |= Link
 		}
 	}
@@ -66,15 +81,11 @@ func (v *Value) Parse() bool {
 	default:
 		v.Flags |= Closed
 	}
-	if len(v.Raw) > largeEntry {
-		v.Flags |= large
-		v.brief = abridge(object).encode()
-	}
 	return true
 }
 
 func (v *Value) object() string {
-	return strings.TrimLeft(strings.TrimPrefix(v.Raw, wire.EntryMagic), jsonvalid.Space)
+	return strings.TrimPrefix(v.Raw, wire.EntryMagic)
 }
 
 func (v *Value) startedAt() int64 {

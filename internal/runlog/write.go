@@ -16,14 +16,15 @@ import (
 type Writer struct {
 	*Snapshot
 	*scratch
-	dead                  deadMarks
+	tape                  tape
 	addedRuns, addedBytes int
 }
 
 // scratch is memory that one Writer after another reuses.
 type scratch struct {
 	packer
-	pieces []piece
+	pieces    []piece
+	looseList []cell
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -31,14 +32,13 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch)}
-	for _, appended := range []*bolt.Bucket{w.written, w.loose, w.blocks, w.chunks} {
+	for _, appended := range []*bolt.Bucket{w.written, w.loose, w.holders, w.blocks, w.chunks} {
 		appended.FillPercent = 1
 	}
 	// Ids and start times mostly rise, but not strictly.
 	w.runs.FillPercent, w.ids.FillPercent = 0.9, 0.9
-	w.dead = w.deadMarks()
 	fn(w)
-	w.ok(tx.Bucket(stateBucket).Put(deadKey, w.dead[:]))
+	w.trimTape()
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
@@ -64,6 +64,7 @@ func (w *Writer) Put(values []*Value) (stored Stored) {
 			stored.IDs = append(stored.IDs, run.values[0].Key.ExecutionID)
 		}
 	}
+	w.endRecord()
 	stored.NewRuns = w.addedRuns - before
 	return stored
 }
@@ -130,7 +131,7 @@ func (r *Summary) describe(entry *Summary) {
 }
 
 // indexKeys are a run's keys in the buckets that list runs. A key is nil where the run is not listed.
-type indexKeys struct{ run, written, open, child []byte }
+type indexKeys struct{ run, written, open, child, holder []byte }
 
 func keysOf(run *Summary) (keys indexKeys) {
 	if run == nil {
@@ -143,6 +144,9 @@ func keysOf(run *Summary) (keys indexKeys) {
 	if run.hasParent() {
 		keys.child = childKey(run.Parent, run.ID)
 	}
+	if len(run.loose) > 0 {
+		keys.holder = store.Uint64Key(run.holds())
+	}
 	return keys
 }
 
@@ -150,9 +154,14 @@ func keysOf(run *Summary) (keys indexKeys) {
 func (w *Writer) reindex(before, after *Summary) {
 	old, now := keysOf(before), keysOf(after)
 	w.move(w.written, old.written, now.written, now.run)
-	w.move(w.open, old.open, now.open, nil)
 	w.move(w.children, old.child, now.child, nil)
+	w.move(w.holders, old.holder, now.holder, now.open)
 	moved := !bytes.Equal(old.run, now.run)
+	if now.open == nil {
+		w.move(w.open, old.open, nil, nil)
+	} else if moved || old.open == nil {
+		w.ok(w.open.Put(now.open, now.run[:8]))
+	}
 	if before != nil {
 		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)
 		if moved {
@@ -191,7 +200,6 @@ func (w *Writer) next(bucket *bolt.Bucket) uint64 {
 func (w *Writer) Delete(run *Summary) (records int) {
 	for _, c := range w.looseCells(run) {
 		w.dropLoose(c)
-		records++
 	}
 	if run.ordinal != 0 {
 		prefix := store.Uint64Key(run.ordinal)
@@ -205,14 +213,18 @@ func (w *Writer) Delete(run *Summary) (records int) {
 }
 
 func (w *Writer) deletePrefix(bucket *bolt.Bucket, prefix []byte) int {
-	// A cursor may skip keys if they are deleted under it.
 	var keys [][]byte
 	c := bucket.Cursor()
 	for key, _ := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, _ = c.Next() {
 		keys = append(keys, key)
 	}
+	w.deleteAll(bucket, keys)
+	return len(keys)
+}
+
+// deleteAll takes keys that were gathered beforehand: a cursor may skip some if they are deleted under it.
+func (w *Writer) deleteAll(bucket *bolt.Bucket, keys [][]byte) {
 	for _, key := range keys {
 		w.ok(bucket.Delete(key))
 	}
-	return len(keys)
 }
