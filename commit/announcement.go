@@ -19,6 +19,8 @@ type item struct {
 	size int
 	// probed is set once Valkey has been asked for the key.
 	probed bool
+	// watch is set if the key was read under one.
+	watch *watch
 	// namedBy is the last announcement to name the key, counted from one.
 	namedBy int
 }

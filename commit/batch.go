@@ -1,6 +1,10 @@
 package commit
 
 import (
+	"slices"
+	"strings"
+	"sync"
+
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/runlog"
@@ -12,12 +16,37 @@ type batch struct {
 	// all is the whole group, which the announcements index.
 	all, items    []item
 	announcements []announcement
-	// closedKeys and closedValues are what may leave Valkey after the fsync.
-	closedKeys, closedValues []string
-	closedBytes              int
+	checking      sync.WaitGroup
+	// closed is what may leave Valkey after the fsync, by the watch that it was read under.
+	closed []*closedEntries
+}
+
+// checkInlineBytes is less work than handing it to another goroutine.
+const checkInlineBytes = 64 << 10
+
+// startChecking parses the values, which have this size, while Valkey answers for the next batch.
+func (b *batch) startChecking(size int) {
+	if size <= checkInlineBytes {
+		b.check()
+	} else {
+		b.checking.Go(b.check)
+	}
+}
+
+func (b *batch) check() {
+	for i := range b.items {
+		switch it := &b.items[i]; {
+		case it.reason != "":
+		case len(strings.TrimPrefix(it.Raw, wire.EntryMagic)) > wire.MaxEntrySize:
+			it.Raw, it.reason = "", wire.ReasonTooLarge
+		case !it.Parse():
+			it.Raw, it.reason = "", wire.ReasonBadEntry
+		}
+	}
 }
 
 func (b *batch) apply(tx *consumer.Tx) error {
+	b.checking.Wait()
 	values := make([]*runlog.Value, 0, len(b.items))
 	read := 0
 	for i := range b.items {
@@ -68,13 +97,27 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 
 // keepOnlyClosed takes the values out of the items, which live as long as the whole group.
 func (b *batch) keepOnlyClosed() {
-	b.closedKeys, b.closedValues = make([]string, 0, len(b.items)), make([]string, 0, len(b.items))
+	var c *closedEntries
 	for i := range b.items {
 		it := &b.items[i]
+		if c == nil || c.watch != it.watch {
+			c = b.closedUnder(it.watch)
+		}
 		if it.Flags&runlog.Closed != 0 && !b.feed.config.KeepCache {
-			b.closedKeys, b.closedValues = append(b.closedKeys, it.name), append(b.closedValues, it.Raw)
-			b.closedBytes += len(it.Raw)
+			c.keys, c.values, c.bytes = append(c.keys, it.name), append(c.values, it.Raw), c.bytes+len(it.Raw)
 		}
 		it.Value = runlog.Value{}
 	}
+}
+
+func (b *batch) closedUnder(w *watch) *closedEntries {
+	if i := slices.IndexFunc(b.closed, func(c *closedEntries) bool { return c.watch == w }); i >= 0 {
+		return b.closed[i]
+	}
+	c := &closedEntries{watch: w}
+	if w != nil {
+		c.keys, c.values = make([]string, 0, w.keys), make([]string, 0, w.keys)
+	}
+	b.closed = append(b.closed, c)
+	return c
 }

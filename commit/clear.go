@@ -24,43 +24,62 @@ const (
 	scriptBytes = 512 << 10
 )
 
+// closedEntries are stored entries that were read under the same watch, or under none.
+type closedEntries struct {
+	watch        *watch
+	keys, values []string
+	bytes        int
+}
+
 // clear removes the batch's closed entries from Valkey, unless the runtime has written them again.
 func (b *batch) clear(ctx context.Context) error {
-	if len(b.closedKeys) == 0 {
+	for ; len(b.closed) > 0; b.closed = b.closed[1:] {
+		if err := b.feed.clear(ctx, b.closed[0]); err != nil {
+			return fmt.Errorf("delete stored entries from Valkey: %w", err)
+		}
+	}
+	return nil
+}
+
+func (f *Feed) clear(ctx context.Context, c *closedEntries) error {
+	if c.watch == nil && len(c.keys) == 0 {
 		return nil
 	}
-	client, err := b.feed.config.Valkey()
+	client, err := f.config.Valkey()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
 	defer cancel()
+	if c.watch != nil && c.watch.delete(ctx, c.keys) || len(c.keys) == 0 {
+		return nil
+	}
 	maxKeys := scriptKeys
 	if client.Mode() == valkey.ClientModeCluster {
 		maxKeys = 1 // a script may touch only one slot
 	}
 	// A script pays only with many short values: it is slow to start, and copies each value twice.
-	if (maxKeys == 1 || b.closedBytes > headBytes*len(b.closedKeys)) && !b.feed.refusesDelIfEq {
-		err := firstError(client.DoMulti(ctx, b.delIfEqs(client)...))
+	if (maxKeys == 1 || c.bytes > headBytes*len(c.keys)) && !f.refusesDelIfEq {
+		err := firstError(client.DoMulti(ctx, c.delIfEqs(client)...))
 		refusal, refused := errors.AsType[*valkey.ValkeyError](err)
 		if !refused {
 			return err
 		}
-		b.feed.refusesDelIfEq = strings.Contains(refusal.Error(), "unknown command") || strings.HasPrefix(refusal.Error(), "NOPERM")
+		f.refusesDelIfEq = strings.Contains(refusal.Error(), "unknown command") || strings.HasPrefix(refusal.Error(), "NOPERM")
 	}
-	return firstError(client.DoMulti(ctx, b.scripts(client, maxKeys)...))
+	return firstError(client.DoMulti(ctx, c.scripts(client, maxKeys)...))
 }
 
-func (b *batch) delIfEqs(client valkey.Client) valkey.Commands {
-	commands := make(valkey.Commands, len(b.closedKeys))
-	for i, key := range b.closedKeys {
-		commands[i] = client.B().Delifeq().Key(key).Value(b.closedValues[i]).Build()
+func (c *closedEntries) delIfEqs(client valkey.Client) valkey.Commands {
+	commands := make(valkey.Commands, len(c.keys))
+	for i, key := range c.keys {
+		commands[i] = client.B().Delifeq().Key(key).Value(c.values[i]).Build()
 	}
 	return commands
 }
 
-func (b *batch) scripts(client valkey.Client, maxKeys int) (scripts valkey.Commands) {
-	for keys, values := b.closedKeys, b.closedValues; len(keys) > 0; {
+func (c *closedEntries) scripts(client valkey.Client, maxKeys int) (scripts valkey.Commands) {
+	for keys, values := c.keys, c.values; len(keys) > 0; {
 		n, size := 0, 0
 		for ; n < min(len(keys), maxKeys) && size < scriptBytes; n++ {
 			size += len(values[n])
@@ -76,7 +95,7 @@ func (b *batch) scripts(client valkey.Client, maxKeys int) (scripts valkey.Comma
 func firstError(replies []valkey.ValkeyResult) error {
 	for _, reply := range replies {
 		if err := reply.Error(); err != nil {
-			return fmt.Errorf("delete stored entries from Valkey: %w", err)
+			return err
 		}
 	}
 	return nil

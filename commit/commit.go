@@ -4,6 +4,7 @@ package commit
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,8 +14,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
-// GroupBytes is the size of announcements worth one transaction: about 8,000 keys.
-const GroupBytes = 384 << 10
+// GroupBytes is the size of announcements worth one transaction: about 7,000 keys.
+const GroupBytes = 320 << 10
 
 // batchBytes bounds the entries of one transaction, but for a single larger one.
 const batchBytes = 6 << 20
@@ -24,6 +25,8 @@ type Config struct {
 	Log *runlog.Log
 	// Valkey is asked before each round trip.
 	Valkey func() (valkey.Client, error)
+	// Bounded is a client for the same server that refuses replies over cache.ReplyBytes.
+	Bounded func() (valkey.Client, error)
 	// KeepCache leaves stored entries in Valkey.
 	KeepCache bool
 	// Stored is told of each transaction after its fsync, and must not block.
@@ -33,8 +36,11 @@ type Config struct {
 
 // A Feed commits announcements. Committing one again does no harm.
 type Feed struct {
-	config  Config
-	entries prometheus.Counter
+	config   Config
+	entries  prometheus.Counter
+	watching watching
+	// usualSize is the mean size of the values that were last asked for.
+	usualSize atomic.Int64
 	// refusesDelIfEq is set for servers older than Valkey 9. Only clearing uses it.
 	refusesDelIfEq bool
 }
@@ -57,6 +63,7 @@ func (f *Feed) Prepare(ctx context.Context, group []*consumer.Message, emit func
 			done++
 		}
 		b := &batch{feed: f, all: items, items: items[emitted:upTo], announcements: announcements[:done]}
+		b.startChecking(held)
 		announcements, emitted, held = announcements[done:], upTo, 0
 		return emit(consumer.Batch{Completes: done, Apply: b.apply, After: b.clear})
 	}
@@ -68,6 +75,9 @@ func (f *Feed) Prepare(ctx context.Context, group []*consumer.Message, emit func
 		}
 		n, size, err := f.read(ctx, items[next:])
 		if err != nil {
+			for _, it := range items[emitted:] {
+				it.watch.drop()
+			}
 			return err
 		}
 		next, held = next+n, held+size

@@ -1,56 +1,65 @@
 package commit
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-func TestAKeyThatChangesBetweenRoundTripsIsReadAsItIsAfterwards(t *testing.T) {
-	kv := testenv.StartValkey(t).Connect()
+func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
+	server := testenv.StartValkey(t)
+	kv, err := cache.New(server.URL, cache.Credentials{}, zerolog.Nop())
+	require.NoError(t, err)
+	defer kv.Close()
 	const before, key, after = "dag:log:before:exec", "dag:log:a:exec", "dag:log:after:exec"
 	write := func(key, value string) {
-		command := kv.B().Set().Key(key).Value(value).Build()
-		if value == "" {
-			command = kv.B().Del().Key(key).Build()
+		if server.Command("DEL", key); value != "" {
+			server.Command("SET", key, value)
 		}
-		require.NoError(t, kv.Do(t.Context(), command).Error())
 	}
-	padded := func(n int) string { return `{"pad":"` + strings.Repeat("x", n) + `"}` }
-	long, longer := padded(2*headBytes), padded(3*headBytes)
+	long, longer := strings.Repeat("a", 2*headBytes), strings.Repeat("b", 3*headBytes)
 	write(before, long)
 	write(after, "{}")
-	for name, c := range map[string]struct {
-		was, becomes, reason string
-		// trip is the round trip before which it changes.
-		trip int
-	}{
-		"grows":   {long, longer, "", 3},
-		"shrinks": {long, "{}", "", 3},
-		"goes":    {long, "", wire.ReasonMissing, 3},
-		"comes":   {"", "{}", "", 2},
-	} {
-		write(key, c.was)
-		trips := 0
-		feed := &Feed{config: Config{Valkey: func() (valkey.Client, error) {
-			if trips++; trips == c.trip {
-				write(key, c.becomes)
+
+	// read changes the key before one round trip, and reports whether there were that many.
+	read := func(feed *Feed, was, becomes string, trip int) (changed bool) {
+		write(key, was)
+		feed.config.Valkey = func() (valkey.Client, error) {
+			if trip--; trip == 0 {
+				write(key, becomes)
 			}
-			return kv, nil
-		}}}
+			return kv.Client()
+		}
 		items, _ := parseGroup([]*consumer.Message{{Data: []byte(`{"keys":["` + before + `","` + key + `","` + after + `"]}`)}})
 		for next := 0; next < len(items); {
 			n, _, err := feed.read(t.Context(), items[next:])
-			require.NoError(t, err, name)
+			require.NoError(t, err)
 			next += n
 		}
-		require.Equal(t, c.reason, items[1].reason, name)
-		require.Equal(t, []string{long, c.becomes, "{}"}, []string{items[0].Raw, items[1].Raw, items[2].Raw}, name)
+		require.Equal(t, []string{long, "{}"}, []string{items[0].Raw, items[2].Raw})
+		require.Contains(t, []string{was, becomes}, items[1].Raw)
+		require.Equal(t, map[bool]string{true: wire.ReasonMissing}[items[1].Raw == ""], items[1].reason)
+		return trip <= 0
+	}
+	refused := func() (valkey.Client, error) { return nil, errors.New("refused") }
+	for _, bounded := range []func() (valkey.Client, error){kv.Bounded, refused} {
+		for _, usualSize := range []int64{0, wire.MaxEntrySize} {
+			for _, change := range [][2]string{{long, longer}, {long, "{}"}, {long, ""}, {"", "{}"}, {"", long}} {
+				for trip, more := 1, true; more; trip++ {
+					feed := &Feed{config: Config{Bounded: bounded}}
+					feed.usualSize.Store(usualSize)
+					more = read(feed, change[0], change[1], trip)
+				}
+			}
+		}
 	}
 }

@@ -23,9 +23,9 @@ func (s *session) run(ctx context.Context) error {
 	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
 	stages, work := errgroup.WithContext(work)
-	// One batch may wait, which keeps reads going through an fsync. Beyond that, messages gather in
-	// the inbox and the next group grows.
-	prepared, applied := make(chan step, 1), make(chan step)
+	// One batch may wait for each stage, which keeps reads going through an fsync. Beyond that,
+	// messages gather in the inbox and the next group grows.
+	prepared, applied := make(chan step, 1), make(chan step, 1)
 	stages.Go(func() error {
 		defer close(prepared)
 		return s.prepare(work, prepared)

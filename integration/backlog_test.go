@@ -55,6 +55,9 @@ func (r *rig) loadBacklog(w workload) {
 		return err
 	})
 	r.feed(b.JetStream, w)
+	if w.live {
+		r.leftOpen = r.cached() - int64(w.entries)
+	}
 }
 
 // A drained backlog, and what draining it took.
@@ -73,7 +76,7 @@ func (r *rig) drain(launch func()) drained {
 	launch()
 	stopWatching := watchMemory(r.worker.PID())
 	r.poll(time.Millisecond, func() bool { return r.valkeyInfo("stats", "keyspace_hits") > 0 })
-	took := timed(func() { r.poll(3*time.Millisecond, func() bool { return r.cached() == 0 }) })
+	took := timed(func() { r.poll(10*time.Millisecond, func() bool { return r.cached() <= r.leftOpen }) })
 	return drained{took, stopWatching()}
 }
 

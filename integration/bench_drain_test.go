@@ -63,6 +63,7 @@ func BenchmarkDrainShapes(b *testing.B) {
 	}{
 		{"usual", func(*workload) {}},
 		{"tenTimesLonger", func(w *workload) { w.entries = 10 * drainEntries }},
+		{"openedThenClosed", func(w *workload) { w.live = true }},
 		{"oneKeyAMessage", func(w *workload) { w.keysPerMessage = 1 }},
 		{"100ByteEntries", func(w *workload) { w.entryBytes = 100 }},
 		{"10KBEntries", func(w *workload) { w.entryBytes, w.entries = 10_000, 30_000 }},

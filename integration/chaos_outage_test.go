@@ -175,7 +175,8 @@ func TestChaosALongOutageIsCalmAndTakesNoMemory(t *testing.T) {
 	resume()
 	c.awaitAttempts(c.valkeyLink, 30)
 	require.Greater(t, c.streamStatus(c.lanes[0]).Backlog, uint64(messages))
-	require.Less(t, c.metric("go_memstats_heap_inuse_bytes"), float64(messages*messageBytes/2))
+	// The collector's goal is at least twice the live heap.
+	require.Less(t, c.metric("go_memstats_next_gc_bytes"), float64(messages*messageBytes))
 	c.natsLink.Cut()
 	c.awaitAttempts(c.natsLink, 8)
 	// Each activity says once that it fails, however often it tries.

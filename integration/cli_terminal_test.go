@@ -86,19 +86,6 @@ func TestCLIGivesAPipeAnEntrysExactBytes(t *testing.T) {
 	require.Equal(t, "{\n  \"id\": 9007199254740993\n}\n", r.cliOnTerminal("runs", "entry", "a:b"))
 }
 
-func awaitPrinted(t testing.TB, p *testenv.Process, pattern string) {
-	t.Helper()
-	wanted := regexp.MustCompile(pattern)
-	testenv.Eventually(t, func() error {
-		exited := p.Exited()
-		if wanted.MatchString(p.Output()) {
-			return nil
-		}
-		require.False(t, exited, "it ended without %s:\n%s", pattern, p.Output())
-		return fmt.Errorf("no %s in:\n%s", pattern, p.Output())
-	})
-}
-
 func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -118,17 +105,17 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 		return testenv.Start(t, r.command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.natsURL, "--timeout", timeout)...))
 	}
 	people, scripts, impatient := follow("--json=false"), follow("--json"), follow()
-	awaitPrinted(t, people, `│  1 slow +● running`)
-	awaitPrinted(t, scripts, `"slow"`)
-	awaitPrinted(t, impatient, `slow`)
+	people.AwaitOutput(t, `│  1 slow +● running`)
+	scripts.AwaitOutput(t, `"slow"`)
+	impatient.AwaitOutput(t, `slow`)
 	impatient.Signal(syscall.SIGINT)
 	require.Equal(t, 130, impatient.Wait(t))
 
 	r.stop()
-	awaitPrinted(t, people, "waiting for the worker")
+	people.AwaitOutput(t, "waiting for the worker")
 	r.start()
 	child.Open("later", nil).Close(nil, nil)
-	awaitPrinted(t, people, `│  2 later +✓ done`)
+	people.AwaitOutput(t, `│  2 later +✓ done`)
 	slow.Close(nil, io.ErrUnexpectedEOF)
 	child.Close(io.ErrUnexpectedEOF)
 	sub.Close(nil, io.ErrUnexpectedEOF)
@@ -180,7 +167,7 @@ func TestCLIAsksBeforeItDropsRecords(t *testing.T) {
 		cmd := r.command("dict", "drop", "countries", "--nats", r.natsURL, "--timeout", testenv.Patience.String())
 		cmd.Stdin = keyboard
 		process := testenv.Start(t, cmd)
-		awaitPrinted(t, process, `Drop space/countries with its 9 records\?`)
+		process.AwaitOutput(t, `Drop space/countries with its 9 records\?`)
 		_, err = terminal.WriteString(step.answer)
 		require.NoError(t, err)
 		require.Equal(t, step.code, process.Wait(t), process.Output())

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -141,22 +143,60 @@ func TestCommitABadMessageCostsOnlyItself(t *testing.T) {
 func TestCommitKeepsARewriteThatRacesTheDelete(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	for _, size := range []int{100, 10_000} {
-		id := fmt.Sprint(size)
-		first, second, other := nodeEntry(id, 1, paddedEntry(size)), nodeEntry(id, 1, paddedEntry(size+1)), nodeEntry(id, 2, `{}`)
-		keys := r.set(first, other)
-		// The worker can read but not yet delete. The rewrite arrives with the end of the pause, and so goes first.
-		require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().ClientPause().Timeout(testenv.Patience.Milliseconds()).Write().Build()).Error())
-		require.Equal(t, 2, r.announce(keys...).Committed)
-		for _, reply := range r.kv.DoMulti(r.ctx(), r.kv.B().ClientUnpause().Build(), r.kv.B().Set().Key(second.key).Value(second.value).Build()) {
-			require.NoError(t, reply.Error())
+	// The worker must not delete blindly, whichever part of a transaction it is denied.
+	for _, denied := range []string{"-lolwut", "-exec", "-multi", "-watch"} {
+		r.stop()
+		r.valkey.Command("ACL", "SETUSER", "default", "+@all", denied)
+		r.start()
+		for _, size := range []int{100, 10_000} {
+			id := fmt.Sprint(denied, size)
+			first, second, other := nodeEntry(id, 1, paddedEntry(size)), nodeEntry(id, 1, paddedEntry(size+1)), nodeEntry(id, 2, `{}`)
+			keys := r.set(first, other)
+			// The worker can read but not yet delete. The rewrite arrives with the end of the pause, and so goes first.
+			require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().ClientPause().Timeout(testenv.Patience.Milliseconds()).Write().Build()).Error())
+			require.Equal(t, 2, r.announce(keys...).Committed)
+			for _, reply := range r.kv.DoMulti(r.ctx(), r.kv.B().ClientUnpause().Build(), r.kv.B().Set().Key(second.key).Value(second.value).Build()) {
+				require.NoError(t, reply.Error())
+			}
+			r.awaitDrained()
+			require.Empty(t, r.cachedValue(other.key), id)
+			require.True(t, second.value == r.cachedValue(second.key), id)
+			require.Equal(t, 1, r.announce(second.key).Committed)
+			require.True(t, second.value == r.storedBytes(second.key), id)
+			r.awaitDrained()
 		}
-		r.awaitDrained()
-		require.Empty(t, r.cachedValue(other.key))
-		require.True(t, second.value == r.cachedValue(second.key))
-		require.Equal(t, 1, r.announce(second.key).Committed)
-		require.True(t, second.value == r.storedBytes(second.key))
 	}
+}
+
+func TestCommitWatchesOnValkey91AndLeavesNoWatchBehind(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	if !regexp.MustCompile(`valkey_version:(9\.[1-9]|[1-9]\d)`).MatchString(r.valkey.Command("INFO", "server")) {
+		t.Skip("this server is read key by key")
+	}
+	open, bad := nodeEntry("open", 1, `{"state":"running"}`), nodeEntry("bad", 1, "[]")
+	r.commit(open)
+	require.Equal(t, 1, r.announce(r.set(bad)...).FailedCount)
+	require.Equal(t, 1, r.announce("dag:log:gone:exec").FailedCount)
+	r.commit(slices.Collect(usualWorkload(5000).writes())...)
+	r.awaitDrained()
+	require.EqualValues(t, 2, r.cached())
+	require.NotContains(t, r.valkey.Command("INFO", "commandstats"), "cmdstat_eval")
+
+	// Together these are too much for one reply, and for one transaction.
+	var mixed []entry
+	for seq := range 40 {
+		mixed = append(mixed, nodeEntry("mixed", seq, paddedEntry(100+seq%2*600_000)))
+	}
+	r.commit(mixed...)
+	r.awaitDrained()
+	require.EqualValues(t, 2, r.cached())
+	testenv.Eventually(t, func() error {
+		if n := r.valkeyInfo("clients", "total_watched_keys"); n > 0 {
+			return fmt.Errorf("%v keys are watched", n)
+		}
+		return nil
+	})
 }
 
 func TestCommitKeepCacheDeletesNothing(t *testing.T) {

@@ -36,7 +36,7 @@ func TestDemoDoesWhatItsGuideSays(t *testing.T) {
 	cmd := r.command(r.flags...)
 	cmd.Env = append(cmd.Env, "RPDAG_NATS="+outside.URL)
 	r.worker = testenv.Start(t, cmd)
-	awaitPrinted(t, r.worker, "Ctrl-C stops")
+	r.worker.AwaitOutput(t, "Ctrl-C stops")
 	r.connect()
 	guide := r.worker.Output()
 	require.Contains(t, guide, "export RPDAG_NATS="+r.natsURL)

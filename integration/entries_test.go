@@ -2,12 +2,15 @@ package integration
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/json"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
 // An entry is a log key and the value that a runtime writes to it.
@@ -33,10 +36,18 @@ func (r *rig) set(entries ...entry) []string {
 	return keys
 }
 
-// announce publishes keys and waits for the outcome.
-func (r *rig) announce(keys ...string) wire.CommitOutcome {
+// announce publishes keys and waits for the outcome. It never resends: the log would count both.
+func (r *rig) announce(keys ...string) (outcome wire.CommitOutcome) {
 	r.t.Helper()
-	return send(r, wire.CommitLog, wire.Announcement{Keys: keys})
+	id := rand.Text()
+	results := surely(r.nc.SubscribeSync(wire.ResultPrefix + id))
+	defer func() { _ = results.Unsubscribe() }()
+	r.publish(wire.SubjectLogCommit, string(surely(wire.Encode(wire.Announcement{Request: wire.Request{RequestID: id}, Keys: keys}))))
+	msg, err := results.NextMsg(testenv.Patience)
+	require.NoError(r.t, err)
+	require.NoError(r.t, json.Unmarshal(msg.Data, &outcome))
+	require.Nil(r.t, outcome.Error)
+	return outcome
 }
 
 // commit writes and announces entries, all of which have to be committed.

@@ -45,7 +45,7 @@ func startJaeger(t testing.TB, synced bool) *jaeger {
 		"collector.http-server.host-port", "http-server.host-port", "query.grpc-server.host-port", "processor.jaeger-binary.server-host-port",
 		"processor.jaeger-compact.server-host-port", "processor.zipkin-compact.server-host-port",
 	} {
-		args = append(args, "--"+unused+"="+testenv.FreeAddr(t))
+		args = append(args, "--"+unused+"=127.0.0.1:0")
 	}
 	cmd := exec.Command("jaeger-all-in-one", args...)
 	// Jaeger would otherwise trace its own queries.

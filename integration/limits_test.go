@@ -54,6 +54,7 @@ func TestLimitsTheLargestMessageFitsTheHeap(t *testing.T) {
 				keys = append(keys, nodeEntry("large", seq, "").key)
 				require.NoError(t, r.kv.Do(r.ctx(), r.kv.B().Copy().Source(keys[0]).Destination(keys[seq]).Build()).Error())
 			}
+			valkeyPeak := r.valkeyInfo("memory", "used_memory_peak")
 			stopWatching := watchMemory(r.worker.PID())
 			r.publish(wire.SubjectLogCommit, sortedJSON(wire.Announcement{Keys: keys}))
 			r.poll(50*time.Millisecond, func() bool { return r.cached() == 0 })
@@ -63,6 +64,7 @@ func TestLimitsTheLargestMessageFitsTheHeap(t *testing.T) {
 			t.Logf("heap at most %.0f MB, resident at most %d MB", heap/1e6, resident/1e6)
 			require.Less(t, heap, heapLimit)
 			require.Less(t, resident, int64(heapLimit))
+			require.Less(t, r.valkeyInfo("memory", "used_memory_peak")-valkeyPeak, float64(8*wire.MaxEntrySize), "Valkey copied the values")
 			require.EqualValues(t, values*wire.MaxEntrySize, r.metric("rpdag_log_live_bytes"))
 			require.True(t, value == r.storedBytes(keys[values-1]), "the last entry differs")
 		})
@@ -76,7 +78,7 @@ func TestLimitsAnOversizedEntryIsRefusedUnread(t *testing.T) {
 	outcome := r.announce(keys...)
 	require.Equal(t, []wire.Failure{{Key: keys[0], Reason: wire.ReasonTooLarge}}, outcome.Failed)
 	require.Equal(t, 1, outcome.Committed)
-	require.Less(t, r.valkeyInfo("stats", "total_net_output_bytes"), float64(1<<20))
+	require.Less(t, r.valkeyInfo("stats", "total_net_output_bytes"), float64(wire.MaxEntrySize))
 }
 
 // A limitCase is a request that holds n of something, of which it may hold limit.

@@ -37,6 +37,8 @@ type rig struct {
 	flags, env  []string
 	// program, if set, is run in place of the binary under test.
 	program string
+	// leftOpen is how many keys of the loaded backlog are open, and so stay in Valkey.
+	leftOpen int64
 
 	valkey *testenv.Valkey
 	worker *testenv.Process

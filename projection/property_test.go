@@ -31,7 +31,7 @@ func TestRandomHistoriesSettleOnTheRecomputedKeys(t *testing.T) {
 	})
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()
-		standIn, err := cache.New(cache.Embedded, zerolog.Nop())
+		standIn, err := cache.New(cache.Embedded, cache.Credentials{}, zerolog.Nop())
 		require.NoError(t, err)
 		t.Cleanup(standIn.Close)
 		kv, err := standIn.Client()

@@ -28,7 +28,7 @@ so give --since.`,
 			if url == cache.Embedded {
 				return usageErrorf("give --valkey the address that the worker printed for its stand-in")
 			}
-			valkey, err := cache.NewWith(url, credentials, zerolog.Nop())
+			valkey, err := cache.New(url, credentials, zerolog.Nop())
 			if err != nil {
 				return usageErrorf("%v", err)
 			}

@@ -24,20 +24,21 @@ const (
 
 // A Cache is a connection to Valkey that need not exist yet. It is safe for concurrent use.
 type Cache struct {
-	option   valkey.ClientOption
-	embedded *embedded
-	health   *health.Monitor
-	pinged   atomic.Bool
+	usual, bounded lazyClient
+	embedded       *embedded
+	health         *health.Monitor
+	pinged         atomic.Bool
+}
 
+// A lazyClient connects on first use.
+type lazyClient struct {
+	option valkey.ClientOption
 	mu     sync.Mutex
 	client valkey.Client
 }
 
 // New checks the URL and connects to nothing. The URL "embedded" starts an in-process stand-in.
-func New(url string, log zerolog.Logger) (*Cache, error) { return NewWith(url, Credentials{}, log) }
-
-// NewWith is New with credentials beyond the URL's.
-func NewWith(url string, credentials Credentials, log zerolog.Logger) (*Cache, error) {
+func New(url string, credentials Credentials, log zerolog.Logger) (*Cache, error) {
 	c := &Cache{health: health.NewMonitor(log, "reaching Valkey")}
 	var err error
 	if url == Embedded {
@@ -47,19 +48,25 @@ func NewWith(url string, credentials Credentials, log zerolog.Logger) (*Cache, e
 		url = "valkey://" + c.embedded.Addr()
 		credentials = Credentials{}
 	}
-	if c.option, err = Options(url, credentials); err != nil {
+	if c.usual.option, err = Options(url, credentials); err != nil {
 		return nil, err
 	}
 	// The stand-in answers CLUSTER SLOTS and would pass for a cluster.
-	c.option.ForceSingleClient = c.embedded != nil
+	c.usual.option.ForceSingleClient = c.embedded != nil
+	c.bounded.option = bounded(c.usual.option)
 	return c, nil
 }
 
 // Addr is where Valkey is expected, without credentials.
-func (c *Cache) Addr() string { return c.option.InitAddress[0] }
+func (c *Cache) Addr() string { return c.usual.option.InitAddress[0] }
 
 // Client returns the connection, and makes it on first use. Give each call on it a deadline.
-func (c *Cache) Client() (valkey.Client, error) {
+func (c *Cache) Client() (valkey.Client, error) { return c.usual.get() }
+
+// Bounded is like Client, but a reply over ReplyBytes breaks its connection before it takes any memory.
+func (c *Cache) Bounded() (valkey.Client, error) { return c.bounded.get() }
+
+func (c *lazyClient) get() (valkey.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.client == nil {
@@ -68,11 +75,19 @@ func (c *Cache) Client() (valkey.Client, error) {
 			if c.option.ForceSingleClient && client != nil {
 				client.Close()
 			}
-			return nil, fmt.Errorf("valkey at %s: %w", c.Addr(), err)
+			return nil, fmt.Errorf("valkey at %s: %w", c.option.InitAddress[0], err)
 		}
 		c.client = client
 	}
 	return c.client, nil
+}
+
+func (c *lazyClient) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		c.client.Close()
+	}
 }
 
 // Watch pings Valkey until ctx ends, and so keeps Err current.
@@ -113,11 +128,8 @@ func (c *Cache) Err() error {
 
 // Close ends the connection, and the stand-in if there is one.
 func (c *Cache) Close() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.client != nil {
-		c.client.Close()
-	}
+	c.usual.close()
+	c.bounded.close()
 	if c.embedded != nil {
 		c.embedded.stop()
 	}

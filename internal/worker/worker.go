@@ -68,7 +68,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 }
 
 func (w *Worker) open() (err error) {
-	if w.cache, err = cache.NewWith(w.config.Valkey, w.config.ValkeyCredentials, w.log); err != nil {
+	if w.cache, err = cache.New(w.config.Valkey, w.config.ValkeyCredentials, w.log); err != nil {
 		return err
 	}
 	if w.folder, err = store.Lock(w.config.Data); err != nil {
@@ -151,6 +151,7 @@ func (w *Worker) start(task func(context.Context) error) { w.tasks = append(w.ta
 
 // Run works until ctx ends, then stops intake and commits what it holds.
 func (w *Worker) Run(ctx context.Context) error {
+	collectSeldom()
 	group, ctx := errgroup.WithContext(ctx)
 	// The lease is kept until the last task has finished.
 	leased, release := context.WithCancel(context.WithoutCancel(ctx))
