@@ -18,7 +18,7 @@ import (
 const GroupBytes = 320 << 10
 
 // batchBytes bounds the entries of one transaction, but for a single larger one.
-const batchBytes = 6 << 20
+const batchBytes = 4 << 20
 
 // Config is what a Feed needs.
 type Config struct {
