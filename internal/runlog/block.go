@@ -14,6 +14,9 @@ import (
 // better, and make a late rewrite or a short page unpack more.
 const blockBytes = 32 << 10
 
+// maxPlain bounds what a block keeps uncompressed.
+const maxPlain = 512
+
 // A cell is an entry's place in a block or among a run's loose entries.
 type cell struct {
 	seq   int
@@ -32,9 +35,10 @@ type block struct {
 	key   []byte
 	count int
 	// flags is the union of the flags of its entries.
-	flags      Flags
-	index      []byte
-	compressed []byte
+	flags Flags
+	index []byte
+	// plain is the run's own entry if that is short, so that lists decompress nothing.
+	plain, compressed []byte
 
 	decoded []cell
 	bodies  []byte
@@ -42,7 +46,7 @@ type block struct {
 
 func decodeBlock(key, value []byte) (block, error) {
 	d := decoder{rest: value}
-	b := block{key: key, count: d.int(), flags: Flags(d.uint()), index: d.bytes()}
+	b := block{key: key, count: d.int(), flags: Flags(d.uint()), index: d.bytes(), plain: d.bytes()}
 	if b.compressed = d.rest; b.count < 1 || b.count > len(b.index) {
 		return block{}, errDamaged
 	}
@@ -62,7 +66,9 @@ func (b *block) cells() ([]cell, error) {
 		if c.length = c.size; c.flags&large != 0 {
 			c.length = d.int()
 		}
-		cells[i], at = c, at+uint64(c.length)
+		if cells[i] = c; !b.isPlain(c) {
+			at += uint64(c.length)
+		}
 	}
 	if d.err != nil {
 		return nil, d.err
@@ -71,7 +77,12 @@ func (b *block) cells() ([]cell, error) {
 	return cells, nil
 }
 
+func (b *block) isPlain(c cell) bool { return c.seq == wire.RunSeq && len(b.plain) > 0 }
+
 func (b *block) body(c cell) (body []byte, err error) {
+	if b.isPlain(c) {
+		return b.plain, nil
+	}
 	if b.bodies == nil {
 		if b.bodies, err = s2.Decode(nil, b.compressed); err != nil {
 			return nil, errDamaged
@@ -97,7 +108,10 @@ type packer struct{ index, bodies, compressed []byte }
 func (p *packer) pack(pieces []piece) []byte {
 	p.index, p.bodies = p.index[:0], p.bodies[:0]
 	var flags Flags
-	seq := wire.RunSeq
+	seq, plain := wire.RunSeq, 0
+	if pieces[0].seq == wire.RunSeq && pieces[0].length <= maxPlain {
+		plain = pieces[0].length
+	}
 	for i := range pieces {
 		e := &pieces[i]
 		p.index = appendInt(append(appendInt(p.index, e.seq-seq), byte(e.flags)), e.size)
@@ -107,10 +121,10 @@ func (p *packer) pack(pieces []piece) []byte {
 		p.bodies = append(append(p.bodies, e.text...), e.data...)
 		flags, seq = flags|e.flags, e.seq
 	}
-	compressed := p.compress(p.bodies)
-	value := make([]byte, 0, 8+len(p.index)+len(compressed))
+	compressed := p.compress(p.bodies[plain:])
+	value := make([]byte, 0, 10+len(p.index)+plain+len(compressed))
 	value = appendBytes(append(appendInt(value, len(pieces)), byte(flags)), p.index)
-	return append(value, compressed...)
+	return append(appendBytes(value, p.bodies[:plain]), compressed...)
 }
 
 // chunks encodes the parts of a large entry.

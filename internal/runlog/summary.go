@@ -96,8 +96,12 @@ func (r *Summary) encode() []byte {
 	} {
 		b = appendInt(b, n)
 	}
-	for _, field := range [...][]byte{r.Workflow, r.Status, r.Parent, r.ParentNode, r.labels, r.loose} {
-		b = appendBytes(b, field)
+	texts := [...][]byte{r.Workflow, r.Status, r.Parent, r.ParentNode, r.labels, r.loose}
+	for _, text := range texts {
+		b = appendInt(b, len(text))
+	}
+	for _, text := range texts {
+		b = append(b, text...)
 	}
 	return b
 }
@@ -109,9 +113,13 @@ func (r *Summary) decode(key, value []byte) error {
 	}
 	r.StartedAt, r.ID = int64(binary.BigEndian.Uint64(key)^signBit), key[8:]
 	// Every filter decodes every summary, so the numbers are read in one tight loop.
-	var numbers [10]uint64
+	var numbers [16]uint64
 	at := 0
 	for i := range numbers {
+		if at < len(value) && value[at] < 0x80 {
+			numbers[i], at = uint64(value[at]), at+1
+			continue
+		}
 		n, size := binary.Uvarint(value[at:])
 		if size <= 0 {
 			return errDamaged
@@ -125,9 +133,15 @@ func (r *Summary) decode(key, value []byte) error {
 	}
 	r.ParentSeq, r.Nodes, r.Links, r.Bytes = int(numbers[2])+NoSeq, int(numbers[3]), int(numbers[4]), int64(numbers[5])
 	r.WrittenAt, r.Order, r.ordinal, r.packedEnd = int64(numbers[6]), numbers[7], numbers[8], int(numbers[9])+wire.RunSeq
-	d := decoder{rest: value[at:]}
-	r.Workflow, r.Status, r.Parent, r.ParentNode, r.labels, r.loose = d.bytes(), d.bytes(), d.bytes(), d.bytes(), d.bytes(), d.bytes()
-	return d.err
+	rest := value[at:]
+	for i, text := range [...]*[]byte{&r.Workflow, &r.Status, &r.Parent, &r.ParentNode, &r.labels, &r.loose} {
+		size := numbers[10+i]
+		if size > uint64(len(rest)) {
+			return errDamaged
+		}
+		*text, rest = rest[:size:size], rest[size:]
+	}
+	return nil
 }
 
 // summarize reads a run's own entry.
