@@ -35,6 +35,7 @@ type closedEntries struct {
 func (b *batch) clear(ctx context.Context) error {
 	for ; len(b.closed) > 0; b.closed = b.closed[1:] {
 		if err := b.feed.clear(ctx, b.closed[0]); err != nil {
+			b.feed.stopWatching()
 			return fmt.Errorf("delete stored entries from Valkey: %w", err)
 		}
 	}
@@ -51,7 +52,7 @@ func (f *Feed) clear(ctx context.Context, c *closedEntries) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
 	defer cancel()
-	if c.watch != nil && c.watch.delete(ctx, c.keys) || len(c.keys) == 0 {
+	if c.watch != nil && f.deleteWatched(ctx, c.watch, c.keys) || len(c.keys) == 0 {
 		return nil
 	}
 	maxKeys := scriptKeys

@@ -27,6 +27,8 @@ type Config struct {
 	Valkey func() (valkey.Client, error)
 	// Bounded is a client for the same server that refuses replies over cache.ReplyBytes.
 	Bounded func() (valkey.Client, error)
+	// CloseBounded ends that client's connections. Bounded may be asked again afterwards.
+	CloseBounded func()
 	// KeepCache leaves stored entries in Valkey.
 	KeepCache bool
 	// Stored is told of each transaction after its fsync, and must not block.
@@ -39,7 +41,7 @@ type Feed struct {
 	config   Config
 	entries  prometheus.Counter
 	watching watching
-	// usualSize is the mean size of the values that were last asked for.
+	// usualSize is the mean size of the values that were asked for lately.
 	usualSize atomic.Int64
 	// refusesDelIfEq is set for servers older than Valkey 9. Only clearing uses it.
 	refusesDelIfEq bool
@@ -47,10 +49,12 @@ type Feed struct {
 
 // New returns a Feed for a consumer.
 func New(config Config) *Feed {
-	return &Feed{config: config, entries: promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
+	f := &Feed{config: config, entries: promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "rpdag_log_entries_total",
 		Help: "Entries read from Valkey and stored, rewrites included.",
 	})}
+	f.usualSize.Store(copiedBytes)
+	return f
 }
 
 // Prepare reads each distinct key of the group once, and emits a batch whenever it holds enough.
@@ -78,6 +82,7 @@ func (f *Feed) Prepare(ctx context.Context, group []*consumer.Message, emit func
 			for _, it := range items[emitted:] {
 				it.watch.drop()
 			}
+			f.stopWatching()
 			return err
 		}
 		next, held = next+n, held+size

@@ -21,6 +21,11 @@ const (
 	tripBytes = 1 << 20
 	// tripsAtOnce is low, since every busy goroutine delays those of queries and triggers.
 	tripsAtOnce = 3
+	// Valkey copies values under copiedBytes into a reply, and may evict keys to make room for it. So
+	// values are taken to be that long until some have been seen.
+	copiedBytes = 16 << 10
+	// usualWeight is how many values the usual size counts for against those of the latest trip.
+	usualWeight = 64
 )
 
 // read finishes reading one or more leading items, and returns their number and size.
@@ -75,14 +80,20 @@ func (f *Feed) probe(ctx context.Context, items []item) (err error) {
 	if int(f.usualSize.Load())*len(asked) > cache.ReplyBytes/2 {
 		unread, err = f.measure(ctx, unread)
 	}
-	if err = cmp.Or(err, f.readHeads(ctx, f.readWatched(ctx, unread))); len(asked) > 0 {
-		total := 0
-		for _, it := range asked {
-			total += len(it.Raw) + it.size
-		}
-		f.usualSize.Store(int64(total / len(asked)))
-	}
+	err = cmp.Or(err, f.readHeads(ctx, f.readWatched(ctx, unread)))
+	f.learnSizes(asked)
 	return err
+}
+
+// learnSizes moves the usual size toward that of the values that were found.
+func (f *Feed) learnSizes(items []*item) {
+	total, n := usualWeight*f.usualSize.Load(), int64(usualWeight)
+	for _, it := range items {
+		if size := len(it.Raw) + it.size; size > 0 {
+			total, n = total+int64(size), n+1
+		}
+	}
+	f.usualSize.Store(total / n)
 }
 
 // readMeasured reads values whose sizes are known.

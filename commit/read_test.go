@@ -55,11 +55,38 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 		for _, usualSize := range []int64{0, wire.MaxEntrySize} {
 			for _, change := range [][2]string{{long, longer}, {long, "{}"}, {long, ""}, {"", "{}"}, {"", long}} {
 				for trip, more := 1, true; more; trip++ {
-					feed := &Feed{config: Config{Bounded: bounded}}
+					feed := &Feed{config: Config{Bounded: bounded, CloseBounded: kv.CloseBounded}}
 					feed.usualSize.Store(usualSize)
 					more = read(feed, change[0], change[1], trip)
 				}
 			}
 		}
 	}
+}
+
+func TestAFailureFreesTheConnectionsThatWatchesLeftIdle(t *testing.T) {
+	server := testenv.StartValkey(t)
+	kv, err := cache.New(server.URL+"?client_name=watcher", cache.Credentials{}, zerolog.Nop())
+	require.NoError(t, err)
+	defer kv.Close()
+	usual := server.Connect()
+	feed := &Feed{config: Config{Valkey: func() (valkey.Client, error) { return usual, nil }, Bounded: kv.Bounded, CloseBounded: kv.CloseBounded}}
+	feed.watching.on = true
+	server.Command("SET", "key", "{}")
+	first, second := &item{name: "key"}, &item{name: "key"}
+	require.Empty(t, feed.readWatched(t.Context(), []*item{first}))
+	require.Empty(t, feed.readWatched(t.Context(), []*item{second}))
+	require.True(t, feed.deleteWatched(t.Context(), first.watch, nil))
+	require.Contains(t, server.Command("CLIENT", "LIST"), "name=watcher")
+
+	server.Command("ACL", "SETUSER", "default", "-exec")
+	require.False(t, feed.deleteWatched(t.Context(), second.watch, []string{"key"}))
+	require.Equal(t, "{}", server.Command("GET", "key"))
+	require.False(t, feed.watching.on)
+	testenv.Eventually(t, func() error {
+		if clients := server.Command("CLIENT", "LIST"); strings.Contains(clients, "name=watcher") {
+			return errors.New(clients)
+		}
+		return nil
+	})
 }

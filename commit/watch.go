@@ -24,8 +24,14 @@ type watch struct {
 	claim func() bool
 }
 
-// watchRetryAfter is how long keys are read one by one after a watch has failed.
-const watchRetryAfter = time.Second
+const (
+	// watchRetryAfter is how long keys are read one by one after a failure. It outlasts the pause
+	// before a step is retried.
+	watchRetryAfter = 3 * time.Second
+	// watchLife ends a watch whose batch is held up. The client pings each second, and Valkey would
+	// queue those in the MULTI without limit.
+	watchLife = 15 * time.Second
+)
 
 // watching says whether keys are read under WATCH just now. Before 9.1, Valkey takes quadratic time
 // for a WATCH, and may copy all of an MGET's values however large they are.
@@ -51,10 +57,13 @@ func (w *watching) ready(ctx context.Context, client valkey.Client) bool {
 	return w.on
 }
 
-func (w *watching) fail() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.on, w.failedAt = false, time.Now()
+// stopWatching follows any failure. It gives up the idle connections, which may be the last that
+// Valkey's maxclients allows, and which reading by key cannot use.
+func (f *Feed) stopWatching() {
+	f.watching.mu.Lock()
+	f.watching.on, f.watching.failedAt = false, time.Now()
+	f.watching.mu.Unlock()
+	f.config.CloseBounded()
 }
 
 // readWatched reads what it can with one MGET, and returns the other items: those that hold no
@@ -70,21 +79,21 @@ func (f *Feed) readWatched(ctx context.Context, items []*item) (unread []*item) 
 		return items
 	}
 	if client, err = f.config.Bounded(); err != nil {
-		f.watching.fail()
+		f.stopWatching()
 		return items
 	}
 	keys := make([]string, len(items))
 	for i, it := range items {
 		keys[i] = it.name
 	}
-	conn, release := client.Dedicate()
-	w := &watch{conn, release, len(keys), context.AfterFunc(ctx, conn.Close)}
+	w := newWatch(ctx, client, len(keys))
+	conn := w.conn
 	// MULTI goes now: sent along with the DEL, its refusal would leave that unconditional.
 	replies := conn.DoMulti(call, conn.B().Watch().Key(keys...).Build().Pin(), conn.B().Mget().Key(keys...).Build().Pin(), conn.B().Multi().Build())
 	values, _ := replies[1].ToArray()
 	if err := firstError(replies); err != nil {
 		if !errors.Is(err, cache.ErrReplyTooLarge) {
-			f.watching.fail()
+			f.stopWatching()
 		}
 		w.drop()
 		return items
@@ -97,13 +106,23 @@ func (f *Feed) readWatched(ctx context.Context, items []*item) (unread []*item) 
 		}
 	}
 	if len(unread) == len(items) {
-		w.delete(call, nil)
+		f.deleteWatched(call, w, nil)
 	}
 	return unread
 }
 
-// delete ends the watch, and reports whether the keys are gone.
-func (w *watch) delete(ctx context.Context, keys []string) bool {
+func newWatch(ctx context.Context, client valkey.Client, keys int) *watch {
+	conn, release := client.Dedicate()
+	ctx, cancel := context.WithTimeout(ctx, watchLife)
+	keepOpen := context.AfterFunc(ctx, conn.Close)
+	return &watch{conn, release, keys, func() bool {
+		defer cancel()
+		return keepOpen()
+	}}
+}
+
+// deleteWatched ends the watch, and reports whether the keys are gone.
+func (f *Feed) deleteWatched(ctx context.Context, w *watch, keys []string) bool {
 	if !w.claim() {
 		return false
 	}
@@ -116,6 +135,7 @@ func (w *watch) delete(ctx context.Context, keys []string) bool {
 		w.release()
 	} else {
 		w.conn.Close()
+		f.stopWatching()
 	}
 	return err == nil
 }

@@ -168,12 +168,26 @@ func TestCommitKeepsARewriteThatRacesTheDelete(t *testing.T) {
 	}
 }
 
+func (r *rig) skipUnlessWatching() {
+	if !regexp.MustCompile(`valkey_version:(9\.[1-9]|[1-9]\d)`).MatchString(r.valkey.Command("INFO", "server")) {
+		r.t.Skip("this server is read key by key")
+	}
+}
+
+func (r *rig) awaitNoWatches() {
+	r.t.Helper()
+	testenv.Eventually(r.t, func() error {
+		if n := r.valkeyInfo("clients", "total_watched_keys"); n > 0 {
+			return fmt.Errorf("%v keys are watched", n)
+		}
+		return nil
+	})
+}
+
 func TestCommitWatchesOnValkey91AndLeavesNoWatchBehind(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	if !regexp.MustCompile(`valkey_version:(9\.[1-9]|[1-9]\d)`).MatchString(r.valkey.Command("INFO", "server")) {
-		t.Skip("this server is read key by key")
-	}
+	r.skipUnlessWatching()
 	open, bad := nodeEntry("open", 1, `{"state":"running"}`), nodeEntry("bad", 1, "[]")
 	r.commit(open)
 	require.Equal(t, 1, r.announce(r.set(bad)...).FailedCount)
@@ -191,12 +205,35 @@ func TestCommitWatchesOnValkey91AndLeavesNoWatchBehind(t *testing.T) {
 	r.commit(mixed...)
 	r.awaitDrained()
 	require.EqualValues(t, 2, r.cached())
-	testenv.Eventually(t, func() error {
-		if n := r.valkeyInfo("clients", "total_watched_keys"); n > 0 {
-			return fmt.Errorf("%v keys are watched", n)
-		}
-		return nil
-	})
+	r.awaitNoWatches()
+}
+
+func TestCommitEndsTheWatchesOfBatchesThatAreHeldUp(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.skipUnlessWatching()
+	keys := r.set(runEntry("first", `{}`), runEntry("behind", `{}`))
+	r.valkey.Command("CLIENT", "PAUSE", fmt.Sprint(2*testenv.Patience.Milliseconds()), "WRITE")
+	for _, key := range keys {
+		require.Equal(t, 1, r.announce(key).Committed)
+	}
+	r.awaitNoWatches()
+	r.valkey.Command("CLIENT", "UNPAUSE")
+	r.awaitDrained()
+	require.Zero(t, r.cached())
+}
+
+func TestCommitMakesANearlyFullValkeyEvictNothing(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	entries := make([]entry, 2048)
+	for seq := range entries {
+		entries[seq] = nodeEntry("a", seq, paddedEntry(15_000))
+	}
+	keys := r.set(entries...)
+	limit := int(r.valkeyInfo("memory", "used_memory")) + 20<<20
+	r.valkey.Command("CONFIG", "SET", "maxmemory", fmt.Sprint(limit), "maxmemory-policy", "volatile-lru")
+	require.Equal(t, len(keys), r.announce(keys...).Committed)
 }
 
 func TestCommitKeepCacheDeletesNothing(t *testing.T) {

@@ -66,6 +66,17 @@ func (c *Cache) Client() (valkey.Client, error) { return c.usual.get() }
 // Bounded is like Client, but a reply over ReplyBytes breaks its connection before it takes any memory.
 func (c *Cache) Bounded() (valkey.Client, error) { return c.bounded.get() }
 
+// CloseBounded ends the connections of the Bounded client, each as soon as it is idle. It does not
+// wait, since a silent server takes a second for each. Bounded then makes a new client.
+func (c *Cache) CloseBounded() {
+	c.bounded.mu.Lock()
+	defer c.bounded.mu.Unlock()
+	if c.bounded.client != nil {
+		go c.bounded.client.Close()
+		c.bounded.client = nil
+	}
+}
+
 func (c *lazyClient) get() (valkey.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -80,14 +91,6 @@ func (c *lazyClient) get() (valkey.Client, error) {
 		c.client = client
 	}
 	return c.client, nil
-}
-
-func (c *lazyClient) close() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.client != nil {
-		c.client.Close()
-	}
 }
 
 // Watch pings Valkey until ctx ends, and so keeps Err current.
@@ -128,8 +131,12 @@ func (c *Cache) Err() error {
 
 // Close ends the connection, and the stand-in if there is one.
 func (c *Cache) Close() {
-	c.usual.close()
-	c.bounded.close()
+	c.CloseBounded()
+	c.usual.mu.Lock()
+	defer c.usual.mu.Unlock()
+	if c.usual.client != nil {
+		c.usual.client.Close()
+	}
 	if c.embedded != nil {
 		c.embedded.stop()
 	}

@@ -28,7 +28,8 @@ func (w *Worker) wireLog(db *store.DB) {
 	// Listeners also poll, so a lost event only delays them.
 	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
 	feed := commit.New(commit.Config{
-		Log: log, Valkey: w.valkey, Bounded: w.cache.Bounded, KeepCache: w.config.KeepCache, Metrics: w.metrics,
+		Log: log, Valkey: w.valkey, Bounded: w.cache.Bounded, CloseBounded: w.cache.CloseBounded,
+		KeepCache: w.config.KeepCache, Metrics: w.metrics,
 		Stored: func(stored runlog.Stored) {
 			keeper.Saw(stored.NewRuns)
 			events.Changed(stored.IDs)
