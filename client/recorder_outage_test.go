@@ -178,6 +178,8 @@ func TestRecorderLeavesNoGoroutine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRecorderRig(t)
+			// The rig's own client would start goroutines to ping a frozen server.
+			r.kv.Close()
 			before := goleak.IgnoreCurrent()
 			// The Valkey client's own goroutines leave a frozen server after this timeout.
 			rec := r.recorder(RecorderConfig{Valkey: valkey.ClientOption{ConnWriteTimeout: time.Second}})

@@ -14,8 +14,9 @@ import (
 // first asking; long ones are measured first, and read when a batch has room for them.
 const (
 	// probeKeys, a usual group, are asked for at once. They go in round trips of tripKeys, so that
-	// Valkey answers one while the values of another are checked.
-	probeKeys = 4 * tripKeys
+	// Valkey answers one while another is decoded. From 2,000 commands on, the client would open a
+	// connection for each.
+	probeKeys = 6 * tripKeys
 	tripKeys  = cache.ReplyBytes / headBytes
 	// tripBytes is what a round trip of long values is filled to.
 	tripBytes = 1 << 20

@@ -80,8 +80,9 @@ func TestSoakSaturation(t *testing.T) {
 	// Each chunk leaves runs open for good. They have to stall before retention may take them.
 	r := startRig(t, "--stall-after", "5s")
 	gauges := map[string]func() float64{
-		"heap MB":    func() float64 { return r.metric("go_memstats_heap_inuse_bytes") / 1e6 },
-		"goroutines": func() float64 { return r.metric("go_goroutines") },
+		// The goal is twice the live heap, or the worker's floor.
+		"heap goal MB": func() float64 { return r.metric("go_memstats_next_gc_bytes") / 1e6 },
+		"goroutines":   func() float64 { return r.metric("go_goroutines") },
 		"log.db MB": func() float64 {
 			info, err := os.Stat(filepath.Join(r.data, "log.db"))
 			require.NoError(t, err)
@@ -111,8 +112,7 @@ func TestSoakSaturation(t *testing.T) {
 	for name := range gauges {
 		first, middle, last := median(thirds[0][name]), median(thirds[1][name]), median(thirds[2][name])
 		t.Logf("%s: medians %.0f, %.0f, %.0f; peak in the last third %.0f", name, first, middle, last, slices.Max(thirds[2][name]))
-		// Steady growth from nothing would make this 5/3.
-		require.Less(t, last, 1.25*max(first, middle), "%s does not level off", name)
+		require.Less(t, last, 1.25*first, "%s does not level off", name)
 	}
 	r.stop()
 	r.mustCLI("check", "--data", r.data)

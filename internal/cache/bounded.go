@@ -11,7 +11,7 @@ import (
 )
 
 // ReplyBytes is the most that the strings of one reply to the Bounded client may hold.
-const ReplyBytes = 8 << 20
+const ReplyBytes = 6 << 20
 
 // ErrReplyTooLarge ends a connection of the Bounded client.
 var ErrReplyTooLarge = errors.New("the reply is too large")
