@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -140,6 +141,14 @@ func TestBackupNeedsTheFullTokenOrAStoppedWorker(t *testing.T) {
 	require.Equal(t, doneRun("first").value, restored.storedBytes(doneRun("first").key))
 }
 
+func TestBackupGivesUpOnAFrozenWorker(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.worker.Signal(syscall.SIGSTOP)
+	defer r.worker.Signal(syscall.SIGCONT)
+	r.cliFails("no worker answers at "+r.httpAddr, "backup", t.TempDir(), "--timeout", "100ms")
+}
+
 func TestBackupThatIsNotReadDoesNotGrowTheStore(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, "--max-runs", "0")
@@ -148,6 +157,9 @@ func TestBackupThatIsNotReadDoesNotGrowTheStore(t *testing.T) {
 	stalled, err := http.Get("http://" + r.httpAddr + "/api/v1/admin/backup")
 	require.NoError(t, err)
 	defer func() { _ = stalled.Body.Close() }()
+	// The first byte comes when the snapshot is over.
+	_, err = stalled.Body.Read(make([]byte, 1))
+	require.NoError(t, err)
 	before := r.metric(`rpdag_store_bytes{store="log"}`)
 	for i := range 16 {
 		r.commit(entry{runs[0].key, runs[1+i%2].value})

@@ -45,7 +45,7 @@ FILE appears, or is replaced, only when the archive is whole. Without it, or if 
 			if dir != "" {
 				err = backUpFolder(cmd.Context(), dir, path)
 			} else {
-				err = backUpWorker(cmd.Context(), address, token, path)
+				err = backUpWorker(cmd.Context(), address, token, path, a.timeout)
 			}
 			if err != nil {
 				return err
@@ -108,7 +108,7 @@ func backUpFolder(ctx context.Context, dir, path string) error {
 	return err
 }
 
-func backUpWorker(ctx context.Context, address, token, path string) error {
+func backUpWorker(ctx context.Context, address, token, path string, timeout time.Duration) error {
 	base, err := workerURL(address)
 	if err != nil {
 		return err
@@ -120,7 +120,9 @@ func backUpWorker(ctx context.Context, address, token, path string) error {
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := http.DefaultClient.Do(request)
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.ResponseHeaderTimeout = timeout
+	response, err := (&http.Client{Transport: transport}).Do(request)
 	if err != nil {
 		return fmt.Errorf("%w (%w)", wire.Errorf(wire.Unavailable,
 			"no worker answers at %s; name its address with --http, or back up a stopped worker with --data", base.Host), errors.Unwrap(err))

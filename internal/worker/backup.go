@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -32,6 +31,8 @@ func (w *Worker) backupHandler() http.Handler {
 		defer one.Unlock()
 		rw.Header().Set("Content-Type", "application/zstd")
 		rw.Header().Set("Content-Disposition", `attachment; filename="`+store.ArchiveName(time.Now())+`"`)
+		// The caller can then tell a long backup from a worker that does not answer.
+		_ = http.NewResponseController(rw).Flush()
 		if err := w.sendBackup(r.Context(), rw); err != nil {
 			w.log.Warn().Err(err).Msg("a backup broke off")
 			// The caller must not take what it has for the whole.
@@ -65,7 +66,6 @@ func (w *Worker) sendBackup(ctx context.Context, rw http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
-	rw.Header().Set("Content-Length", strconv.Itoa(size))
 	_, err = io.Copy(download, io.NewSectionReader(spool, 0, int64(size)))
 	return err
 }
