@@ -44,9 +44,9 @@ func (s *Snapshot) checkIndexes(run *Summary, records map[string]int) error {
 	keys := keysOf(run)
 	records[string(runsBucket)]++
 	for _, index := range []struct{ bucket, key, value []byte }{
-		{idsBucket, run.ID, keys.run[:8]},
+		{idsBucket, run.ID, keys.run[:timeBytes]},
 		{writtenBucket, keys.written, keys.run},
-		{openBucket, keys.open, keys.run[:8]},
+		{openBucket, keys.open, run.encode(keys.run[:timeBytes])},
 		{holdersBucket, keys.holder, run.ID},
 		{childrenBucket, keys.child, nil},
 	} {
@@ -89,7 +89,7 @@ func (s *Snapshot) checkEntries(run *Summary, records map[string]int) error {
 		}
 		previous = e
 	}
-	if found.StartedAt != run.StartedAt || !bytes.Equal(found.encode(), run.encode()) {
+	if found.StartedAt != run.StartedAt || !bytes.Equal(found.encode(nil), run.encode(nil)) {
 		return fmt.Errorf("its summary disagrees with its %d nodes of %d bytes", found.Nodes, found.Bytes)
 	}
 	return nil

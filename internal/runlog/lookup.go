@@ -25,7 +25,7 @@ func (s *Snapshot) RunsFrom(startedAt int64, id []byte) iter.Seq[*Summary] {
 		} else if !bytes.Equal(key, sought) {
 			key, value = c.Prev()
 		}
-		for key != nil && s.ok(run.decode(key, value)) && yield(&run) {
+		for key != nil && s.listed(&run, key, value) && yield(&run) {
 			key, value = c.Prev()
 		}
 	}

@@ -18,10 +18,10 @@ import (
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
 var (
-	runsBucket     = []byte("runs")     // startedAt, id → summary
+	runsBucket     = []byte("runs")     // startedAt, id → summary, or nothing while the run is open
 	idsBucket      = []byte("ids")      // id → startedAt
 	writtenBucket  = []byte("written")  // order of the last write → startedAt, id
-	openBucket     = []byte("open")     // id of an open run → startedAt
+	openBucket     = []byte("open")     // id of an open run → startedAt, summary
 	childrenBucket = []byte("children") // length of the parent's id, that id, the child's id → nothing
 	looseBucket    = []byte("loose")    // the place on the tape where a record ends → entries
 	holdersBucket  = []byte("holders")  // the place of a run's first loose entry → id
@@ -67,7 +67,7 @@ type Snapshot struct {
 
 	runs, ids, written, open, children, loose, holders, blocks, chunks *bolt.Bucket
 	// Bucket.Get would allocate a cursor for each look-up.
-	runsCursor, idsCursor, looseCursor *bolt.Cursor
+	runsCursor, idsCursor, openCursor, looseCursor *bolt.Cursor
 }
 
 // View runs fn on a snapshot. A long one keeps the file from reusing its free pages.
@@ -87,7 +87,7 @@ func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
 		loose: tx.Bucket(looseBucket), holders: tx.Bucket(holdersBucket),
 		blocks: tx.Bucket(blocksBucket), chunks: tx.Bucket(chunksBucket),
 	}
-	s.runsCursor, s.idsCursor, s.looseCursor = s.runs.Cursor(), s.ids.Cursor(), s.loose.Cursor()
+	s.runsCursor, s.idsCursor, s.openCursor, s.looseCursor = s.runs.Cursor(), s.ids.Cursor(), s.open.Cursor(), s.loose.Cursor()
 	return s
 }
 
@@ -112,10 +112,14 @@ func (s *Snapshot) RunCount() int { return int(store.Counter(s.tx, countRuns)) }
 // LiveBytes is the size of all stored entries as the runtime wrote them.
 func (s *Snapshot) LiveBytes() int64 { return int64(store.Counter(s.tx, countBytes)) }
 
-const signBit = 1 << 63
+const (
+	signBit = 1 << 63
+	// timeBytes is the length of a startedAt in a key.
+	timeBytes = 8
+)
 
 func runKey(startedAt int64, id []byte) []byte {
-	return append(binary.BigEndian.AppendUint64(make([]byte, 0, 8+len(id)), uint64(startedAt)^signBit), id...)
+	return append(binary.BigEndian.AppendUint64(make([]byte, 0, timeBytes+len(id)), uint64(startedAt)^signBit), id...)
 }
 
 func childKey(parent, child []byte) []byte {

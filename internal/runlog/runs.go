@@ -4,28 +4,49 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
+	"slices"
 
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Run returns a run's summary, or nil.
 func (s *Snapshot) Run(id []byte) *Summary {
-	return s.runSince(get(s.idsCursor, id), id)
-}
-
-func (s *Snapshot) runSince(startedAt, id []byte) *Summary {
+	if record := get(s.openCursor, id); record != nil {
+		return s.openRun(id, record)
+	}
+	startedAt := get(s.idsCursor, id)
 	if startedAt == nil {
 		return nil
 	}
-	return s.runAt(append(append(make([]byte, 0, len(startedAt)+len(id)), startedAt...), id...))
+	return s.runAt(slices.Concat(startedAt, id))
+}
+
+func (s *Snapshot) openRun(id, record []byte) *Summary {
+	run := new(Summary)
+	if !s.ok(run.decodeOpen(id, record)) {
+		return nil
+	}
+	return run
 }
 
 func (s *Snapshot) runAt(key []byte) *Summary {
 	run := new(Summary)
-	if !s.ok(run.decode(key, get(s.runsCursor, key))) {
+	if !s.listed(run, key, get(s.runsCursor, key)) {
 		return nil
 	}
 	return run
+}
+
+// listed decodes a record of runsBucket. The summaries of open runs change often, and lie together
+// in openBucket so that a transaction rewrites few pages for them.
+func (s *Snapshot) listed(run *Summary, key, value []byte) bool {
+	if len(key) <= timeBytes {
+		return s.ok(errDamaged)
+	}
+	if id := key[timeBytes:]; len(value) == 0 {
+		return s.ok(run.decodeOpen(id, get(s.openCursor, id)))
+	}
+	return s.ok(run.decode(key[:timeBytes], key[timeBytes:], value))
 }
 
 // Runs yields every run, by startedAt and then by id, both falling. It allocates nothing: the
@@ -35,7 +56,7 @@ func (s *Snapshot) Runs() iter.Seq[*Summary] {
 		var run Summary
 		c := s.runs.Cursor()
 		for key, value := c.Last(); key != nil; key, value = c.Prev() {
-			if !s.ok(run.decode(key, value)) || !yield(&run) {
+			if !s.listed(&run, key, value) || !yield(&run) {
 				return
 			}
 		}
@@ -46,8 +67,8 @@ func (s *Snapshot) Runs() iter.Seq[*Summary] {
 func (s *Snapshot) OpenRuns() iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
 		c := s.open.Cursor()
-		for id, startedAt := c.First(); id != nil; id, startedAt = c.Next() {
-			if run := s.runSince(startedAt, id); run != nil && !yield(run) {
+		for id, record := c.First(); id != nil; id, record = c.Next() {
+			if run := s.openRun(id, record); run != nil && !yield(run) {
 				return
 			}
 		}

@@ -81,8 +81,8 @@ const (
 	hasEndBit
 )
 
-func (r *Summary) encode() []byte {
-	b := make([]byte, 0, 64+len(r.Workflow)+len(r.Parent)+len(r.ParentNode)+len(r.labels)+len(r.loose))
+func (r *Summary) encode(prefix []byte) []byte {
+	b := append(make([]byte, 0, 72+len(r.Workflow)+len(r.Parent)+len(r.ParentNode)+len(r.labels)+len(r.loose)), prefix...)
 	var bits, duration int64
 	if r.HasEntry {
 		bits |= hasEntryBit
@@ -106,12 +106,16 @@ func (r *Summary) encode() []byte {
 	return b
 }
 
-// decode makes no copies.
-func (r *Summary) decode(key, value []byte) error {
-	if len(key) <= 8 {
+func (r *Summary) decodeOpen(id, record []byte) error {
+	if len(record) < timeBytes {
 		return errDamaged
 	}
-	r.StartedAt, r.ID = int64(binary.BigEndian.Uint64(key)^signBit), key[8:]
+	return r.decode(record[:timeBytes], id, record[timeBytes:])
+}
+
+// decode makes no copies.
+func (r *Summary) decode(startedAt, id, value []byte) error {
+	r.StartedAt, r.ID = int64(binary.BigEndian.Uint64(startedAt)^signBit), id
 	// Every filter decodes every summary, so the numbers are read in one tight loop.
 	var numbers [16]uint64
 	at := 0

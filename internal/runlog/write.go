@@ -36,7 +36,7 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 		appended.FillPercent = 1
 	}
 	// Ids and start times mostly rise, but not strictly.
-	w.runs.FillPercent, w.ids.FillPercent = 0.9, 0.9
+	w.runs.FillPercent, w.ids.FillPercent, w.open.FillPercent = 0.9, 0.9, 0.9
 	fn(w)
 	w.trimTape()
 	clear(w.pieces[:cap(w.pieces)])
@@ -157,24 +157,30 @@ func (w *Writer) reindex(before, after *Summary) {
 	w.move(w.children, old.child, now.child, nil)
 	w.move(w.holders, old.holder, now.holder, now.open)
 	moved := !bytes.Equal(old.run, now.run)
-	if now.open == nil {
-		w.move(w.open, old.open, nil, nil)
-	} else if moved || old.open == nil {
-		w.ok(w.open.Put(now.open, now.run[:8]))
-	}
 	if before != nil {
 		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)
 		if moved {
 			w.ok(w.runs.Delete(old.run))
 			w.ok(w.ids.Delete(before.ID))
 		}
-	}
-	if after != nil {
-		w.addedRuns, w.addedBytes = w.addedRuns+1, w.addedBytes+int(after.Bytes)
-		w.ok(w.runs.Put(now.run, after.encode()))
-		if moved {
-			w.ok(w.ids.Put(after.ID, now.run[:8]))
+		if old.open != nil && now.open == nil {
+			w.ok(w.open.Delete(old.open))
 		}
+	}
+	if after == nil {
+		return
+	}
+	w.addedRuns, w.addedBytes = w.addedRuns+1, w.addedBytes+int(after.Bytes)
+	if moved {
+		w.ok(w.ids.Put(after.ID, now.run[:timeBytes]))
+	}
+	if now.open == nil {
+		w.ok(w.runs.Put(now.run, after.encode(nil)))
+		return
+	}
+	w.ok(w.open.Put(now.open, after.encode(now.run[:timeBytes])))
+	if moved || old.open == nil {
+		w.ok(w.runs.Put(now.run, nil))
 	}
 }
 
