@@ -82,7 +82,8 @@ func (tx *Tx) Reject(m *Message, reason string, keys []wire.Failure) error {
 
 // RequestID returns a message's requestId, which may be absent, or a bad_request.
 func RequestID(body []byte) (string, error) {
-	if !bytes.Contains(body, []byte(`"requestId"`)) {
+	// The opening quote is left out: the search would stop at each one in the body.
+	if !bytes.Contains(body, []byte(`requestId"`)) {
 		return "", nil
 	}
 	id := gjson.GetBytes(body, "requestId")
