@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -79,6 +80,10 @@ func TestSoakSaturation(t *testing.T) {
 	const chunk, writers = 60_000, 3
 	// Each chunk leaves runs open for good. They have to stall before retention may take them.
 	r := startRig(t, "--stall-after", "5s")
+	// NATS holds more buffers once a stream is at its bound, which the default would be only midway.
+	stream := bus.LogStream(0)
+	stream.MaxBytes, stream.Replicas = 128<<20, 1
+	surely(r.js.UpdateStream(r.ctx(), stream))
 	gauges := map[string]func() float64{
 		// The goal is twice the live heap, or the worker's floor.
 		"heap goal MB": func() float64 { return r.metric("go_memstats_next_gc_bytes") / 1e6 },
