@@ -68,7 +68,7 @@ func (s *Snapshot) checkEntries(run *Summary, records map[string]int) error {
 	previous := Entry{Seq: NoSeq}
 	for e := range s.Entries(run, wire.RunSeq, Any) {
 		v := Value{Key: wire.Key{Seq: e.Seq}, Raw: string(e.Bytes(0, e.Size))}
-		if !v.Parse() || v.Flags != e.Flags {
+		if !v.inspect() || v.Flags != e.Flags {
 			return fmt.Errorf("entry %d is damaged", e.Seq)
 		}
 		if e.Seq <= previous.Seq || (e.block != nil) != (e.Seq < run.packedEnd) {

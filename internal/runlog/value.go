@@ -50,15 +50,27 @@ type largeParts struct {
 // Parse fills in a value from its Key and Raw, and reports whether that is a JSON object.
 // It needs no transaction.
 func (v *Value) Parse() bool {
+	if !v.inspect() {
+		return false
+	}
+	if v.large != nil {
+		s := scratches.Get().(*scratch)
+		v.large.chunks = s.chunks(v.Raw)
+		scratches.Put(s)
+	}
+	return true
+}
+
+// inspect is Parse without the compression that only storing needs.
+func (v *Value) inspect() bool {
 	object := v.object()
 	if !jsonvalid.Object(object) {
 		return false
 	}
 	if len(v.Raw) > largeEntry {
 		// The brief has every field that is read below, and is far quicker to search.
-		brief, s := abridge(object), scratches.Get().(*scratch)
-		v.Flags, v.large = large, &largeParts{brief.encode(), s.chunks(v.Raw)}
-		scratches.Put(s)
+		brief := abridge(object)
+		v.Flags, v.large = large, &largeParts{brief: brief.encode()}
 		if v.Key.Seq != wire.RunSeq {
 			object = string(brief.Object)
 		}
