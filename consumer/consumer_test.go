@@ -187,11 +187,7 @@ func TestABacklogIsAppliedInOrderAndInGroups(t *testing.T) {
 	}
 	j.publish(want...)
 	j.start()
-	select {
-	case <-j.consumer.CaughtUp():
-	case <-time.After(testenv.Patience):
-		t.Fatal("the consumer never caught up")
-	}
+	testenv.Receive(t, j.consumer.CaughtUp())
 	position, err := j.db.Position()
 	require.NoError(t, err)
 	require.EqualValues(t, 3000, position.Sequence)

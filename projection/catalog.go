@@ -172,7 +172,7 @@ func readDictionary(raw []byte, earlier *dictionary) (d *dictionary, err error) 
 	if err := json.Unmarshal(raw, &d.state); err != nil {
 		return nil, err
 	}
-	d.id = wire.DictionaryID{Bundle: d.Definition.Bundle, Dictionary: d.Definition.Name}
+	d.id = d.Definition.ID()
 	if earlier != nil && reflect.DeepEqual(earlier.Definition, d.Definition) {
 		d.schema = earlier.schema
 		return d, nil

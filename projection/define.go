@@ -14,7 +14,7 @@ func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err 
 	if err != nil {
 		return outcome, err
 	}
-	id := wire.DictionaryID{Bundle: req.Bundle, Dictionary: req.Name}
+	id := req.ID()
 	old := ed.byName[id]
 	if old == nil {
 		old = &dictionary{}

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
-
-	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 // fill is how full a page is left when it splits. Keys mostly come in order.
@@ -62,7 +60,7 @@ func (ed *edit) save(s state) (err error) {
 		return err
 	}
 	bucket := ed.tx.Bucket(dictionariesBucket)
-	id := wire.DictionaryID{Bundle: s.Definition.Bundle, Dictionary: s.Definition.Name}
+	id := s.Definition.ID()
 	if err := putJSON(bucket, []byte(stateKey(id)), s); err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func (c *Console) dictionary(r *request) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	id := wire.DictionaryID{Bundle: d.Bundle, Dictionary: d.Name}
+	id := d.ID()
 	data := &dictionaryPage{
 		Dictionary: d, URL: r.with(), Tab: cmp.Or(r.get("tab"), "records"),
 		References: referenceRows(schema), Fallbacks: d.Fallback == nil || *d.Fallback,
