@@ -42,7 +42,7 @@ dist: ## Build release archives in dist/
 	@set -e; rm -rf dist; for platform in $(PLATFORMS); do \
 		name=rp-dag-$(VERSION)-$$(echo $$platform | tr / -); \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o dist/$$name/rp-dag ./cmd/rp-dag; \
-		cp -R README.md CHANGELOG.md docs dist/$$name/; \
+		cp -RL README.md CHANGELOG.md docs dist/$$name/; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; echo dist/$$name.tar.gz; \
 	done
 

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/analysis"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
 // Runs returns one page of runs, newest first.

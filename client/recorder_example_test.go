@@ -15,7 +15,7 @@ import (
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/worker"
+	"github.com/rp-dag/rp-dag/worker"
 )
 
 func ExampleRecorder() {

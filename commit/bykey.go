@@ -9,7 +9,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // headBytes is how much of an unmeasured value is read. Commands of one key each work on every server
@@ -109,7 +109,7 @@ func (f *Feed) pipeline(ctx context.Context, items []*item,
 	for i, it := range items {
 		commands[i] = command(client.B(), it)
 	}
-	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
 	defer cancel()
 	for i, reply := range client.DoMulti(ctx, commands...) {
 		if refusal, ok := valkey.IsValkeyErr(reply.Error()); ok && strings.HasPrefix(refusal.Error(), "WRONGTYPE") {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // deleteUnchanged deletes each key that still holds the given value. A script does that atomically
@@ -50,7 +50,7 @@ func (f *Feed) clear(ctx context.Context, c *closedEntries) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
 	defer cancel()
 	if c.watch != nil && f.deleteWatched(ctx, c.watch, c.keys) || len(c.keys) == 0 {
 		return nil

@@ -7,17 +7,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
-// No reply from Valkey is larger than cache.ReplyBytes or one entry. Short values are read at the
+// No reply from Valkey is larger than valkeyconn.ReplyBytes or one entry. Short values are read at the
 // first asking; long ones are measured first, and read when a batch has room for them.
 const (
 	// probeKeys, a usual group, are asked for at once. They go in round trips of tripKeys, so that
 	// Valkey answers one while another is decoded. From 2,000 commands on, the client would open a
 	// connection for each.
 	probeKeys = 6 * tripKeys
-	tripKeys  = cache.ReplyBytes / headBytes
+	tripKeys  = valkeyconn.ReplyBytes / headBytes
 	// tripBytes is what a round trip of long values is filled to.
 	tripBytes = 1 << 20
 	// tripsAtOnce is low, since every busy goroutine delays those of queries and triggers.
@@ -78,7 +78,7 @@ func (f *Feed) probe(ctx context.Context, items []item) (err error) {
 		items[i].probed = true
 	}
 	unread := asked
-	if int(f.usualSize.Load())*len(asked) > cache.ReplyBytes/2 {
+	if int(f.usualSize.Load())*len(asked) > valkeyconn.ReplyBytes/2 {
 		unread, err = f.measure(ctx, unread)
 	}
 	err = cmp.Or(err, f.readHeads(ctx, f.readWatched(ctx, unread)))
@@ -99,7 +99,7 @@ func (f *Feed) learnSizes(items []*item) {
 
 // readMeasured reads values whose sizes are known.
 func (f *Feed) readMeasured(ctx context.Context, items []*item) error {
-	if items[0].size <= cache.ReplyBytes {
+	if items[0].size <= valkeyconn.ReplyBytes {
 		items = f.readWatched(ctx, items)
 	}
 	return f.readWhole(ctx, items)

@@ -11,13 +11,13 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
-	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 	server := testenv.StartValkey(t)
-	kv, err := cache.New(server.URL, cache.Credentials{}, zerolog.Nop())
+	kv, err := valkeyconn.New(server.URL, valkeyconn.Credentials{}, zerolog.Nop())
 	require.NoError(t, err)
 	defer kv.Close()
 	const before, key, after = "dag:log:before:exec", "dag:log:a:exec", "dag:log:after:exec"
@@ -66,7 +66,7 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 
 func TestAFailureFreesTheConnectionsThatWatchesLeftIdle(t *testing.T) {
 	server := testenv.StartValkey(t)
-	kv, err := cache.New(server.URL+"?client_name=watcher", cache.Credentials{}, zerolog.Nop())
+	kv, err := valkeyconn.New(server.URL+"?client_name=watcher", valkeyconn.Credentials{}, zerolog.Nop())
 	require.NoError(t, err)
 	defer kv.Close()
 	usual := server.Connect()

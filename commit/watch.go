@@ -10,7 +10,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // A watch is a connection that has read some keys under WATCH and has begun a MULTI. A DEL on it
@@ -72,7 +72,7 @@ func (f *Feed) readWatched(ctx context.Context, items []*item) (unread []*item) 
 	if len(items) == 0 {
 		return nil
 	}
-	call, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	call, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
 	defer cancel()
 	client, err := f.config.Valkey()
 	if err != nil || !f.watching.ready(call, client) {
@@ -92,7 +92,7 @@ func (f *Feed) readWatched(ctx context.Context, items []*item) (unread []*item) 
 	replies := conn.DoMulti(call, conn.B().Watch().Key(keys...).Build().Pin(), conn.B().Mget().Key(keys...).Build().Pin(), conn.B().Multi().Build())
 	values, _ := replies[1].ToArray()
 	if err := firstError(replies); err != nil {
-		if !errors.Is(err, cache.ErrReplyTooLarge) {
+		if !errors.Is(err, valkeyconn.ErrReplyTooLarge) {
 			f.stopWatching()
 		}
 		w.drop()

@@ -21,8 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // connectionSecret is in every password here, right or wrong, and must appear in no output.
@@ -218,8 +218,8 @@ sentinel failover-timeout main 5000
 	sentinel.AwaitOutput(t, `\+slave`)
 
 	r.valkeyURL = "valkeys://127.0.0.1:" + sentinelPort + "?master_set=main"
-	credentials := cache.Credentials{Password: connectionSecret, SentinelPassword: "watch-" + connectionSecret, CA: cert, Cert: cert, Key: key}
-	r.kv = surely(valkey.NewClient(surely(cache.Options(r.valkeyURL, credentials))))
+	credentials := valkeyconn.Credentials{Password: connectionSecret, SentinelPassword: "watch-" + connectionSecret, CA: cert, Cert: cert, Key: key}
+	r.kv = surely(valkey.NewClient(surely(valkeyconn.Options(r.valkeyURL, credentials))))
 	t.Cleanup(r.kv.Close)
 	flags := []string{"--valkey-password", credentials.Password, "--valkey-cert", cert, "--valkey-key", key}
 	for _, step := range []struct{ cause, flag, value string }{

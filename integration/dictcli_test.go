@@ -13,7 +13,6 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	spacebundle "github.com/rp-dag/rp-dag/docs/examples/space"
 )
 
 const spaceFolder = "../docs/examples/space/"
@@ -30,7 +29,7 @@ func startSpaceRig(t *testing.T) *rig {
 
 func (r *rig) loadSpace() {
 	r.t.Helper()
-	require.NoError(r.t, spacebundle.Load(r.ctx(), r.client))
+	r.loadSpaceBundle()
 	r.mustCLI("dict", "status", "--wait")
 }
 
@@ -250,4 +249,13 @@ func TestDictImportOfManyRowsSendsOnlyTheChanged(t *testing.T) {
 	require.Equal(t, `[2498,2500,"k10","k999"]`, page.Get("[items.#,totalCount,items.0.key,items.2497.key]").Raw)
 	require.Equal(t, "50 of 2,511 records; --limit and --offset show the others.\n", r.cli("dict", "list", "countries").stderr)
 	require.Equal(t, 9+2502, strings.Count(r.mustCLI("dict", "export", "countries"), "\n"))
+}
+
+// loadSpaceBundle defines and fills the example dictionaries of the manual.
+func (r *rig) loadSpaceBundle() {
+	r.t.Helper()
+	r.mustCLI("dict", "define", "-f", spaceFolder+"space.yaml")
+	for _, name := range []string{"satellite_types", "countries", "spacecraft"} {
+		r.mustCLI("dict", "import", name, spaceFolder+name+".csv")
+	}
 }

@@ -15,12 +15,12 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/outbox"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/triggers"
+	"github.com/rp-dag/rp-dag/worker/outbox"
 )
 
 var writeFixtures = flag.Bool("formats.write", false, "write the store fixtures anew; a released format needs a migration instead")

@@ -8,8 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	spacebundle "github.com/rp-dag/rp-dag/docs/examples/space"
 )
 
 func readDoc(t testing.TB, name string) string {
@@ -21,7 +19,7 @@ func readDoc(t testing.TB, name string) string {
 func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
-	require.NoError(t, spacebundle.Load(r.ctx(), r.client))
+	r.loadSpaceBundle()
 	r.awaitDrained()
 	_, page := r.get("/metrics")
 	require.True(t, json.Valid([]byte(readDoc(t, "monitoring/dashboard.json"))))

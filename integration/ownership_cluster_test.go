@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/lease"
 	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/worker/lease"
 )
 
 // awaitThreeCopies waits until a stream has a leader and two current followers.

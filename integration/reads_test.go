@@ -14,7 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/analysis"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 

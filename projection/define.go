@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/dictschema"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err error) {

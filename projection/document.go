@@ -6,7 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/rp-dag/rp-dag/internal/dictschema"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // A document is a stored record split into its top-level members. One is reused for many records.

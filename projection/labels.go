@@ -8,7 +8,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/dictschema"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // chains lists, for each of these locales, where d looks for a value that holder holds.

@@ -14,8 +14,8 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/cache"
 	"github.com/rp-dag/rp-dag/internal/testenv"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 var seeds = flag.Int("seeds", 6, "random histories to try on a standalone Valkey")
@@ -31,7 +31,7 @@ func TestRandomHistoriesSettleOnTheRecomputedKeys(t *testing.T) {
 	})
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()
-		standIn, err := cache.New(cache.Embedded, cache.Credentials{}, zerolog.Nop())
+		standIn, err := valkeyconn.New(valkeyconn.Embedded, valkeyconn.Credentials{}, zerolog.Nop())
 		require.NoError(t, err)
 		t.Cleanup(standIn.Close)
 		kv, err := standIn.Client()

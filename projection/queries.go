@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/dictschema"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // replyBytes ends a page of records early, so that a thousand large ones are never held at once.

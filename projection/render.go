@@ -6,7 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/dictschema"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // A renderer renders one dictionary's records in one snapshot. It parses a record once, into

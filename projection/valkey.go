@@ -8,7 +8,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/rp-dag/rp-dag/internal/cache"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // counterKey holds the write counter. In a cluster each shard has one, with a number appended.
@@ -24,7 +24,7 @@ func (e *Engine) pipeline(ctx context.Context, build func(valkey.Client) valkey.
 	if len(commands) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, cache.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
 	defer cancel()
 	return client.DoMulti(ctx, commands...), nil
 }

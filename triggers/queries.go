@@ -7,7 +7,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/filter"
+	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
 // catchUpWait is how long a query waits for the store to catch up, which hides an ordinary restart.

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"cmp"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+type compactedStore struct {
+	File        string `json:"file"`
+	BytesBefore int64  `json:"bytesBefore"`
+	BytesAfter  int64  `json:"bytesAfter"`
+}
+
+func newCompactCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "compact",
+		Short: "Give a stopped worker's free pages back to the disk",
+		Long: `Give a stopped worker's free pages back to the disk. A store reuses them by itself, so this pays
+only after its limits were lowered. It needs room for a copy of what is live, and a kill leaves the old file.`,
+		Example: "  rp-dag compact --data /var/lib/rp-dag",
+		Args:    cobra.NoArgs,
+	}
+	dir := addDataFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var compacted []compactedStore
+		err := withStores(*dir, func(folder *store.Folder, formats []store.Format) error {
+			for _, format := range formats {
+				before, after, err := folder.Compact(format)
+				if err = cmp.Or(err, cmd.Context().Err()); err != nil {
+					return err
+				}
+				compacted = append(compacted, compactedStore{format.Path(""), before, after})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return a.show(cmd, compacted, func(out io.Writer) error {
+			t := newTable(out, "FILE", "BEFORE", "AFTER")
+			for _, c := range compacted {
+				t.row(c.File, humanize.IBytes(uint64(c.BytesBefore)), humanize.IBytes(uint64(c.BytesAfter)))
+			}
+			return t.flush()
+		})
+	}
+	return cmd
+}

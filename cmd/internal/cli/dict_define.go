@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/projection/dictfile"
+)
+
+type dictDefined struct {
+	wire.DictionaryID
+	wire.DefineOutcome
+}
+
+func (d *dictApp) defineCommand() *cobra.Command {
+	var paths []string
+	var backfill, dryRun bool
+	cmd := &cobra.Command{
+		Use:   "define -f FILE",
+		Short: "Create dictionaries, or replace their definitions",
+		Long: `Create dictionaries, or replace their definitions, from YAML or JSON. A file may hold several.
+All are checked before the first is sent, so a bad one changes nothing.`,
+		Example: `  rp-dag dict define -f space.yaml
+  rp-dag dict define -f space.yaml --backfill`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			definitions, err := d.readDefinitions(cmd.Context(), paths)
+			if err != nil {
+				return err
+			}
+			if dryRun {
+				return d.show(cmd, definitions, func(out io.Writer) error {
+					_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", countOf(len(definitions), "definition"))
+					return err
+				})
+			}
+			return d.define(cmd, definitions, backfill)
+		},
+	}
+	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "a YAML or JSON file, or - for standard input; may be repeated")
+	cmd.Flags().BoolVar(&backfill, "backfill", false, "run the backfills that become necessary, and wait until Valkey is rewritten")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check the definitions; needs no worker")
+	_ = cmd.MarkFlagRequired("file")
+	return cmd
+}
+
+func (d *dictApp) readDefinitions(ctx context.Context, paths []string) (all []wire.Definition, _ error) {
+	definedIn := map[wire.DictionaryID]string{}
+	for _, path := range paths {
+		file, err := openInput(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		definitions, err := dictfile.ReadDefinitions(file, d.bundle)
+		_ = file.Close()
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.name, err)
+		}
+		for _, definition := range definitions {
+			if first, twice := definedIn[definition.ID()]; twice {
+				return nil, usageErrorf("%s: %s is already defined in %s", file.name, definition.ID(), first)
+			}
+			definedIn[definition.ID()] = file.name
+		}
+		all = append(all, definitions...)
+	}
+	return all, nil
+}
+
+// define backfills only after the last definition, since a backfill may need the later ones' labels.
+func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, backfill bool) error {
+	var results []dictDefined
+	for _, definition := range definitions {
+		outcome, err := send(cmd.Context(), d.app, wire.DefineDictionary, wire.DefineRequest{Definition: definition})
+		if err != nil {
+			return fmt.Errorf("%s (%d of %d): %w", definition.ID(), len(results)+1, len(definitions), err)
+		}
+		results = append(results, dictDefined{definition.ID(), outcome})
+	}
+	for i := 0; backfill && i < len(results); i++ {
+		var err error
+		if r := &results[i]; r.BackfillNeeded {
+			r.Job, err = d.backfill(cmd.Context(), r.DictionaryID, false)
+			r.BackfillNeeded = false
+		} else if r.Job != nil {
+			r.Job, err = d.awaitJob(cmd.Context(), *r.Job)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return d.show(cmd, results, func(out io.Writer) error {
+		t := newTable(out)
+		for _, r := range results {
+			t.row(r.DictionaryID, r.summary())
+		}
+		return t.flush()
+	})
+}
+
+func (r dictDefined) summary() string {
+	text := "unchanged"
+	if r.Created {
+		text = "created"
+	} else if r.Changed {
+		text = "changed"
+	}
+	switch {
+	case r.BackfillNeeded:
+		return fmt.Sprintf("%s; Valkey needs 'rp-dag dict backfill %s'", text, r.DictionaryID)
+	case r.Job != nil && r.Job.State == wire.Running:
+		return text + "; Valkey is being rewritten"
+	case r.Job != nil:
+		return text + "; " + countOf(r.Job.Processed, "record") + " rewritten"
+	}
+	return text
+}
+
+func (d *dictApp) dropCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:     "drop DICTIONARY",
+		Short:   "Remove a dictionary, its records and its keys in Valkey",
+		Long:    "Remove a dictionary, its records and its keys in Valkey. Records that refer to it lose their labels.",
+		Example: "  rp-dag dict drop space/spacecraft --yes",
+		Args:    cobra.ExactArgs(1),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
+	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		if !yes && t.Records > 0 && !confirmDictDrop(cmd, t) {
+			return usageErrorf("%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
+		}
+		outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: t.Bundle, Dictionary: t.Name})
+		if err == nil && outcome.Job != nil {
+			outcome.Job, err = d.awaitJob(cmd.Context(), *outcome.Job)
+		}
+		if err != nil {
+			return err
+		}
+		return d.show(cmd, outcome, func(out io.Writer) error {
+			_, err := fmt.Fprintf(out, "%s: dropped with %s\n", t.id, countOf(t.Records, "record"))
+			return err
+		})
+	})
+}
+
+func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
+	if !isTerminal(os.Stdin) {
+		return false
+	}
+	keyboard, err := openInput(cmd.Context(), "-")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = keyboard.Close() }()
+	cmd.PrintErrf("Drop %s with its %s? [y/N] ", t.id, countOf(t.Records, "record"))
+	line, err := bufio.NewReader(keyboard).ReadString('\n')
+	if err != nil {
+		cmd.PrintErrln()
+		return false
+	}
+	answer := strings.ToLower(strings.TrimSpace(line))
+	return answer == "y" || answer == "yes"
+}

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
+)
+
+func (d *dictApp) backfillCommand() *cobra.Command {
+	var noWait bool
+	cmd := &cobra.Command{
+		Use:     "backfill DICTIONARY",
+		Short:   "Rewrite a dictionary in Valkey",
+		Long:    "Rewrite a dictionary in Valkey. The job runs in the worker, and goes on if this command is interrupted.",
+		Example: "  rp-dag dict backfill space/spacecraft",
+		Args:    cobra.ExactArgs(1),
+	}
+	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the job has started")
+	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		outcome, err := send(cmd.Context(), d.app, wire.Backfill, wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name})
+		job := &outcome.Job
+		if err == nil && !noWait {
+			job, err = d.awaitJob(cmd.Context(), *job)
+		}
+		if err != nil {
+			return err
+		}
+		return d.show(cmd, job, func(out io.Writer) error {
+			text := countOf(job.Processed, "record") + " rewritten"
+			if job.State == wire.Running {
+				text = "job " + job.ID + " started; 'rp-dag dict status' shows its progress"
+			}
+			_, err := fmt.Fprintf(out, "%s: %s\n", t.id, text)
+			return err
+		})
+	})
+}
+
+func (d *dictApp) backfill(ctx context.Context, id wire.DictionaryID, repair bool) (*wire.Job, error) {
+	outcome, err := send(ctx, d.app, wire.Backfill, wire.BackfillRequest{Bundle: id.Bundle, Dictionary: id.Dictionary, Repair: repair})
+	if err != nil {
+		return nil, err
+	}
+	return d.awaitJob(ctx, outcome.Job)
+}
+
+// awaitJob shows a job's progress until it is over.
+func (d *dictApp) awaitJob(ctx context.Context, job wire.Job) (*wire.Job, error) {
+	name := job.Kind + " of " + job.Bundle + "/" + job.Dictionary
+	bar := d.progress(name, int64(job.Total))
+	defer func() { _ = bar.Finish() }()
+	_, err := d.watchStatus(ctx, func(status wire.ProjectionStatus) bool {
+		i := slices.IndexFunc(status.Jobs, func(j wire.Job) bool { return j.ID == job.ID })
+		if i < 0 {
+			// Only finished jobs leave the list.
+			job.State = wire.Done
+			return true
+		}
+		job = status.Jobs[i]
+		_ = bar.Set(min(job.Processed, bar.GetMax()-1))
+		return job.State != wire.Running
+	})
+	if err != nil {
+		return nil, fmt.Errorf("the %s goes on in the worker: %w", name, err)
+	}
+	if job.State == wire.JobCancelled {
+		return nil, fmt.Errorf("the %s was cancelled", name)
+	}
+	return &job, nil
+}
+
+// awaitProjection waits until Valkey reflects all that it can.
+func (d *dictApp) awaitProjection(ctx context.Context) (wire.ProjectionStatus, error) {
+	bar := d.progress("waiting for Valkey", -1)
+	defer func() { _ = bar.Finish() }()
+	return d.watchStatus(ctx, func(status wire.ProjectionStatus) bool {
+		_ = bar.Set(status.Dirty)
+		return status.Dirty <= status.ParkedCount
+	})
+}
+
+// watchStatus polls until done says so. It rides out a worker or a Valkey that is away for less
+// than --timeout.
+func (d *dictApp) watchStatus(ctx context.Context, done func(wire.ProjectionStatus) bool) (wire.ProjectionStatus, error) {
+	healthy := time.Now()
+	for pause := time.Millisecond; ; pause = min(pause*5/4, 100*time.Millisecond) {
+		status, err := ask(ctx, d.app, wire.GetProjectionStatus, wire.Empty{})
+		switch {
+		case err == nil && done(status):
+			return status, nil
+		case err == nil && status.Error != "":
+			err = wire.Errorf(wire.Unavailable, "it cannot write to Valkey: %s", status.Error)
+		case err == nil:
+			healthy = time.Now()
+		}
+		if err != nil && time.Since(healthy) >= d.timeout {
+			return status, err
+		}
+		if err := health.Pause(ctx, pause); err != nil {
+			return status, err
+		}
+	}
+}
+
+// dictJobsShown is how many finished jobs 'dict status' shows to people.
+const dictJobsShown = 10
+
+func (d *dictApp) statusCommand() *cobra.Command {
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show how far Valkey is behind, the jobs, and the keys that cannot be written",
+		Example: `  rp-dag dict status
+  rp-dag dict status --wait`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := ask(cmd.Context(), d.app, wire.GetProjectionStatus, wire.Empty{})
+			if err == nil && wait {
+				status, err = d.awaitProjection(cmd.Context())
+			}
+			if err == nil {
+				err = d.show(cmd, status, func(out io.Writer) error { return printDictStatus(out, status) })
+			}
+			if err == nil && wait && status.ParkedCount > 0 {
+				return fmt.Errorf("%s cannot be written to Valkey", countOf(status.ParkedCount, "set"))
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "first wait until Valkey reflects every change")
+	return cmd
+}
+
+func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
+	t := newTable(out)
+	if status.Dirty == 0 {
+		t.row("Valkey is up to date.")
+	} else {
+		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), spanText(status.LagMs)))
+	}
+	if status.Error != "" {
+		t.row("Nothing is being written: " + status.Error)
+	}
+	for _, id := range status.BackfillNeeded {
+		t.row(fmt.Sprintf("%s needs 'rp-dag dict backfill %[1]s'.", id))
+	}
+	for i, job := range status.Jobs {
+		if i == 0 {
+			t.row()
+			t.row("JOB", "KIND", "DICTIONARY", "STATE", "RECORDS", "STARTED")
+		}
+		if i < dictJobsShown || job.State == wire.Running {
+			t.row(job.ID, job.Kind, job.Bundle+"/"+job.Dictionary, job.State, fmt.Sprintf("%d/%d", job.Processed, job.Total), job.StartedAt.Local().Format(time.DateTime))
+		}
+	}
+	if status.ParkedCount > 0 {
+		t.row()
+		t.row(fmt.Sprintf("Valkey refuses %s:", countOf(status.ParkedCount, "set")))
+		t.row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
+	}
+	for _, parked := range status.Parked {
+		t.row(parked.Bundle+"/"+parked.Dictionary, parked.Key, parked.ValkeyKey, parked.Reason)
+	}
+	return t.flush()
+}

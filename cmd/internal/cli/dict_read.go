@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"io"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func (d *dictApp) listCommand() *cobra.Command {
+	var req wire.ListRecordsRequest
+	var window listWindow
+	cmd := &cobra.Command{
+		Use:     "list [DICTIONARY]",
+		Aliases: []string{"ls"},
+		Short:   "List the dictionaries, or the records of one",
+		Example: `  rp-dag dict list
+  rp-dag dict list space/spacecraft --locale en`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	cmd.Flags().StringVarP(&req.Locale, "locale", "l", "", "show records as readers get them in this locale")
+	cmd.Flags().StringVar(&req.Prefix, "prefix", "", "only records whose key starts with this")
+	window.addFlags(cmd, wire.DefaultLimit)
+	listRecords := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		req.Bundle, req.Dictionary = t.Bundle, t.Name
+		page, err := fetchWindow(window, nil, func(paging wire.Paging) (wire.Page[wire.Record], error) {
+			// Unlike an offset, the last key costs the worker nothing.
+			if req.Paging = paging; req.After != "" {
+				req.Offset = 0
+			}
+			page, err := ask(cmd.Context(), d.app, wire.ListRecords, req)
+			if n := len(page.Items); n > 0 {
+				req.After = page.Items[n-1].Key
+			}
+			return page, err
+		})
+		if err != nil {
+			return err
+		}
+		return showWindow(d.app, cmd, page, "record", "No records.", printRecords)
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return listRecords(cmd, args)
+		}
+		if !cmd.Flags().Changed("limit") {
+			window.limit = 0
+		}
+		page, err := d.dictionaries(cmd.Context(), window, d.bundle, "")
+		if err != nil {
+			return err
+		}
+		return showWindow(d.app, cmd, page, "dictionary", "No dictionaries. Create one with 'rp-dag dict define -f FILE'.", printDictionaries)
+	}
+	return cmd
+}
+
+func printRecords(out io.Writer, records []wire.Record) error {
+	t := newTable(out, "KEY", "VERSION", "RECORD")
+	for _, record := range records {
+		var version any = "-"
+		if record.Version != nil {
+			version = *record.Version
+		}
+		if record.Rendered != nil {
+			record.Data = record.Rendered
+		}
+		t.row(record.Key, version, wire.Clip(string(record.Data), 160))
+	}
+	return t.flush()
+}
+
+func printDictionaries(out io.Writer, dictionaries []wire.Dictionary) error {
+	t := newTable(out, "DICTIONARY", "RECORDS", "MISSES", "LOCALES", "IN VALKEY")
+	for _, d := range dictionaries {
+		inValkey := humanize.IBytes(uint64(d.Bytes))
+		if !d.Projection {
+			inValkey = "no"
+		} else if d.BackfillNeeded {
+			inValkey += ", needs a backfill"
+		}
+		t.row(d.ID(), d.Records, d.Misses, strings.Join(d.Locales, ","), inValkey)
+	}
+	return t.flush()
+}
+
+func (d *dictApp) getCommand() *cobra.Command {
+	var locale string
+	cmd := &cobra.Command{
+		Use:   "get DICTIONARY [KEY]",
+		Short: "Print a record, or a dictionary's definition",
+		Long: `Print a record as it is stored or, with --locale, as readers get it from Valkey.
+Without a key, print the definition in the form that 'dict define' takes.`,
+		Example: `  rp-dag dict get space/spacecraft ISS --locale en
+  rp-dag dict get space/spacecraft`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	cmd.Flags().StringVarP(&locale, "locale", "l", "", "render the record in this locale, with its labels")
+	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, keys []string) error {
+		if len(keys) == 0 {
+			return printJSON(cmd.OutOrStdout(), t.Definition)
+		}
+		record, err := ask(cmd.Context(), d.app, wire.GetRecord, wire.RecordRequest{Bundle: t.Bundle, Dictionary: t.Name, Key: keys[0], Locale: locale})
+		if err != nil {
+			return err
+		}
+		if locale != "" {
+			return printJSON(cmd.OutOrStdout(), record.Rendered)
+		}
+		return printJSON(cmd.OutOrStdout(), record)
+	})
+}
+
+func (d *dictApp) missesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "misses DICTIONARY",
+		Short:   "List the references that get no label, and why",
+		Example: "  rp-dag dict misses space/spacecraft",
+		Args:    cobra.ExactArgs(1),
+	}
+	var window listWindow
+	window.addFlags(cmd, wire.DefaultLimit)
+	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		page, err := fetchWindow(window, nil, func(paging wire.Paging) (wire.Page[wire.Miss], error) {
+			return ask(cmd.Context(), d.app, wire.ListMisses, wire.ListMissesRequest{Paging: paging, Bundle: t.Bundle, Dictionary: t.Name})
+		})
+		if err != nil {
+			return err
+		}
+		return showWindow(d.app, cmd, page, "miss", "No misses.", printMisses)
+	})
+}
+
+func printMisses(out io.Writer, misses []wire.Miss) error {
+	t := newTable(out, "KEY", "FIELD", "VALUE", "REASON")
+	for _, miss := range misses {
+		t.row(miss.Key, miss.Field, miss.Value, miss.Reason)
+	}
+	return t.flush()
+}

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/projection"
+	"github.com/rp-dag/rp-dag/triggers"
+)
+
+// storeFormats are the files that a backup holds. The outbox is not among them: restoring it would
+// send old edits again.
+var storeFormats = []store.Format{runlog.Format, triggers.Format, projection.Format}
+
+// storeChecks is keyed by the format's name.
+var storeChecks = map[string]func(*bolt.Tx) error{
+	runlog.Format.Name:     runlog.Check,
+	triggers.Format.Name:   triggers.Check,
+	projection.Format.Name: projection.Check,
+}
+
+// addDataFlag names the folder of a command that works on the files themselves.
+func addDataFlag(cmd *cobra.Command) *string {
+	dir := cmd.Flags().String("data", defaultConfig().Data, "the data folder, whose worker must be stopped")
+	alsoFromEnvironment(cmd.Flags())
+	return dir
+}
+
+// withStores locks a data folder that has stores, and creates nothing in any other.
+func withStores(dir string, fn func(*store.Folder, []store.Format) error) error {
+	if len(store.Present(dir, storeFormats)) == 0 {
+		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
+	}
+	folder, err := store.Lock(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Unlock()
+	return fn(folder, store.Present(dir, storeFormats))
+}

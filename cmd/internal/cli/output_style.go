@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"golang.org/x/term"
+)
+
+// A textStyle is the parameter of an ANSI colour code. It only ever adds to what the text says.
+type textStyle string
+
+const (
+	styleBold   textStyle = "1"
+	styleFaint  textStyle = "2"
+	styleRed    textStyle = "31"
+	styleGreen  textStyle = "32"
+	styleYellow textStyle = "33"
+	styleCyan   textStyle = "36"
+)
+
+// styled is a table cell with a colour.
+type styled struct {
+	text  string
+	style textStyle
+}
+
+func (s textStyle) of(text string) styled { return styled{text, s} }
+
+func (s styled) painted() string {
+	if s.style == "" || s.text == "" {
+		return s.text
+	}
+	return "\x1b[" + string(s.style) + "m" + s.text + "\x1b[0m"
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func wantsColour(out io.Writer) bool {
+	return isTerminal(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+// spanText gives a number of milliseconds in at most two units, with the digits that the console shows.
+func spanText(ms int64) string {
+	const second, minute, hour, day = 1000, 60_000, 3_600_000, 86_400_000
+	switch seconds := (time.Duration(ms) * time.Millisecond).Seconds(); {
+	case ms < second:
+		return fmt.Sprintf("%dms", ms)
+	case ms < 10*second:
+		return fmt.Sprintf("%.2fs", seconds)
+	case ms < minute:
+		return fmt.Sprintf("%.1fs", seconds)
+	case ms < hour:
+		return fmt.Sprintf("%dm%02ds", ms/minute, ms%minute/second)
+	case ms < day:
+		return fmt.Sprintf("%dh%02dm", ms/hour, ms%hour/minute)
+	}
+	return fmt.Sprintf("%dd%02dh", ms/day, ms%day/hour)
+}
+
+// momentText is a time of day for today, and has the date too otherwise.
+func momentText(t time.Time) string {
+	if t = t.Local(); t.Format(time.DateOnly) == time.Now().Format(time.DateOnly) {
+		return t.Format(time.TimeOnly)
+	}
+	return t.Format("2006-01-02 15:04")
+}
+
+func exactMomentText(t time.Time) string {
+	return t.Local().Format("2006-01-02 15:04:05 MST") + " (" + humanize.Time(t) + ")"
+}
+
+func countText[N int | uint64](n N) string { return humanize.Comma(int64(n)) }
+
+func countOf(n int, noun string) string { return countText(n) + " " + english.PluralWord(n, noun, "") }
+
+func pairsText[V any](pairs map[string]V) string {
+	var texts []string
+	for _, name := range slices.Sorted(maps.Keys(pairs)) {
+		texts = append(texts, fmt.Sprintf("%s=%v", name, pairs[name]))
+	}
+	return strings.Join(texts, " ")
+}
+
+// shellWord quotes s, if need be, for a command that the reader may paste.
+func shellWord(s string) string {
+	const harmless = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,:/@+"
+	if s != "" && strings.Trim(s, harmless) == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func newRejectsCommand(a *app) *cobra.Command {
+	var window listWindow
+	cmd := &cobra.Command{
+		Use:   "rejects",
+		Short: "List the messages that the worker refused, and why",
+		Example: `  rp-dag rejects
+  rp-dag rejects --limit 0 --json`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			identity := func(r wire.Reject) string { return fmt.Sprint(r.Stream, " ", r.Sequence, r.Time) }
+			page, err := fetchWindow(window, identity, func(paging wire.Paging) (wire.Page[wire.Reject], error) {
+				return ask(cmd.Context(), a, wire.ListRejects, paging)
+			})
+			if err != nil {
+				return err
+			}
+			return showWindow(a, cmd, page, "reject", "No message has been refused.", printRejects)
+		},
+	}
+	window.addFlags(cmd, 20)
+	return cmd
+}
+
+func printRejects(out io.Writer, rejects []wire.Reject) error {
+	const keysShown = 5
+	t := newTable(out, "TIME", "STREAM", "SEQUENCE", "SUBJECT", "REASON")
+	for _, r := range rejects {
+		t.row(momentText(r.Time), r.Stream, r.Sequence, r.Subject, r.Reason)
+		for _, failure := range r.Keys[:min(keysShown, len(r.Keys))] {
+			t.row(styleFaint.of("  " + wire.Clip(failure.Key, 200) + ": " + failure.Reason))
+		}
+		if more := len(r.Keys) - keysShown; more > 0 {
+			t.row(styleFaint.of(fmt.Sprintf("  … and %d more, which --json lists", more)))
+		}
+	}
+	return t.flush()
+}

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
+)
+
+type restoreResult struct {
+	Data  string   `json:"data"`
+	Files []string `json:"files"`
+}
+
+func newRestoreCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Put the stores of a backup in a data folder",
+		Long: `Put the stores of a backup in a data folder, all of them or none.
+Then start the worker with --adopt: it catches up from the streams.`,
+		Example: `  rp-dag restore nightly.tar.zst --data /var/lib/rp-dag
+  rp-dag serve --data /var/lib/rp-dag --adopt`,
+		Args: cobra.ExactArgs(1),
+	}
+	dir := addDataFlag(cmd)
+	force := cmd.Flags().Bool("force", false, "replace the stores that the folder has")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		restored, err := restoreBackup(cmd.Context(), args[0], *dir, *force)
+		if err != nil {
+			return err
+		}
+		result := restoreResult{Data: *dir}
+		for _, format := range restored {
+			result.Files = append(result.Files, format.Path(""))
+		}
+		return a.show(cmd, result, func(out io.Writer) error {
+			_, err := fmt.Fprintf(out, "Restored %s. Start the worker with your usual flags and --data %s --adopt\n",
+				strings.Join(result.Files, ", "), printable(shellWord(*dir)))
+			return err
+		})
+	}
+	return cmd
+}
+
+func restoreBackup(ctx context.Context, path, dir string, force bool) ([]store.Format, error) {
+	archive, err := os.Open(path)
+	if err != nil {
+		return nil, wire.Errorf(wire.NotFound, "cannot read the backup: %v", err)
+	}
+	defer func() { _ = archive.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = archive.Close() })()
+	folder, err := store.Lock(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Unlock()
+	if !force && len(store.Present(dir, storeFormats)) > 0 {
+		return nil, fmt.Errorf("%s has stores already; add --force to replace them, or choose another folder with --data", dir)
+	}
+	restored, err := folder.Restore(archive, storeFormats)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, cmp.Or(ctx.Err(), err))
+	}
+	return restored, nil
+}

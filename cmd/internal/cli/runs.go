@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+func newRunsCommand(a *app) *cobra.Command {
+	runs := group("runs", "Find runs and see what happened in them",
+		newRunsListCommand(a), newRunsShowCommand(a), newRunsEntryCommand(a), newRunsDiffCommand(a), newRunsExportCommand(a))
+	runs.Example = `  rp-dag runs list --status failed --since 2h
+  rp-dag runs show exec-1a04d1ad80a-1`
+	return runs
+}
+
+func logSource(c *client.Client) analysis.Source {
+	return analysis.Source{Tree: c.Tree, Entry: c.EntryChunk, List: c.Runs}
+}
+
+// runIDArgs takes a run's id and up to this many further arguments.
+func runIDArgs(further int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return usageErrorf("name a run by its id, which 'rp-dag runs list' shows")
+		}
+		return cobra.MaximumNArgs(1+further)(cmd, args)
+	}
+}
+
+// Marks of the worker's that people read as states.
+const (
+	stateStalled     = "stalled"
+	stateInterrupted = "interrupted"
+)
+
+func runState(run wire.Run) string {
+	if run.Stalled {
+		return stateStalled
+	}
+	return run.Status
+}
+
+func rowState(row wire.Row) string {
+	if row.Interrupted {
+		return stateInterrupted
+	}
+	return row.State
+}
+
+func stateCell(state string) styled {
+	switch state {
+	case wire.Done:
+		return styleGreen.of("✓ done")
+	case wire.Failed:
+		return styleRed.of("✗ failed")
+	case wire.Running:
+		return styleCyan.of("● running")
+	case stateStalled, stateInterrupted:
+		return styleYellow.of("! " + state)
+	}
+	return styleYellow.of("? " + cmp.Or(wire.Clip(state, 20), wire.Unknown))
+}
+
+func runTook(run wire.Run) string {
+	return tookText(analysis.RunSpan(&run, time.Now()), run.EndedAt != nil, run.Status == wire.Running)
+}
+
+func rowTook(row wire.Row, run wire.Run) string {
+	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, rowState(row) == wire.Running)
+}
+
+// tookText ends in + while the time still grows.
+func tookText(span analysis.Span, ended, running bool) string {
+	switch {
+	case span.Start == 0 || !ended && !running:
+		return "-"
+	case running:
+		return spanText(span.End-span.Start) + "+"
+	}
+	return spanText(span.End - span.Start)
+}
+
+// runSummary is a run's state and the time that it took.
+func runSummary(run wire.Run) styled {
+	state := stateCell(runState(run))
+	if took := runTook(run); took != "-" {
+		state.text += ", " + took
+	}
+	return state
+}

@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+func newRunsDiffCommand(a *app) *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "diff A [B]",
+		Short: "Compare two runs, or one with the last good run of its workflow",
+		Long: `Show what changed from run A to run B: parameters, nodes that were added (+) or are gone (-), and changed (~)
+states, errors, durations, inputs and results. With A alone, show what changed from the last good
+run of its workflow to A.`,
+		Example: `  rp-dag runs diff exec-1a04d1ad80a-1
+  rp-dag runs diff exec-1a04d1ad80a-1 exec-1a04d1b2f33-7 --all`,
+		Args: runIDArgs(1), ValidArgsFunction: a.completeRunIDs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.connect()
+			if err != nil {
+				return err
+			}
+			diff, err := compareRuns(cmd.Context(), logSource(c), args)
+			if err != nil {
+				return err
+			}
+			return a.show(cmd, diff, func(out io.Writer) error { return printRunDiff(out, diff, all) })
+		},
+	}
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "also show nodes that are the same, changed inputs, and every value in full")
+	return cmd
+}
+
+func compareRuns(ctx context.Context, source analysis.Source, ids []string) (analysis.Diff, error) {
+	after, err := source.WholeTree(ctx, ids[len(ids)-1])
+	if err != nil {
+		return analysis.Diff{}, err
+	}
+	base := wire.Run{ID: ids[0]}
+	if len(ids) == 1 {
+		if base, err = source.LastGood(ctx, after.Execution); err != nil {
+			return analysis.Diff{}, err
+		}
+	}
+	before, err := source.WholeTree(ctx, base.ID)
+	if err != nil {
+		return analysis.Diff{}, err
+	}
+	return source.Compare(ctx, before, after, time.Now())
+}
+
+func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
+	heading := newTable(out)
+	for i, run := range []wire.Run{diff.Before, diff.After} {
+		heading.row(styleFaint.of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, styleFaint.of(pairsText(run.Labels)))
+	}
+	t := newTable(out)
+	for _, change := range fewChanges(jsonChangesAt("params", diff.Before.Params, diff.After.Params), "params", all) {
+		t.row(styleFaint.of(clipUnless(all, change)))
+	}
+	t.row()
+	if nodes := nodesWorthShowing(diff.Nodes, all); len(nodes) > 0 {
+		t.header("  NODE", "BEFORE", "", "AFTER", "", "")
+		for _, n := range nodes {
+			addNodeDiff(t, n, all)
+		}
+		t.row()
+	}
+	t.row(fmt.Sprintf("%s changed, %s added, %s gone, %s the same",
+		countOf(diff.Changed, "node"), countText(diff.Added), countText(diff.Gone), countText(diff.Same)))
+	return cmp.Or(heading.flush(), t.flush())
+}
+
+// nodesWorthShowing are those that differ, and the ones that they lie beneath.
+func nodesWorthShowing(nodes []analysis.NodeDiff, all bool) (shown []analysis.NodeDiff) {
+	depthBelow := 0
+	for _, n := range slices.Backward(nodes) {
+		if all || n.Change != analysis.Same || n.Row().Depth < depthBelow {
+			shown, depthBelow = append(shown, n), n.Row().Depth
+		}
+	}
+	slices.Reverse(shown)
+	return shown
+}
+
+var nodeChangeMarks = map[string]styled{
+	analysis.Same: {text: "  "}, analysis.Changed: {text: "~ "}, analysis.Added: styleGreen.of("+ "), analysis.Gone: styleRed.of("- "),
+}
+
+func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
+	guides := treeGuides(n.Row().Depth)
+	name := nodeChangeMarks[n.Change]
+	name.text += guides + wire.Clip(n.Row().Node, 60)
+	side := func(row *wire.Row, ms int64) (state, took styled) {
+		if row == nil {
+			return
+		}
+		if took = styleFaint.of(spanText(ms)); slices.Contains(n.Fields, analysis.FieldDuration) {
+			took.style = styleBold
+		}
+		return stateCell(rowState(*row)), took
+	}
+	stateBefore, tookBefore := side(n.Before, n.BeforeMs)
+	stateAfter, tookAfter := side(n.After, n.AfterMs)
+	t.row(name, stateBefore, tookBefore, stateAfter, tookAfter, styleFaint.of(otherChanges(n)))
+
+	note := func(style textStyle, text string) {
+		t.row(style.of("  " + guides + "   " + clipUnless(all, text)))
+	}
+	if slices.Contains(n.Fields, analysis.FieldError) && n.Before.Error != "" {
+		note(styleFaint, "error before: "+n.Before.Error)
+	}
+	if n.After != nil && n.After.Error != "" {
+		note(styleRed, "error: "+n.After.Error)
+	}
+	for _, field := range n.Fields {
+		// Between two runs nearly every input differs, which would bury the rest.
+		if field == analysis.FieldInput && !all {
+			continue
+		}
+		for _, change := range fewChanges(payloadChanges(field, n.Before, n.After), field, all) {
+			note(styleFaint, change)
+		}
+	}
+}
+
+func fewChanges(changes []string, field string, all bool) []string {
+	const shown = 3
+	if all || len(changes) <= shown+1 {
+		return changes
+	}
+	return append(changes[:shown], fmt.Sprintf("… and %d more in its %s", len(changes)-shown, field))
+}
+
+func clipUnless(all bool, text string) string {
+	if all {
+		return text
+	}
+	return wire.Clip(text, 160)
+}
+
+// otherChanges names what the columns and notes of a node do not make plain.
+func otherChanges(n analysis.NodeDiff) string {
+	var words []string
+	if slices.Contains(n.Fields, analysis.FieldDuration) {
+		if words = []string{"faster"}; n.AfterMs > n.BeforeMs {
+			words = []string{"slower"}
+		}
+	}
+	if slices.Contains(n.Fields, analysis.FieldInput) {
+		words = append(words, "other input")
+	}
+	return strings.Join(words, ", ")
+}
+
+// payloadChanges names the values of an input or result that differ.
+func payloadChanges(field string, before, after *wire.Row) []string {
+	a, b := before.Input, after.Input
+	if field == analysis.FieldResult {
+		a, b = before.Result, after.Result
+	} else if field != analysis.FieldInput {
+		return nil
+	}
+	if before.Omitted[field] > 0 || after.Omitted[field] > 0 {
+		return []string{field + " differs and is large; see " + entryCommand(after.Key())}
+	}
+	return jsonChangesAt(field, a, b)
+}
+
+// jsonChangesAt goes down through objects and arrays. Values stay raw, so numbers keep their digits.
+func jsonChangesAt(path string, a, b json.RawMessage) (changes []string) {
+	var objectA, objectB map[string]json.RawMessage
+	var arrayA, arrayB []json.RawMessage
+	switch {
+	case json.Unmarshal(a, &objectA) == nil && json.Unmarshal(b, &objectB) == nil && objectA != nil && objectB != nil:
+		both := maps.Clone(objectA)
+		maps.Copy(both, objectB)
+		for _, name := range slices.Sorted(maps.Keys(both)) {
+			changes = append(changes, jsonChangesAt(path+"."+name, objectA[name], objectB[name])...)
+		}
+	case json.Unmarshal(a, &arrayA) == nil && json.Unmarshal(b, &arrayB) == nil && arrayA != nil && arrayB != nil:
+		n := max(len(arrayA), len(arrayB))
+		arrayA, arrayB = append(arrayA, make([]json.RawMessage, n-len(arrayA))...), append(arrayB, make([]json.RawMessage, n-len(arrayB))...)
+		for i := range n {
+			changes = append(changes, jsonChangesAt(path+"["+strconv.Itoa(i)+"]", arrayA[i], arrayB[i])...)
+		}
+	case string(a) != string(b):
+		changes = []string{path + ": " + cmp.Or(string(a), "(none)") + " → " + cmp.Or(string(b), "(none)")}
+	}
+	return changes
+}

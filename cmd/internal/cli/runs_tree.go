@@ -1,0 +1,222 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+const timelineCells = 20
+
+// A treeView prints a tree for people, page by page.
+type treeView struct {
+	*table
+	payloads bool
+	// live leaves out the timeline, which has no end yet.
+	live bool
+
+	latest wire.Tree
+	runs   map[string]wire.Run
+	// headed tells whether the columns have their titles, and named which child run the last heading
+	// at each depth was for.
+	headed bool
+	named  map[int]string
+	// span is what the timeline covers.
+	span analysis.Span
+}
+
+// page prints these rows of a page.
+func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
+	if root := page.Execution; v.named == nil {
+		v.named, v.span = map[int]string{0: root.ID}, analysis.RunSpan(&root, time.Now())
+		if err := printRunHeading(newTable(v.out), root, page.TotalRows); err != nil {
+			return err
+		}
+	}
+	v.latest, v.runs = page, make(map[string]wire.Run, len(page.Executions))
+	for _, run := range page.Executions {
+		v.runs[run.ID] = run
+	}
+	if len(rows) > 0 && !v.headed {
+		v.headed = true
+		v.row()
+		v.header("NODE", "STATE", "START", "TOOK", "")
+	}
+	for _, row := range rows {
+		v.node(row)
+	}
+	return v.flush()
+}
+
+func printRunHeading(t *table, run wire.Run, nodes int) error {
+	optional := func(name, text string) {
+		if text != "" {
+			t.row(styleFaint.of(name), text)
+		}
+	}
+	t.row(styleFaint.of("Run"), styleBold.of(run.ID))
+	optional("Workflow", run.Workflow)
+	state := runSummary(run)
+	state.text += ", " + countOf(nodes, "node")
+	t.row(styleFaint.of("Status"), state)
+	if run.StartedAt != 0 {
+		optional("Started", exactMomentText(time.UnixMilli(run.StartedAt)))
+	}
+	if run.ParentNode != "" && run.ParentExecutionID != "" {
+		optional("Parent", run.ParentExecutionID+", node "+run.ParentNode)
+	} else {
+		optional("Parent", run.ParentExecutionID)
+	}
+	optional("Labels", pairsText(run.Labels))
+	optional("Params", payloadText(run.Params, run.Omitted["params"], wire.RunKey(run.ID)))
+	return t.flush()
+}
+
+// payloadText is a payload's own JSON, so that numbers keep their digits, or where to get it.
+func payloadText(payload json.RawMessage, omitted int, key wire.Key) string {
+	if omitted > 0 {
+		return fmt.Sprintf("%s; see %s", humanize.IBytes(uint64(omitted)), entryCommand(key))
+	}
+	if len(payload) == 0 || string(payload) == "null" {
+		return ""
+	}
+	text, _ := jsonLine(payload)
+	return cmp.Or(text, string(payload))
+}
+
+func entryCommand(key wire.Key) string { return "rp-dag runs entry " + shellWord(key.String()) }
+
+func treeGuides(depth int) string { return strings.Repeat("│  ", depth) }
+
+func (v *treeView) node(row wire.Row) {
+	guides := treeGuides(row.Depth)
+	v.introduce(row.ExecutionID, row.Depth)
+	if row.GapBefore > 0 {
+		v.row(styleYellow.of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
+	}
+	name, state := styled{text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(rowState(row))
+	failure := v.latest.Failure
+	isCause := failure != nil && failure.ExecutionID == row.ExecutionID && failure.Seq == row.Seq
+	if isCause {
+		name.style = styleBold
+	}
+	v.row(name, state, v.offset(row), rowTook(row, v.runs[row.ExecutionID]), state.style.of(v.bar(row)))
+
+	note := func(style textStyle, label, text string) {
+		if text != "" {
+			v.row(style.of(guides + "   " + label + text))
+		}
+	}
+	switch {
+	case isCause:
+		note(styleRed, "↑ failed here: ", cmp.Or(wire.Clip(row.Error, 200), "it gave no error"))
+	case v.runs[row.Child()].Status != wire.Failed || row.Link != "":
+		// Otherwise the child's own rows say it better.
+		note(styleRed, "", wire.Clip(row.Error, 200))
+	}
+	note(styleYellow, "", linkText(row))
+	if v.payloads {
+		note(styleFaint, "input  ", payloadText(row.Input, row.Omitted["input"], row.Key()))
+		note(styleFaint, "result ", payloadText(row.Result, row.Omitted["result"], row.Key()))
+	}
+	// A child without nodes gets its heading too. In a live view that is not yet known.
+	if _, stored := v.runs[row.Child()]; stored && row.Link == "" && !v.live {
+		v.introduce(row.Child(), row.Depth+1)
+	}
+}
+
+// introduce names a child run above its rows.
+func (v *treeView) introduce(id string, depth int) {
+	if v.named[depth] == id {
+		return
+	}
+	v.named[depth] = id
+	run := v.runs[id]
+	text := treeGuides(depth-1) + "┌ " + cmp.Or(wire.Clip(run.Workflow, 60), "a run without an entry") + "  " + id
+	if state := runState(run); state == wire.Failed || state == stateStalled {
+		text += "  " + state
+	}
+	v.row(styleFaint.of(text))
+}
+
+func linkText(row wire.Row) string {
+	child := strings.TrimSpace("its child " + row.Child())
+	switch row.Link {
+	case wire.LinkMissing:
+		return child + " is not in the log"
+	case wire.LinkCycle:
+		return child + " is already shown above"
+	case wire.LinkTooDeep:
+		return child + " lies too deep to show here; show it by itself"
+	}
+	return ""
+}
+
+// offset is how long after the root a node started.
+func (v *treeView) offset(row wire.Row) string {
+	start := v.latest.Execution.StartedAt
+	switch {
+	case start == 0 || row.StartedAt == 0:
+		return "-"
+	case row.StartedAt < start:
+		return "-" + spanText(start-row.StartedAt)
+	}
+	return "+" + spanText(row.StartedAt-start)
+}
+
+// bar draws a node's share of the root's time.
+func (v *treeView) bar(row wire.Row) string {
+	if v.live || row.StartedAt == 0 || v.span.End <= v.span.Start {
+		return ""
+	}
+	cell := func(at int64) int {
+		share := (float64(at) - float64(v.span.Start)) / max(1, float64(v.span.End)-float64(v.span.Start))
+		return int(max(0, min(1, share))*timelineCells + 0.5)
+	}
+	span := analysis.RowSpan(&row, new(v.runs[row.ExecutionID]), time.Now())
+	from := min(cell(span.Start), timelineCells-1)
+	return strings.Repeat(" ", from) + strings.Repeat("━", max(1, cell(span.End)-from))
+}
+
+// conclude says what the reader came for: why the run failed, or why it shows no end.
+func (v *treeView) conclude() error {
+	run, failure := v.latest.Execution, v.latest.Failure
+	switch {
+	case failure != nil:
+		v.row()
+		v.row(styleRed.of(fmt.Sprintf("Failed at node %d %s of %s", failure.Seq, failure.Node, failure.ExecutionID)))
+		v.explain(cmp.Or(failure.Error, run.Error), wire.Key{ExecutionID: failure.ExecutionID, Seq: failure.Seq})
+	case run.Status == wire.Failed:
+		v.row()
+		v.row(styleRed.of("Failed, with no failed node in the log"))
+		v.explain(run.Error, wire.RunKey(run.ID))
+	case run.Stalled:
+		where := ""
+		if at := v.latest.Current; at != nil {
+			where = fmt.Sprintf(" at node %d %s of %s", at.Seq, at.Node, at.ExecutionID)
+		}
+		v.row()
+		v.row(styleYellow.of("Stalled" + where))
+		v.row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
+	}
+	if run.Status == wire.Unknown {
+		v.row()
+		v.row(styleYellow.of("The run's own entry has not arrived, so its status is unknown."))
+	}
+	return v.flush()
+}
+
+// explain keeps an error's lines, such as a stack trace's, but indented, so that none passes for ours.
+func (v *treeView) explain(message string, key wire.Key) {
+	for line := range strings.Lines(message) {
+		v.row("  " + strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
+	}
+	v.row(styleFaint.of("Its whole entry: " + entryCommand(key)))
+}

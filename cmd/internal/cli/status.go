@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func newStatusCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the worker's health, backlog and store size",
+		Long:  "Show the worker's health, backlog and store size.\nIt exits with 0 if the worker is ready, 1 if it answers but is not ready, and 4 if none answers.",
+		Example: `  rp-dag status
+  rp-dag status --json --nats nats://nats.internal:4222`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := ask(cmd.Context(), a, wire.GetStatus, wire.Empty{})
+			if err != nil {
+				return err
+			}
+			err = a.show(cmd, status, func(out io.Writer) error {
+				return cmp.Or(printWorkerHealth(out, status), printStreams(out, status.Streams))
+			})
+			if err == nil && !status.Ready {
+				return fmt.Errorf("the worker is not ready: %s", status.Cause)
+			}
+			return err
+		},
+	}
+}
+
+func healthCell(ok bool, fine, otherwise string) styled {
+	if ok {
+		return styleGreen.of("✓ " + fine)
+	}
+	return styleRed.of("✗ " + otherwise)
+}
+
+func printWorkerHealth(out io.Writer, s wire.Status) error {
+	t := newTable(out)
+	t.row(styleFaint.of("Worker"), healthCell(s.Ready, "ready", "not ready"))
+	for _, d := range s.Dependencies {
+		t.row(styleFaint.of("  "+d.Name), healthCell(d.OK, "ok", d.Error))
+	}
+	t.row(styleFaint.of("Version"), s.Version)
+	t.row(styleFaint.of("Started"), exactMomentText(s.StartedAt))
+	var files []string
+	for _, file := range s.Stores {
+		files = append(files, file.Name+" "+humanize.IBytes(uint64(file.Bytes)))
+	}
+	t.row(styleFaint.of("Store"), fmt.Sprintf("%s (%s)", humanize.IBytes(uint64(s.StoreBytes)), strings.Join(files, ", ")))
+	if d := s.Disk; d.TotalBytes > 0 {
+		t.row(styleFaint.of("Disk"), fmt.Sprintf("%s free of %s; intake pauses below %s",
+			humanize.IBytes(uint64(d.FreeBytes)), humanize.IBytes(uint64(d.TotalBytes)), humanize.IBytes(uint64(d.ReserveBytes))))
+	}
+	maps.DeleteFunc(s.FailedKeys, func(_ string, n uint64) bool { return n == 0 })
+	if len(s.FailedKeys) == 0 {
+		t.row(styleFaint.of("Failed keys"), "none")
+	} else {
+		t.row(styleFaint.of("Failed keys"), styleYellow.of(pairsText(s.FailedKeys)+"; see rp-dag rejects"))
+	}
+	return t.flush()
+}
+
+func printStreams(out io.Writer, streams []wire.StreamStatus) error {
+	t := newTable(out)
+	t.row()
+	t.header("STREAM", "SEQUENCE", "BACKLOG", "OLDEST", "REJECTED", "")
+	for _, s := range streams {
+		oldest := "-"
+		if s.Backlog > 0 {
+			oldest = spanText(s.BacklogAgeMs)
+		}
+		t.row(s.Name, s.Sequence, countText(s.Backlog), oldest, countText(s.Rejected), styleYellow.of(streamTroubles(s)))
+	}
+	return t.flush()
+}
+
+func streamTroubles(s wire.StreamStatus) string {
+	var troubles []string
+	if s.Error != "" {
+		troubles = append(troubles, s.Error)
+	}
+	if s.Trimmed > 0 {
+		troubles = append(troubles, countOf(int(s.Trimmed), "message")+" trimmed unread")
+	}
+	if s.Rewound > 0 {
+		troubles = append(troubles, "rewound "+countOf(int(s.Rewound), "time"))
+	}
+	if s.Recreated > 0 {
+		troubles = append(troubles, "re-created "+countOf(int(s.Recreated), "time"))
+	}
+	return strings.Join(troubles, "; ")
+}

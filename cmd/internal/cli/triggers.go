@@ -1,0 +1,193 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+func newTriggersCommand(a *app) *cobra.Command {
+	triggers := group("triggers", "Say which events start which workflows",
+		newTriggersListCommand(a), newTriggersMatchCommand(a), newTriggersHistoryCommand(a),
+		newTriggersCreateCommand(a), newTriggersUpdateCommand(a), newTriggersSwitchCommand(a, true),
+		newTriggersSwitchCommand(a, false), newTriggersDeleteCommand(a),
+		newTriggersExportCommand(a), newTriggersApplyCommand(a))
+	triggers.Aliases = []string{"trigger"}
+	triggers.Example = `  rp-dag triggers create --id invoice --name "Invoice paid orders" --topic 'order.paid.>' --script workflows/wf-invoice.js
+  rp-dag triggers match order.paid.42
+  rp-dag triggers disable invoice --reason "billing is down"`
+	return triggers
+}
+
+func newTriggersListCommand(a *app) *cobra.Command {
+	var enabled, disabled, onlyIDs bool
+	var script, rawFilter string
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"},
+		Short: "List triggers, oldest first",
+		Example: `  rp-dag triggers list --disabled
+  rp-dag triggers list --filter '{"topic":{"startsWith":"order."}}' --json`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var conditions []any
+			if enabled || disabled {
+				conditions = append(conditions, where("enabled", "eq", enabled))
+			}
+			if script != "" {
+				conditions = append(conditions, where("script", "eq", script))
+			}
+			filter, err := filterOf(conditions, rawFilter)
+			if err != nil {
+				return err
+			}
+			list, err := a.allTriggers(cmd.Context(), filter)
+			if err != nil {
+				return err
+			}
+			return a.show(cmd, list, func(out io.Writer) error {
+				switch {
+				case onlyIDs:
+					return printIDs(out, list.Items, func(t wire.Trigger) string { return t.ID })
+				case len(list.Items) > 0:
+					return printTriggers(out, list.Items)
+				case filter != nil:
+					cmd.PrintErrln("No triggers match.")
+				default:
+					cmd.PrintErrln("There are no triggers yet. 'rp-dag triggers create' adds one.")
+				}
+				return nil
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&enabled, "enabled", false, "only those that are on")
+	flags.BoolVar(&disabled, "disabled", false, "only those that are off")
+	flags.StringVar(&script, "script", "", "only those that start this script")
+	flags.StringVar(&rawFilter, "filter", "", "conditions on id, name, topic, script and enabled, as JSON")
+	flags.BoolVarP(&onlyIDs, "quiet", "q", false, "print only the ids")
+	cmd.MarkFlagsMutuallyExclusive("enabled", "disabled")
+	return cmd
+}
+
+func (a *app) allTriggers(ctx context.Context, filter json.RawMessage) (list wire.TriggerList, err error) {
+	err = a.withWorker(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		list, err = c.Triggers(ctx, filter)
+		return err
+	})
+	return list, err
+}
+
+func printTriggers(out io.Writer, triggers []wire.Trigger) error {
+	t := newTable(out, "ID", "STATE", "TOPIC", "NAME", "REV", "UPDATED", "SCRIPT")
+	for _, trigger := range triggers {
+		state, script := styleGreen.of("on"), styled{text: wire.Clip(trigger.Script, 100)}
+		if !trigger.Enabled {
+			state = styleYellow.of("off")
+		}
+		if trigger.UnknownScript {
+			script = styleYellow.of(script.text + " (not in the catalogue)")
+		}
+		t.row(trigger.ID, state, wire.Clip(trigger.Topic, 60), wire.Clip(trigger.Name, 60), trigger.Revision, momentText(trigger.UpdatedAt), script)
+	}
+	return t.flush()
+}
+
+func newTriggersMatchCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "match TOPIC",
+		Short:   "Show which triggers an event would fire, without publishing it",
+		Example: "  rp-dag triggers match order.paid.42",
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			matches, err := ask(cmd.Context(), a, wire.MatchTriggers, wire.MatchRequest{Topic: args[0]})
+			if err != nil {
+				return err
+			}
+			return a.show(cmd, matches, func(out io.Writer) error {
+				summary := fmt.Sprintf("An event on %s would fire %s", printable(args[0]), countOf(len(matches.Items), "trigger"))
+				if len(matches.Disabled) > 0 {
+					summary += fmt.Sprintf(", and matches %d switched off", len(matches.Disabled))
+				}
+				all := slices.Concat(matches.Items, matches.Disabled)
+				if _, err := fmt.Fprintln(out, summary+"."); err != nil || len(all) == 0 {
+					return err
+				}
+				return printTriggers(out, all)
+			})
+		},
+	}
+}
+
+func newTriggersHistoryCommand(a *app) *cobra.Command {
+	var window listWindow
+	cmd := &cobra.Command{
+		Use:   "history [ID]",
+		Short: "Show who changed which trigger and why, newest first",
+		Example: `  rp-dag triggers history
+  rp-dag triggers history invoice --limit 0 --json`,
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeFromWorker(triggerIDCompletions),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			id := strings.Join(args, "")
+			revision := func(change wire.TriggerChange) string { return fmt.Sprint(change.Revision) }
+			page, err := fetchWindow(window, revision, func(paging wire.Paging) (wire.Page[wire.TriggerChange], error) {
+				return ask(cmd.Context(), a, wire.TriggerHistory, wire.HistoryRequest{Paging: paging, ID: id})
+			})
+			if err != nil {
+				return err
+			}
+			if page.TotalCount == 0 && id != "" {
+				return wire.Errorf(wire.NotFound, "there has never been a trigger with the id %q", id)
+			}
+			return showWindow(a, cmd, page, "change", "No trigger has been created yet.", printTriggerHistory)
+		},
+	}
+	window.addFlags(cmd, 20)
+	return cmd
+}
+
+func printTriggerHistory(out io.Writer, history []wire.TriggerChange) error {
+	t := newTable(out, "WHEN", "ID", "REV", "ACTION", "BY", "CHANGE")
+	for _, change := range history {
+		what := triggerSummary(change.Trigger)
+		if change.Action == wire.ActionUpdate {
+			what = strings.Join(fieldChangeTexts(change.Changes), "; ")
+		}
+		if change.Reason != "" {
+			what += "  # " + wire.Clip(change.Reason, 200)
+		}
+		t.row(momentText(change.Time), change.ID, change.Trigger.Revision, change.Action, cmp.Or(wire.Clip(change.Actor, 40), "-"), what)
+	}
+	return t.flush()
+}
+
+func triggerSummary(t wire.Trigger) string {
+	summary := wire.Clip(t.Topic, 100) + " runs " + wire.Clip(t.Script, 100)
+	if !t.Enabled {
+		summary += " (off)"
+	}
+	return summary
+}
+
+func fieldChangeTexts(changes []wire.FieldChange) (texts []string) {
+	for _, c := range changes {
+		texts = append(texts, fmt.Sprintf("%s: %s → %s", c.Field, cmp.Or(c.From, "none"), cmp.Or(c.To, "none")))
+	}
+	return texts
+}
+
+func triggerIDCompletions(ctx context.Context, c *client.Client, _ string) (words [][2]string, err error) {
+	list, err := c.Triggers(ctx, nil)
+	for _, t := range list.Items {
+		words = append(words, [2]string{t.ID, triggerSummary(t)})
+	}
+	return words, err
+}

@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/yamlfile"
+	"github.com/rp-dag/rp-dag/triggers/triggerfile"
+)
+
+// What became of a step that was not sent.
+const (
+	stepPlanned = "planned"
+	stepSkipped = "skipped"
+)
+
+// maxFileFaults is how many faults of a file are printed.
+const maxFileFaults = 20
+
+func newTriggersExportCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "export",
+		Short:   "Print all triggers as a file for 'apply': YAML, or JSON with --json",
+		Example: "  rp-dag triggers export > triggers.yaml",
+		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := a.allTriggers(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			file := triggerfile.Export(list.Items)
+			return a.show(cmd, file, func(out io.Writer) error {
+				text, err := yamlfile.Marshal(file)
+				if err != nil {
+					return err
+				}
+				// What a terminal would obey stands in double quotes, where YAML reads these escapes.
+				lines := strings.Split(string(text), "\n")
+				for i, line := range lines {
+					lines[i] = printable(line)
+				}
+				_, err = io.WriteString(out, strings.Join(lines, "\n"))
+				return err
+			})
+		},
+	}
+}
+
+// An applyReport is what apply prints.
+type applyReport struct {
+	DryRun     bool         `json:"dryRun"`
+	Steps      []stepReport `json:"steps"`
+	Unchanged  int          `json:"unchanged"`
+	Undeclared []string     `json:"undeclared"`
+}
+
+type stepReport struct {
+	Action string `json:"action"`
+	Name   string `json:"name"`
+	editReport
+	Changes []wire.FieldChange `json:"changes,omitempty"`
+}
+
+func newTriggersApplyCommand(a *app) *cobra.Command {
+	var (
+		path          string
+		dryRun, prune bool
+		edit          editFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE",
+		Short: "Make the triggers equal to a YAML or JSON file",
+		Long: `Make the triggers equal to a YAML or JSON file, such as 'export' prints.
+The whole file is checked first, and nothing changes if any of it is wrong. A second run changes nothing.`,
+		Example: `  rp-dag triggers apply -f triggers.yaml --dry-run
+  rp-dag triggers apply -f triggers.yaml --prune --reason "release 42"`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := a.planTriggerFile(cmd, path, prune)
+			if err != nil {
+				return err
+			}
+			report := applyReport{DryRun: dryRun, Steps: []stepReport{}, Unchanged: plan.Unchanged, Undeclared: append([]string{}, plan.Undeclared...)}
+			var edited []wire.Trigger
+			for _, step := range plan.Steps {
+				report.Steps = append(report.Steps, stepReport{step.Action, step.Trigger.Name, editReport{Status: stepPlanned, ID: step.Trigger.ID}, step.Changes})
+				if step.Action != wire.ActionDelete {
+					edited = append(edited, step.Trigger)
+				}
+			}
+			a.warnOfIdleTriggers(cmd, edited...)
+			var failure error
+			if !dryRun {
+				failure = a.carryOut(cmd.Context(), plan, edit.by, report.Steps)
+			}
+			return cmp.Or(a.show(cmd, report, func(out io.Writer) error { return printApplyReport(out, plan, report) }), failure)
+		},
+	}
+	cmd.Flags().StringVarP(&path, "file", "f", "", "the file, or - for standard input")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the difference and change nothing")
+	cmd.Flags().BoolVar(&prune, "prune", false, "also delete the triggers that the file does not name")
+	edit.addAttribution(cmd)
+	_ = cmd.MarkFlagRequired("file")
+	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
+	return cmd
+}
+
+func (a *app) planTriggerFile(cmd *cobra.Command, path string, prune bool) (plan triggerfile.Plan, err error) {
+	file, err := openInput(cmd.Context(), path)
+	if err != nil {
+		return plan, err
+	}
+	defer func() { _ = file.Close() }()
+	declared, err := triggerfile.Read(file)
+	if err != nil {
+		return plan, reportFileFaults(cmd, file.name, err)
+	}
+	stored, err := a.allTriggers(cmd.Context(), nil)
+	if err != nil {
+		return plan, fmt.Errorf("the file is valid, but cannot be compared with the stored triggers: %w", err)
+	}
+	if plan, err = triggerfile.NewPlan(declared, stored.Items, prune); err != nil {
+		return plan, reportFileFaults(cmd, file.name, err)
+	}
+	return plan, nil
+}
+
+// reportFileFaults gives each of several faults its own line.
+func reportFileFaults(cmd *cobra.Command, name string, err error) error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || len(joined.Unwrap()) == 1 {
+		return fmt.Errorf("%s: %w; nothing was changed", name, err)
+	}
+	faults := joined.Unwrap()
+	for _, fault := range faults[:min(len(faults), maxFileFaults)] {
+		cmd.PrintErrln(printable(name + ": " + fault.Error()))
+	}
+	return usageErrorf("%s has %s; nothing was changed", name, countOf(len(faults), "fault"))
+}
+
+// carryOut sends the steps and fills in their reports. It goes on after a refusal, but not once the
+// worker has fallen silent. A long plan has several steps under way at once, which share an fsync.
+func (a *app) carryOut(ctx context.Context, plan triggerfile.Plan, by wire.Attribution, reports []stepReport) error {
+	var silent atomic.Bool
+	var sending errgroup.Group
+	sending.SetLimit(1 + len(plan.Steps)/50)
+	for i, step := range plan.Steps {
+		if i == plan.FirstGrowing {
+			_ = sending.Wait()
+		}
+		sending.Go(func() error {
+			if reports[i].Status = stepSkipped; silent.Load() {
+				return nil
+			}
+			subject, command := step.Command(by)
+			reports[i].editReport = a.editTrigger(ctx, step.Trigger.ID, subject, command)
+			if status := reports[i].Status; status == editQueued || status == editUnconfirmed {
+				silent.Store(true)
+			}
+			return reports[i].err
+		})
+	}
+	if err := sending.Wait(); err != nil {
+		return fmt.Errorf("not all of the file is applied; run apply again once the cause is gone: %w", err)
+	}
+	return nil
+}
+
+func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) error {
+	signs := map[string]styled{wire.ActionCreate: styleGreen.of("+"), wire.ActionUpdate: styleYellow.of("~"), wire.ActionDelete: styleRed.of("-")}
+	done, t := map[string]int{}, newTable(out)
+	for i, step := range report.Steps {
+		details := fieldChangeTexts(step.Changes)
+		if len(details) == 0 {
+			details = []string{triggerSummary(plan.Steps[i].Trigger)}
+		}
+		if step.Error != nil {
+			details = append(details, step.Error.Message)
+		}
+		t.row(signs[step.Action], cmp.Or(step.ID, wire.Clip(step.Name, 60)), step.Status, details[0])
+		for _, detail := range details[1:] {
+			t.row("", "", "", detail)
+		}
+		if step.Status == editApplied || step.Status == stepPlanned {
+			done[step.Action]++
+		}
+	}
+	summary := "%d created, %d updated, %d deleted, %d unchanged."
+	if report.DryRun {
+		summary = "Dry run: %d to create, %d to update, %d to delete, %d unchanged."
+	}
+	t.row(fmt.Sprintf(summary, done[wire.ActionCreate], done[wire.ActionUpdate], done[wire.ActionDelete], report.Unchanged))
+	if len(report.Undeclared) > 0 {
+		t.row("Not in the file, and kept without --prune: " + wire.Clip(strings.Join(report.Undeclared, ", "), 400))
+	}
+	return t.flush()
+}

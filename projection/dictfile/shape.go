@@ -1,0 +1,179 @@
+package dictfile
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
+)
+
+// jsonSuffix ends the name of a column whose cells are JSON, whatever the schema says.
+const jsonSuffix = ":json"
+
+// A kind is how a cell is read.
+type kind int
+
+const (
+	kindText kind = iota
+	kindNumber
+	kindInteger
+	kindBoolean
+	kindList
+	kindJSON
+)
+
+// kindOf prefers text, so that a field that may be text keeps 007 as typed.
+func kindOf(f *dictschema.Field) kind {
+	switch {
+	case f == nil || f.Allows("string"):
+		return kindText
+	case f.Allows("number"):
+		return kindNumber
+	case f.Allows("integer"):
+		return kindInteger
+	case f.Allows("boolean"):
+		return kindBoolean
+	case f.Allows("array") || f.Items != nil:
+		return kindList
+	case f.Allows("object") || len(f.Properties) > 0:
+		return kindJSON
+	}
+	return kindText
+}
+
+// A column is what a name in a header stands for.
+type column struct {
+	name       string
+	path       []string
+	kind, item kind
+	// known is false for a field that the schema does not describe.
+	known, localized, isJSON bool
+}
+
+func (c column) blame(err error) error { return fmt.Errorf("column %s: %w", quote(c.name), err) }
+
+// A shape is a definition as files see it.
+type shape struct {
+	*dictschema.Schema
+	// closed says that the schema refuses fields that it does not describe.
+	closed bool
+}
+
+func newShape(definition wire.Definition) (*shape, error) {
+	schema, err := dictschema.Compile(definition)
+	root := gjson.ParseBytes(definition.Schema)
+	return &shape{schema, root.Get("additionalProperties").Type == gjson.False && !root.Get("patternProperties").Exists()}, err
+}
+
+// column finds a field by its dotted path or, failing that, as people would write it:
+// "Launch year" for launch.year, "Name (RU)" for name.ru.
+func (s *shape) column(name string) column {
+	c := column{name: name}
+	if name, c.isJSON = strings.CutSuffix(name, jsonSuffix); name == "" {
+		return c
+	}
+	path, field := s.locate(s.Root, name)
+	if path == nil {
+		if path = splitPath(name); fold(path[0]) == fold(s.Definition.LabelField) {
+			path[0] = s.Definition.LabelField
+		}
+	}
+	c.path, c.kind = path, kindOf(field)
+	if field != nil {
+		c.known, c.localized, c.item = true, field.Localized, kindOf(field.Items)
+	}
+	return c
+}
+
+// locate returns no path if the name does not start with a property, and no field if it leaves the schema.
+func (s *shape) locate(parent *dictschema.Field, name string) ([]string, *dictschema.Field) {
+	if found, field := property(parent, name); field != nil {
+		return []string{found}, field
+	}
+	for i, r := range name {
+		if !isPunctuation(r) {
+			continue
+		}
+		found, field := property(parent, name[:i])
+		if field == nil {
+			continue
+		}
+		rest := strings.TrimFunc(name[i:], isPunctuation)
+		if path, inner := s.locate(field, rest); path != nil {
+			return append([]string{found}, path...), inner
+		}
+		locale, err := dictschema.CanonicalLocale(rest)
+		if field.Localized && err == nil && (r == '.' || slices.Contains(s.Definition.Locales, locale)) {
+			return []string{found, locale}, oneLocale(field)
+		}
+		if r == '.' && len(splitPath(name)) > 1 {
+			return append([]string{found}, splitPath(name[i+1:])...), nil
+		}
+	}
+	return nil, nil
+}
+
+// oneLocale describes a localized field's value in one locale.
+func oneLocale(field *dictschema.Field) *dictschema.Field {
+	if kindOf(field) == kindJSON {
+		return &dictschema.Field{}
+	}
+	return &dictschema.Field{Types: field.Types, Items: field.Items}
+}
+
+// property finds a property by its name, or by the one name that differs only in spelling.
+func property(parent *dictschema.Field, name string) (found string, field *dictschema.Field) {
+	if exact := parent.Properties[name]; exact != nil {
+		return name, exact
+	}
+	folded := fold(name)
+	for candidate, f := range parent.Properties {
+		if fold(candidate) != folded {
+			continue
+		}
+		if field != nil {
+			return "", nil
+		}
+		found, field = candidate, f
+	}
+	return found, field
+}
+
+// splitPath leaves whole a name whose dots are not steps, such as "No. of parts".
+func splitPath(name string) []string {
+	path := strings.Split(name, ".")
+	if slices.ContainsFunc(path, func(step string) bool { return step == "" || step != strings.TrimSpace(step) }) {
+		return []string{name}
+	}
+	return path
+}
+
+// refuses reports whether any value in the column would fail the schema.
+func (s *shape) refuses(c column) bool {
+	return s.closed && len(c.path) > 0 && s.Root.Properties[c.path[0]] == nil
+}
+
+// keepsKey reports whether the key's column is a field of the record too, which lets others refer
+// to it as dictionary.code.
+func (s *shape) keepsKey(c column) bool {
+	if c.known {
+		return true
+	}
+	name := fold(strings.TrimSuffix(c.name, jsonSuffix))
+	return !s.closed && name != "businesskey" && name != "key"
+}
+
+// countKnown counts the cells of a row that would name the key or a field, were it the header.
+func (s *shape) countKnown(cells []string, options ReadOptions) (n int) {
+	keys := keyCandidates(cells, options.Key)
+	for i, cell := range cells {
+		if c := s.column(cell); c.known || slices.Contains(keys, i) || len(c.path) > 0 && c.path[0] == s.Definition.LabelField {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,178 @@
+package console
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+const (
+	rowsPerPage = 100
+	// Self times and the critical path need every row. A tree of several pages is first shown without
+	// them, and its live view adds them: at once up to autoTimedRows, and on request up to maxTimedRows.
+	autoTimedRows = 5_000
+	maxTimedRows  = 250_000
+)
+
+type runPage struct {
+	wire.Run
+	Name, State, Took string
+	Started           time.Time
+	Labels            []choice
+	Payloads          []payload
+	EntryURL          string
+	Trigger           string
+	ParentURL         string
+
+	Failure, Current *place
+	// Following says that the page turns to wherever the run is now. FollowURL starts that.
+	Following bool
+	FollowURL string
+
+	Waterfall waterfall
+	Pager     pager
+	// TimingURL asks for the self times and the critical path of a large tree.
+	TimingURL string
+}
+
+// A place is a node that the page points out, wherever it lies in the pages.
+type place struct {
+	Node, Error, URL string
+	// Path names the nodes that lead down to it, as far as this page holds them.
+	Path  []string
+	Since string
+}
+
+func (c *Console) run(r *request) (page, error) {
+	id := r.PathValue("id")
+	if id == "" {
+		id = r.get("id")
+	}
+	tree, err := c.treePage(r, id)
+	if wire.HasCode(err, wire.NotFound) {
+		return page{}, wire.Errorf(wire.NotFound, "There is no run %q. Retention may have removed it, or its first entry may still be on its way.", id)
+	} else if err != nil {
+		return page{}, err
+	}
+	timings, timed, err := c.timings(r, tree)
+	if err != nil {
+		return page{}, err
+	}
+	data := newRunPage(r, tree, timings, timed)
+	p := page{template: "run", Title: data.Name + " · " + id, Section: "runs", Data: data, LiveURL: r.with()}
+	if !timed && tree.TotalRows <= autoTimedRows {
+		p.LiveURL = r.with("timing", "1")
+	} else if !timed && tree.TotalRows <= maxTimedRows {
+		data.TimingURL = r.with("timing", "1")
+	}
+	return p, nil
+}
+
+// treePage returns the rows that the address asks for: at an offset, at a node, or where the run is now.
+func (c *Console) treePage(r *request, id string) (tree wire.Tree, err error) {
+	req := wire.TreeRequest{ID: id, Limit: rowsPerPage}
+	if req.At, err = chosenRow(r); err != nil {
+		return tree, err
+	}
+	if req.At == nil {
+		if req.Offset, err = r.number("offset"); err != nil {
+			return tree, err
+		}
+	}
+	tree, err = c.log.Tree(r.ctx, req)
+	if req.At != nil && wire.HasCode(err, wire.NotFound) {
+		// The node's entry may be lost while its run is there.
+		req.At = nil
+		tree, err = c.log.Tree(r.ctx, req)
+	}
+	if err != nil || r.get("follow") == "" || tree.TotalRows <= rowsPerPage {
+		return tree, err
+	}
+	req.At, req.Offset = nil, tree.TotalRows-rowsPerPage
+	if tree.Current != nil {
+		req.At, req.Offset = &wire.RowRef{ExecutionID: tree.Current.ExecutionID, Seq: tree.Current.Seq}, 0
+	}
+	return c.log.Tree(r.ctx, req)
+}
+
+func chosenRow(r *request) (*wire.RowRef, error) {
+	if r.get("at") == "" {
+		return nil, nil
+	}
+	seq, err := r.number("seq")
+	return &wire.RowRef{ExecutionID: r.get("at"), Seq: seq}, err
+}
+
+// timings returns those of the page's rows, and whether they were worked out from the whole tree.
+func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed bool, _ error) {
+	if whole := len(tree.Rows) == tree.TotalRows; whole || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
+		return analysis.Time(tree, r.now), whole, nil
+	}
+	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
+		return analysis.Timings{}, false, err
+	}
+	defer c.wholeTrees.Release(1)
+	timings, err := c.log.TimeInTree(r.ctx, tree, r.now)
+	return timings, true, err
+}
+
+func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool) *runPage {
+	run := &tree.Execution
+	p := &runPage{
+		Run: *run, Name: workflowOf(run), State: runState(run), Took: "–", Started: moment(run.StartedAt),
+		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted),
+		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
+		Waterfall: newWaterfall(r, tree, timings, timed),
+		Pager:     newPager(r, tree.Offset, len(tree.Rows), rowsPerPage, tree.TotalRows, "at", "seq", "follow"),
+		Following: r.get("follow") != "",
+	}
+	if analysis.HasSpan(run) || timed && timings.Run.Start != 0 {
+		p.Took = duration(timings.Run.Duration())
+	}
+	if f := tree.Failure; f != nil {
+		p.Failure = locate(tree, wire.Key{ExecutionID: f.ExecutionID, Seq: f.Seq})
+		p.Failure.Node, p.Failure.Error = nodeName(f.Node, f.Seq), f.Error
+	}
+	if now := tree.Current; now != nil {
+		p.Current = locate(tree, wire.Key{ExecutionID: now.ExecutionID, Seq: now.Seq})
+		p.Current.Node = nodeName(now.Node, now.Seq)
+		if now.StartedAt != 0 {
+			p.Current.Since = duration(max(r.now.Sub(moment(now.StartedAt)), 0))
+		}
+		if tree.TotalRows > rowsPerPage {
+			p.FollowURL = runURL(run.ID, "follow", "1")
+		}
+	}
+	return p
+}
+
+func parentURL(run *wire.Run) string {
+	switch {
+	case run.ParentExecutionID == "":
+		return ""
+	case run.ParentSeq != nil && *run.ParentSeq >= 0:
+		return nodeURL(run.ParentExecutionID, wire.Key{ExecutionID: run.ParentExecutionID, Seq: *run.ParentSeq})
+	}
+	return runURL(run.ParentExecutionID)
+}
+
+// nodeURL opens the page of a root's tree that holds a node, with that node unfolded.
+func nodeURL(root string, key wire.Key) string {
+	return runURL(root, "at", key.ExecutionID, "seq", strconv.Itoa(key.Seq)) + "#" + anchor(key)
+}
+
+func locate(tree wire.Tree, key wire.Key) *place {
+	var path []string
+	for i := range tree.Rows {
+		row := &tree.Rows[i]
+		if path = path[:min(row.Depth, len(path))]; row.Key() == key {
+			return &place{URL: "#" + anchor(key), Path: path}
+		}
+		if len(path) == row.Depth {
+			path = append(path, nodeName(row.Node, row.Seq))
+		}
+	}
+	return &place{URL: nodeURL(tree.Execution.ID, key)}
+}

@@ -1,0 +1,220 @@
+package console
+
+import (
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+const (
+	runsPerPage = 50
+	// maxChoices bounds a drop-down list.
+	maxChoices = 200
+	// shownLabels is how many of a run's labels fit its row.
+	shownLabels = 3
+)
+
+// A runFilter is the list's form, which lives in the URL.
+type runFilter struct {
+	Search, Status, Workflow, Label, Since, Day string
+	Roots                                       bool
+}
+
+type choice struct{ Value, Text string }
+
+var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last 24 hours"}, {"168h", "Last 7 days"}}
+
+func readRunFilter(r *request) runFilter {
+	return runFilter{
+		Search: strings.TrimSpace(r.get("q")), Status: r.get("status"), Workflow: r.get("workflow"), Label: strings.TrimSpace(r.get("label")),
+		Since: r.get("since"), Day: r.get("day"), Roots: r.get("roots") != "",
+	}
+}
+
+// Narrowed reports whether anything but the status selects runs.
+func (f runFilter) Narrowed() bool { return f != runFilter{Status: f.Status} }
+
+// conditions spells the form in the language of listExecutions.
+func (f runFilter) conditions(now time.Time) (json.RawMessage, error) {
+	var all []map[string]map[string]any
+	add := func(when bool, field, operator string, value any) {
+		if when {
+			all = append(all, map[string]map[string]any{field: {operator: value}})
+		}
+	}
+	add(f.Status == stalled, "stalled", "eq", true)
+	add(f.Status != stalled && f.Status != "", "status", "eq", f.Status)
+	add(f.Workflow != "", "workflow", "eq", f.Workflow)
+	add(f.Roots, "parentExecutionId", "eq", nil)
+
+	name, value, paired := strings.Cut(f.Label, "=")
+	if f.Label != "" && (!paired || name == "") {
+		return nil, wire.Errorf(wire.BadRequest, "Write the label as name=value, such as order=42, not %q.", f.Label)
+	}
+	add(paired, "labels."+strings.TrimSpace(name), "eq", strings.TrimSpace(value))
+
+	period, err := time.ParseDuration(f.Since)
+	if f.Since != "" && err != nil {
+		return nil, wire.Errorf(wire.BadRequest, "The period must be a duration such as 15m or 24h, not %q.", f.Since)
+	}
+	add(f.Since != "", "startedAt", "gte", now.Add(-period).UnixMilli())
+
+	day, err := time.Parse(time.DateOnly, f.Day)
+	if f.Day != "" && err != nil {
+		return nil, wire.Errorf(wire.BadRequest, "The day must be a date such as 2026-08-29, not %q.", f.Day)
+	}
+	add(f.Day != "", "startedAt", "between", []int64{day.UnixMilli(), day.AddDate(0, 0, 1).UnixMilli() - 1})
+
+	if len(all) == 0 {
+		return nil, nil
+	}
+	return json.Marshal(map[string]any{"AND": all})
+}
+
+type runsPage struct {
+	runFilter
+	Tabs               []statusTab
+	Workflows, Periods []choice
+	Runs               []runRow
+	Pager              pager
+	Partial            bool
+	// Stalled counts all stalled runs, since they sink down the list as they age.
+	Stalled int
+	// Exact is the run whose id is the search, and AsLabel and AsStatus are what the search was read as.
+	Exact, AsLabel, AsStatus, AsTextURL string
+}
+
+type statusTab struct {
+	Text, URL, Count string
+	Current          bool
+}
+
+type runRow struct {
+	ID, URL, Workflow, State, Error, Took string
+	Child                                 bool
+	Started                               time.Time
+	Labels                                []choice
+	MoreLabels                            int
+}
+
+func (c *Console) runs(r *request) (page, error) {
+	data := &runsPage{runFilter: readRunFilter(r), Periods: periods}
+	stats, err := query.Ask(r.ctx, c.Table, wire.GetStats, wire.Empty{})
+	if err != nil {
+		return page{}, err
+	}
+	data.offerChoices(r, stats)
+	p := page{template: "runs", Title: "Runs", Section: "runs", Data: data}
+	if err := c.findRuns(r, data); wire.HasCode(err, wire.BadRequest) {
+		p.failure = err
+		return p, nil
+	} else if err != nil {
+		return page{}, err
+	}
+	p.LiveURL = r.with()
+	return p, nil
+}
+
+func (p *runsPage) offerChoices(r *request, stats wire.Stats) {
+	n := stats.Executions
+	p.Stalled = n.Stalled
+	for _, tab := range []struct {
+		status, text string
+		count        int
+	}{{"", "All", n.Total}, {wire.Failed, "Failed", n.Failed}, {stalled, "Stalled", n.Stalled}, {wire.Running, "Running", n.Running}, {wire.Done, "Done", n.Done}} {
+		t := statusTab{Text: tab.text, URL: r.with("status", tab.status, "offset", ""), Current: tab.status == p.Status}
+		if !p.Narrowed() {
+			t.Count = count(tab.count)
+		}
+		p.Tabs = append(p.Tabs, t)
+	}
+	names := sortedKeys(stats.ByWorkflow)
+	slices.SortStableFunc(names, func(a, b string) int { return stats.ByWorkflow[b] - stats.ByWorkflow[a] })
+	names = append(names[:min(len(names), maxChoices)], p.Workflow)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if name != "" {
+			p.Workflows = append(p.Workflows, choice{name, wire.Clip(name, 80)})
+		}
+	}
+	if p.Since != "" && !slices.ContainsFunc(periods, func(c choice) bool { return c.Value == p.Since }) {
+		p.Periods = append(slices.Clone(periods), choice{p.Since, "Last " + p.Since})
+	}
+}
+
+// spokenLabel matches a label as people say it: "order 42", "order: 42", "order #42" or "order=42",
+// perhaps with a status, as in "order 42 failed".
+var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)(?:\s+(failed|stalled|running|done))?$`)
+
+func (c *Console) findRuns(r *request, data *runsPage) error {
+	paging, err := r.paging(runsPerPage)
+	if err != nil {
+		return err
+	}
+	found, err := c.search(r, data, paging)
+	if err != nil {
+		return err
+	}
+	if data.Search != "" {
+		if _, err := c.log.Tree(r.ctx, wire.TreeRequest{ID: data.Search, Limit: 1}); err == nil {
+			data.Exact = data.Search
+		}
+	}
+	data.Partial, data.Pager = found.Partial, newPager(r, paging.Offset, len(found.Items), runsPerPage, found.TotalCount)
+	for i := range found.Items {
+		data.Runs = append(data.Runs, newRunRow(&found.Items[i], r.now))
+	}
+	return nil
+}
+
+// search reads the words as a label if some run has that label, and otherwise as text.
+func (c *Console) search(r *request, data *runsPage, paging wire.Paging) (wire.Page[wire.Run], error) {
+	if words := spokenLabel.FindStringSubmatch(data.Search); words != nil && data.Label == "" && r.get("text") == "" {
+		byLabel := data.runFilter
+		byLabel.Search, byLabel.Label, byLabel.Status = "", words[1]+"="+words[2], cmp.Or(data.Status, words[3])
+		if found, err := c.listRuns(r, byLabel, paging); err == nil && found.TotalCount > 0 {
+			data.AsLabel, data.AsStatus, data.AsTextURL = byLabel.Label, byLabel.Status, r.with("text", "1", "offset", "")
+			return found, nil
+		}
+	}
+	return c.listRuns(r, data.runFilter, paging)
+}
+
+func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Page[wire.Run], error) {
+	conditions, err := f.conditions(r.now)
+	if err != nil {
+		return wire.Page[wire.Run]{}, err
+	}
+	return c.log.List(r.ctx, wire.ListExecutionsRequest{Paging: paging, Filter: conditions, Search: f.Search})
+}
+
+func newRunRow(run *wire.Run, now time.Time) runRow {
+	labels := labelsOf(run)
+	row := runRow{
+		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: runState(run), Error: wire.Clip(run.Error, 200),
+		Child: run.ParentExecutionID != "", Started: moment(run.StartedAt), Took: "–",
+		Labels: labels[:min(len(labels), shownLabels)], MoreLabels: max(len(labels)-shownLabels, 0),
+	}
+	if analysis.HasSpan(run) {
+		row.Took = duration(analysis.RunSpan(run, now).Duration())
+	}
+	return row
+}
+
+func workflowOf(run *wire.Run) string { return cmp.Or(run.Workflow, "Unknown workflow") }
+
+// labelsOf gives each label as the address of the runs that share it, and as text.
+func labelsOf(run *wire.Run) (labels []choice) {
+	for _, name := range sortedKeys(run.Labels) {
+		pair := name + "=" + run.Labels[name]
+		labels = append(labels, choice{link("/runs", "label", pair), wire.Clip(pair, 120)})
+	}
+	return labels
+}

@@ -1,0 +1,150 @@
+package console
+
+import (
+	"cmp"
+	"hash/fnv"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+// maxIndentClass is the deepest indentation that the stylesheet has.
+const maxIndentClass = 8
+
+type waterfall struct {
+	Rows []nodeRow
+	// Ticks label the time axis at its quarters, counted from the start of the run.
+	Ticks []string
+	// Timed says that self times and the critical path are known.
+	Timed bool
+}
+
+// A nodeRow is ready to print: a template is many times slower than Go at working anything out.
+type nodeRow struct {
+	Anchor, Class, Depth string
+	Name, State, Icon    string
+	// Mark is a word beside the name on what is unusual, and Notes explain it.
+	Mark  string
+	Notes []string
+	Gap   string
+
+	Took, Self, X, Width string
+	Critical             bool
+	Foldable, Open       bool
+
+	Facts, Error, EntryURL string
+	Child, ChildURL        string
+	Payloads               []payload
+}
+
+// anchor is a row's id in the page. It stays the same while the tree grows.
+func anchor(key wire.Key) string {
+	sum := fnv.New64a()
+	_, _ = io.WriteString(sum, key.ExecutionID)
+	return "n" + strconv.FormatUint(sum.Sum64(), 36) + "-" + strconv.Itoa(key.Seq)
+}
+
+func nodeName(name string, seq int) string {
+	if name == "" {
+		return "node " + strconv.Itoa(seq)
+	}
+	return wire.Clip(name, 300)
+}
+
+func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bool) waterfall {
+	axis := axisOf(timings, len(tree.Rows) == tree.TotalRows)
+	w := waterfall{Timed: timed, Rows: make([]nodeRow, len(tree.Rows))}
+	origin := cmp.Or(timings.Run.Start, axis.Start)
+	for quarter := range int64(4) {
+		w.Ticks = append(w.Ticks, millis(max(axis.Start-origin+(axis.End-axis.Start)*quarter/4, 0)))
+	}
+	runs := analysis.RunsByID(tree)
+	chosen, _ := chosenRow(r)
+	for i := range tree.Rows {
+		row, n := &tree.Rows[i], &w.Rows[i]
+		n.describe(row, runs)
+		n.place(row, timings.Rows[i], axis, timed)
+		n.Foldable = i+1 < len(tree.Rows) && tree.Rows[i+1].Depth > row.Depth
+		if f := tree.Failure; f != nil && f.ExecutionID == row.ExecutionID && f.Seq == row.Seq {
+			n.Class, n.Open = n.Class+" cause", true
+		}
+		if now := tree.Current; now != nil && now.ExecutionID == row.ExecutionID && now.Seq == row.Seq {
+			n.Class, n.Mark = n.Class+" current", cmp.Or(n.Mark, "now")
+		}
+		n.Open = n.Open || chosen != nil && *chosen == wire.RowRef{ExecutionID: row.ExecutionID, Seq: row.Seq}
+	}
+	return w
+}
+
+// axisOf is the time that the bars are drawn on: the whole run or, for one page of many, what that page covers.
+func axisOf(timings analysis.Timings, wholeRun bool) (axis analysis.Span) {
+	if wholeRun {
+		axis = timings.Run.Span
+	}
+	for _, t := range timings.Rows {
+		axis = axis.With(t.Span)
+	}
+	return axis
+}
+
+func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
+	n.Anchor, n.Depth, n.Name, n.State = anchor(row.Key()), strconv.Itoa(row.Depth), nodeName(row.Node, row.Seq), cmp.Or(row.State, wire.Unknown)
+	n.Error, n.EntryURL = row.Error, link("/entry", "key", row.Key().String())
+	n.Payloads = payloadsOf(row.Key(), row.Written, row.Omitted)
+	switch run := runs[row.ExecutionID]; {
+	case row.Interrupted:
+		n.State, n.Mark = interrupted, interrupted
+		n.Notes = append(n.Notes, "This node was still open when its run ended. Either the runtime stopped inside it, or the entry that closes it was lost.")
+	case row.State == wire.Running && run != nil && run.Stalled:
+		n.State, n.Mark = stalled, stalled
+	}
+	n.Icon = stateClass(n.State)
+	n.Class = n.Icon + " d" + strconv.Itoa(min(row.Depth, maxIndentClass))
+	if row.GapBefore > 0 {
+		n.Gap = plural(row.GapBefore, "node", "nodes") + " never arrived here. The runtime drops log entries rather than slow a workflow, so the work itself may well have been done."
+	}
+	n.describeChild(row, runs[row.Child()])
+}
+
+func (n *nodeRow) describeChild(row *wire.Row, child *wire.Run) {
+	note := func(mark, text string) { n.Mark, n.Notes = cmp.Or(n.Mark, mark), append(n.Notes, text) }
+	if id := row.Child(); id != "" && row.Link != wire.LinkMissing {
+		n.Child, n.ChildURL = id, runURL(id)
+	}
+	switch {
+	case row.Link == wire.LinkMissing:
+		note("child missing", "This node delegated to the run "+row.Child()+", which is not stored. Its entries were lost, or have not arrived yet.")
+	case row.Link == wire.LinkCycle:
+		note("shown above", "The run that this node delegated to is already shown in this tree, so it is not repeated.")
+	case row.Link == wire.LinkTooDeep:
+		note("too deep", "The run that this node delegated to lies more than 64 levels down. Open it to go on.")
+	case child != nil && child.Status == wire.Unknown:
+		note("run entry lost", "The child run's own entry never arrived, so only its nodes are known.")
+	case child != nil:
+		n.Child = wire.Clip(cmp.Or(child.Workflow, child.ID), 200)
+		if child.Error != "" && row.Error == "" {
+			n.Notes = append(n.Notes, "The child run ended with: "+child.Error)
+		}
+	}
+}
+
+func (n *nodeRow) place(row *wire.Row, t analysis.Timing, axis analysis.Span, timed bool) {
+	n.Took, n.Facts = "–", "Node "+strconv.Itoa(row.Seq)+" of "+row.ExecutionID
+	if t.Start == 0 {
+		return
+	}
+	length := axis.End - axis.Start
+	// Even a node that took no time gets a sliver of the axis.
+	n.X, n.Width = coordinate(t.Start-axis.Start, length), coordinate(max(400*(t.End-t.Start), length, 1), 400*max(length, 1))
+	n.Took = duration(t.Duration())
+	n.Facts += " · started " + utc(time.UnixMilli(t.Start))
+	if timed {
+		n.Self, n.Critical = duration(t.Self), t.Critical
+	}
+	if n.Critical {
+		n.Class += " critical"
+	}
+}

@@ -1,0 +1,79 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/commit"
+	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/runlog/logread"
+	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/retention"
+)
+
+// wireLog connects the log's stream, feed, retention and queries.
+func (w *Worker) wireLog(db *store.DB) {
+	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now}
+	intake := w.newConsumer(bus.LogStream(w.config.Partition), consumer.Config{Store: db, GroupBytes: commit.GroupBytes, RepeatUnsettled: true})
+	keeper := retention.New(retention.Config{
+		Limits: w.config.Retention, Log: log, Ready: w.Ready, Repeating: intake.Repeating, Logger: w.log, Metrics: w.metrics,
+	})
+	// Listeners also poll, so a lost event only delays them.
+	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
+	feed := commit.New(commit.Config{
+		Log: log, Valkey: w.valkey, Bounded: w.cache.Bounded, CloseBounded: w.cache.CloseBounded,
+		KeepCache: w.config.KeepCache, Metrics: w.metrics,
+		Stored: func(stored runlog.Stored) {
+			keeper.Saw(stored.NewRuns)
+			events.Changed(stored.IDs)
+		},
+	})
+	w.start(func(ctx context.Context) error { return intake.Run(ctx, feed) })
+	w.start(keeper.Run)
+	w.start(events.Run)
+
+	command := wire.CommitLog
+	command.Subject = wire.LogSubject(w.config.Partition)
+	query.Describe(w.table, command)
+	w.wireLogReads(log)
+	w.registerLogGauges(log)
+}
+
+func (w *Worker) wireLogReads(log *runlog.Log) {
+	reader := logread.New(log, w.bus.MaxReply)
+	w.logReader = reader
+	query.Handle(w.table, wire.ListExecutions, reader.List)
+	query.Handle(w.table, wire.ExecutionTree, reader.Tree)
+	query.Handle(w.table, wire.GetEntry, reader.Entry)
+	query.Handle(w.table, wire.GetStats, reader.Stats)
+	query.Handle(w.table, wire.GetWorkflowStats, reader.WorkflowStats)
+}
+
+func (w *Worker) registerLogGauges(log *runlog.Log) {
+	gauge := func(name, help string, read func(*runlog.Snapshot) int64) {
+		promauto.With(w.metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() (value float64) {
+			_ = log.View(func(s *runlog.Snapshot) error {
+				value = float64(read(s))
+				return nil
+			})
+			return value
+		})
+	}
+	gauge("rpdag_log_runs", "Runs in the store.", func(s *runlog.Snapshot) int64 { return int64(s.RunCount()) })
+	gauge("rpdag_log_live_bytes", "Size of the stored entries before compression.", (*runlog.Snapshot).LiveBytes)
+	gauge("rpdag_log_stalled_runs", "Open runs that have been silent for --stall-after.", func(s *runlog.Snapshot) (n int64) {
+		for run := range s.OpenRuns() {
+			if s.Stalled(run) {
+				n++
+			}
+		}
+		return n
+	})
+}

@@ -1,0 +1,41 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/worker/partition"
+)
+
+// wireQueries makes the finished table answer for all partitions, and serves it over NATS.
+func (w *Worker) wireQueries() error {
+	group := partition.Wrap(w.table, partition.Config{
+		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
+		Reader: w.logReader, Log: w.log, Metrics: w.metrics,
+	})
+	w.start(func(ctx context.Context) error {
+		return group.Run(ctx, func() error { return w.serveQueries(ctx) })
+	})
+	return nil
+}
+
+func (w *Worker) serveQueries(ctx context.Context) error {
+	service, err := query.Serve(w.bus.Conn, w.table, wire.QueryPrefix, w.bus.MaxReply)
+	if err != nil {
+		return err
+	}
+	close(w.answering)
+	<-ctx.Done()
+	service.Close()
+	return nil
+}
+
+func (w *Worker) isAnswering() bool {
+	select {
+	case <-w.answering:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,137 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
+)
+
+const (
+	scanCount = 1000
+	// readBytes bounds the values in memory, but for a single larger one.
+	readBytes = 8 << 20
+	// entryLifetime is the expiry that runtimes set. What is left of it tells when a key was written.
+	entryLifetime = 24 * time.Hour
+)
+
+// A cached is a log key in Valkey.
+type cached struct {
+	runlog.Value
+	name    string
+	size    int
+	written time.Time
+}
+
+// scan gives the log keys that have usable values, a few at a time and perhaps twice, and counts the others.
+func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
+	for addr, node := range r.valkey.Nodes() {
+		if r.valkey.Mode() == valkey.ClientModeCluster {
+			if primary, err := isPrimary(ctx, node); err != nil {
+				return fmt.Errorf("valkey at %s: %w", addr, err)
+			} else if !primary {
+				continue
+			}
+		}
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			page, err := call(ctx, node, node.B().Scan().Cursor(cursor).Match(wire.LogKeyPrefix+"*").Count(scanCount).Build())[0].AsScanEntry()
+			if err != nil {
+				return fmt.Errorf("scan valkey at %s: %w", addr, err)
+			}
+			if err := r.readPage(ctx, page.Elements, each); err != nil {
+				return err
+			}
+			cursor = page.Cursor
+		}
+	}
+	return nil
+}
+
+func isPrimary(ctx context.Context, node valkey.Client) (bool, error) {
+	role, err := call(ctx, node, node.B().Role().Build())[0].ToArray()
+	if err != nil {
+		return false, err
+	}
+	name, err := role[0].ToString()
+	return name == "master", err
+}
+
+func call(ctx context.Context, client valkey.Client, commands ...valkey.Completed) []valkey.ValkeyResult {
+	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
+	defer cancel()
+	return client.DoMulti(ctx, commands...)
+}
+
+func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {
+	keys, err := r.measure(ctx, names)
+	for err == nil && len(keys) > 0 {
+		n, values, text := 0, 0, 0
+		for ; n < len(keys) && values < readBytes && text < r.messageBytes()/2; n++ {
+			values, text = values+keys[n].size, text+len(keys[n].name)
+		}
+		var usable []cached
+		if usable, err = r.read(ctx, keys[:n]); err == nil && len(usable) > 0 {
+			err = each(usable)
+		}
+		keys = keys[n:]
+	}
+	return err
+}
+
+// measure learns sizes and ages. It asks nothing about a key that is not a log entry's.
+func (r *recovery) measure(ctx context.Context, names []string) (measured []cached, err error) {
+	var keys []cached
+	var commands valkey.Commands
+	for _, name := range names {
+		if key, valid := wire.ParseKey(name); valid {
+			keys = append(keys, cached{Value: runlog.Value{Key: key}, name: name})
+			commands = append(commands, r.valkey.B().Strlen().Key(name).Build(), r.valkey.B().Pttl().Key(name).Build())
+		}
+	}
+	replies, now := call(ctx, r.valkey, commands...), time.Now()
+	for i, key := range keys {
+		size, sizeErr := replies[2*i].AsInt64()
+		left, leftErr := replies[2*i+1].AsInt64()
+		if key.size, key.written = int(size), now; left >= 0 {
+			key.written = now.Add(time.Duration(left)*time.Millisecond - entryLifetime)
+		}
+		switch err := errors.Join(sizeErr, leftErr); {
+		case isWrongType(sizeErr) || key.size > len(wire.EntryMagic)+wire.MaxEntrySize:
+			r.result.Unusable++
+		case err != nil:
+			return nil, fmt.Errorf("read from valkey: %w", err)
+		case !key.written.Before(r.Since):
+			measured = append(measured, key)
+		}
+	}
+	return measured, nil
+}
+
+func (r *recovery) read(ctx context.Context, keys []cached) (usable []cached, err error) {
+	commands := make(valkey.Commands, len(keys))
+	for i, key := range keys {
+		commands[i] = r.valkey.B().Get().Key(key.name).Build()
+	}
+	for i, reply := range call(ctx, r.valkey, commands...) {
+		key := keys[i]
+		switch key.Raw, err = reply.ToString(); {
+		case valkey.IsValkeyNil(err): // a worker has stored it meanwhile
+		case err != nil:
+			return nil, fmt.Errorf("read from valkey: %w", err)
+		case key.Parse():
+			usable = append(usable, key)
+		default:
+			r.result.Unusable++
+		}
+	}
+	return usable, nil
+}
+
+func isWrongType(err error) bool { return err != nil && strings.HasPrefix(err.Error(), "WRONGTYPE") }
