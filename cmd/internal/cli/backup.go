@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -55,7 +56,7 @@ FILE appears, or is replaced, only when the archive is whole. Without it, or if 
 				return err
 			}
 			return a.show(cmd, backupResult{path, saved.Size()}, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "Saved %s (%s).\n", printable(path), humanize.IBytes(uint64(saved.Size())))
+				_, err := fmt.Fprintf(out, "Saved %s (%s).\n", term.Printable(path), humanize.IBytes(uint64(saved.Size())))
 				return err
 			})
 		},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -76,9 +77,9 @@ func checkFolder(dir string) (checked []checkedStore, err error) {
 }
 
 func printChecks(out io.Writer, checked []checkedStore) error {
-	t := newTable(out)
+	t := term.NewTable(out)
 	for _, c := range checked {
-		t.row(c.File, healthCell(c.OK, "ok", c.Fault))
+		t.Row(c.File, healthCell(c.OK, "ok", c.Fault))
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/version"
 )
 
@@ -50,7 +51,7 @@ func Main() int {
 		message = fmt.Sprintf("%s; see '%s --help'", strings.Join(strings.Fields(message), " "), cmd.CommandPath())
 		code = exitUsage
 	}
-	fmt.Fprintln(os.Stderr, "rp-dag:", printable(message))
+	fmt.Fprintln(os.Stderr, "rp-dag:", term.Printable(message))
 	return code
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -42,11 +43,11 @@ only after its limits were lowered. It needs room for a copy of what is live, an
 			return err
 		}
 		return a.show(cmd, compacted, func(out io.Writer) error {
-			t := newTable(out, "FILE", "BEFORE", "AFTER")
+			t := term.NewTable(out, "FILE", "BEFORE", "AFTER")
 			for _, c := range compacted {
-				t.row(c.File, humanize.IBytes(uint64(c.BytesBefore)), humanize.IBytes(uint64(c.BytesAfter)))
+				t.Row(c.File, humanize.IBytes(uint64(c.BytesBefore)), humanize.IBytes(uint64(c.BytesAfter)))
 			}
-			return t.flush()
+			return t.Flush()
 		})
 	}
 	return cmd

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 // A completer returns the words that may follow what is typed, each with its description.
@@ -31,7 +32,7 @@ func (a *app) completeFromWorker(complete completer) cobra.CompletionFunc {
 		words, _ := complete(ctx, c, typed)
 		for _, w := range words {
 			if bare := strings.ReplaceAll(w[0], "=", ""); strings.HasPrefix(w[0], typed) && shellWord(bare) == bare {
-				offers = append(offers, cobra.CompletionWithDesc(w[0], printable(w[1])))
+				offers = append(offers, cobra.CompletionWithDesc(w[0], term.Printable(w[1])))
 			}
 		}
 		return offers, directive

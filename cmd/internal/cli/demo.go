@@ -17,6 +17,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/cmd/internal/demo"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/worker"
@@ -135,9 +136,9 @@ func printDemoGuide(out io.Writer, w *worker.Worker, shop *demo.Runtime) {
 Open the console, or try these in another terminal:
 
 `, w.HTTPAddr(), w.EmbeddedNATSURL(), w.ValkeyAddr())
-	steps := newTable(out)
+	steps := term.NewTable(out)
 	if url := w.EmbeddedNATSURL(); url != nats.DefaultURL || os.Getenv("RPDAG_NATS") != "" {
-		steps.row("  export RPDAG_NATS="+url, "# talk to this demo")
+		steps.Row("  export RPDAG_NATS="+url, "# talk to this demo")
 	}
 	for _, step := range [][2]string{
 		{"runs list", "the newest runs"},
@@ -151,8 +152,8 @@ Open the console, or try these in another terminal:
 		{"triggers disable " + demo.OrderTrigger, "no new order is fulfilled until you enable it"},
 	} {
 		// The name that started the demo also works where rp-dag is not on PATH.
-		steps.row("  "+os.Args[0]+" "+step[0], "# "+step[1])
+		steps.Row("  "+os.Args[0]+" "+step[0], "# "+step[1])
 	}
-	_ = steps.flush()
+	_ = steps.Flush()
 	_, _ = fmt.Fprintln(out, "\nCtrl-C stops the demo and removes its data.")
 }

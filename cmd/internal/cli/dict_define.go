@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/projection/dictfile"
 )
 
@@ -97,11 +98,11 @@ func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, back
 		}
 	}
 	return d.show(cmd, results, func(out io.Writer) error {
-		t := newTable(out)
+		t := term.NewTable(out)
 		for _, r := range results {
-			t.row(r.DictionaryID, r.summary())
+			t.Row(r.DictionaryID, r.summary())
 		}
-		return t.flush()
+		return t.Flush()
 	})
 }
 
@@ -152,7 +153,7 @@ func (d *dictApp) dropCommand() *cobra.Command {
 }
 
 func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
-	if !isTerminal(os.Stdin) {
+	if !term.IsTerminal(os.Stdin) {
 		return false
 	}
 	keyboard, err := openInput(cmd.Context(), "-")

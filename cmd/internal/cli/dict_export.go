@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/projection/dictfile"
 )
 
@@ -48,8 +49,8 @@ CSV holds no formulas, and as a file starts with the byte-order mark that Excel 
 		if path != "-" {
 			return writeDictFile(path, write)
 		}
-		if isTerminal(os.Stdout) {
-			return write(&safeJSONLines{out: os.Stdout})
+		if term.IsTerminal(os.Stdout) {
+			return write(&term.SafeJSONLines{Out: os.Stdout})
 		}
 		return write(os.Stdout)
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/projection/dictfile"
 )
 
@@ -119,13 +120,13 @@ func (d *dictApp) awaitImported(ctx context.Context) error {
 }
 
 func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file input, f dictImportFlags) (dictfile.Report, error) {
-	bar := d.progress("import "+t.id.String(), file.size, progressbar.OptionShowBytes(true))
+	bar := d.progress().Bar("import "+t.id.String(), file.size, progressbar.OptionShowBytes(true))
 	defer func() { _ = bar.Finish() }()
 	failures := 0
 	f.Timeout = d.timeout
 	f.Note = func(text string) {
 		_ = bar.Clear()
-		cmd.PrintErrln(printable(f.path + ": " + text))
+		cmd.PrintErrln(term.Printable(f.path + ": " + text))
 	}
 	f.Failed = func(failure dictfile.RowFailure) {
 		if failures++; f.allErrors || failures <= dictFailuresShown && !d.json {
@@ -156,6 +157,6 @@ func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report
 	if report.DryRun {
 		text += "; dry run, nothing was sent"
 	}
-	_, err := fmt.Fprintln(out, printable(text))
+	_, err := fmt.Fprintln(out, term.Printable(text))
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/health"
 )
 
@@ -54,7 +55,7 @@ func (d *dictApp) backfill(ctx context.Context, id wire.DictionaryID, repair boo
 // awaitJob shows a job's progress until it is over.
 func (d *dictApp) awaitJob(ctx context.Context, job wire.Job) (*wire.Job, error) {
 	name := job.Kind + " of " + job.Bundle + "/" + job.Dictionary
-	bar := d.progress(name, int64(job.Total))
+	bar := d.progress().Bar(name, int64(job.Total))
 	defer func() { _ = bar.Finish() }()
 	_, err := d.watchStatus(ctx, func(status wire.ProjectionStatus) bool {
 		i := slices.IndexFunc(status.Jobs, func(j wire.Job) bool { return j.ID == job.ID })
@@ -78,7 +79,7 @@ func (d *dictApp) awaitJob(ctx context.Context, job wire.Job) (*wire.Job, error)
 
 // awaitProjection waits until Valkey reflects all that it can.
 func (d *dictApp) awaitProjection(ctx context.Context) (wire.ProjectionStatus, error) {
-	bar := d.progress("waiting for Valkey", -1)
+	bar := d.progress().Bar("waiting for Valkey", -1)
 	defer func() { _ = bar.Finish() }()
 	return d.watchStatus(ctx, func(status wire.ProjectionStatus) bool {
 		_ = bar.Set(status.Dirty)
@@ -139,34 +140,34 @@ func (d *dictApp) statusCommand() *cobra.Command {
 }
 
 func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
-	t := newTable(out)
+	t := term.NewTable(out)
 	if status.Dirty == 0 {
-		t.row("Valkey is up to date.")
+		t.Row("Valkey is up to date.")
 	} else {
-		t.row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), spanText(status.LagMs)))
+		t.Row(fmt.Sprintf("Valkey is behind by %s; the oldest has waited %s.", countOf(status.Dirty, "change"), spanText(status.LagMs)))
 	}
 	if status.Error != "" {
-		t.row("Nothing is being written: " + status.Error)
+		t.Row("Nothing is being written: " + status.Error)
 	}
 	for _, id := range status.BackfillNeeded {
-		t.row(fmt.Sprintf("%s needs 'rp-dag dict backfill %[1]s'.", id))
+		t.Row(fmt.Sprintf("%s needs 'rp-dag dict backfill %[1]s'.", id))
 	}
 	for i, job := range status.Jobs {
 		if i == 0 {
-			t.row()
-			t.row("JOB", "KIND", "DICTIONARY", "STATE", "RECORDS", "STARTED")
+			t.Row()
+			t.Row("JOB", "KIND", "DICTIONARY", "STATE", "RECORDS", "STARTED")
 		}
 		if i < dictJobsShown || job.State == wire.Running {
-			t.row(job.ID, job.Kind, job.Bundle+"/"+job.Dictionary, job.State, fmt.Sprintf("%d/%d", job.Processed, job.Total), job.StartedAt.Local().Format(time.DateTime))
+			t.Row(job.ID, job.Kind, job.Bundle+"/"+job.Dictionary, job.State, fmt.Sprintf("%d/%d", job.Processed, job.Total), job.StartedAt.Local().Format(time.DateTime))
 		}
 	}
 	if status.ParkedCount > 0 {
-		t.row()
-		t.row(fmt.Sprintf("Valkey refuses %s:", countOf(status.ParkedCount, "set")))
-		t.row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
+		t.Row()
+		t.Row(fmt.Sprintf("Valkey refuses %s:", countOf(status.ParkedCount, "set")))
+		t.Row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
 	}
 	for _, parked := range status.Parked {
-		t.row(parked.Bundle+"/"+parked.Dictionary, parked.Key, parked.ValkeyKey, parked.Reason)
+		t.Row(parked.Bundle+"/"+parked.Dictionary, parked.Key, parked.ValkeyKey, parked.Reason)
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func (d *dictApp) listCommand() *cobra.Command {
@@ -59,7 +60,7 @@ func (d *dictApp) listCommand() *cobra.Command {
 }
 
 func printRecords(out io.Writer, records []wire.Record) error {
-	t := newTable(out, "KEY", "VERSION", "RECORD")
+	t := term.NewTable(out, "KEY", "VERSION", "RECORD")
 	for _, record := range records {
 		var version any = "-"
 		if record.Version != nil {
@@ -68,13 +69,13 @@ func printRecords(out io.Writer, records []wire.Record) error {
 		if record.Rendered != nil {
 			record.Data = record.Rendered
 		}
-		t.row(record.Key, version, wire.Clip(string(record.Data), 160))
+		t.Row(record.Key, version, wire.Clip(string(record.Data), 160))
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func printDictionaries(out io.Writer, dictionaries []wire.Dictionary) error {
-	t := newTable(out, "DICTIONARY", "RECORDS", "MISSES", "LOCALES", "IN VALKEY")
+	t := term.NewTable(out, "DICTIONARY", "RECORDS", "MISSES", "LOCALES", "IN VALKEY")
 	for _, d := range dictionaries {
 		inValkey := humanize.IBytes(uint64(d.Bytes))
 		if !d.Projection {
@@ -82,9 +83,9 @@ func printDictionaries(out io.Writer, dictionaries []wire.Dictionary) error {
 		} else if d.BackfillNeeded {
 			inValkey += ", needs a backfill"
 		}
-		t.row(d.ID(), d.Records, d.Misses, strings.Join(d.Locales, ","), inValkey)
+		t.Row(d.ID(), d.Records, d.Misses, strings.Join(d.Locales, ","), inValkey)
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func (d *dictApp) getCommand() *cobra.Command {
@@ -101,16 +102,16 @@ Without a key, print the definition in the form that 'dict define' takes.`,
 	cmd.Flags().StringVarP(&locale, "locale", "l", "", "render the record in this locale, with its labels")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, keys []string) error {
 		if len(keys) == 0 {
-			return printJSON(cmd.OutOrStdout(), t.Definition)
+			return term.PrintJSON(cmd.OutOrStdout(), t.Definition)
 		}
 		record, err := ask(cmd.Context(), d.app, wire.GetRecord, wire.RecordRequest{Bundle: t.Bundle, Dictionary: t.Name, Key: keys[0], Locale: locale})
 		if err != nil {
 			return err
 		}
 		if locale != "" {
-			return printJSON(cmd.OutOrStdout(), record.Rendered)
+			return term.PrintJSON(cmd.OutOrStdout(), record.Rendered)
 		}
-		return printJSON(cmd.OutOrStdout(), record)
+		return term.PrintJSON(cmd.OutOrStdout(), record)
 	})
 }
 
@@ -135,9 +136,9 @@ func (d *dictApp) missesCommand() *cobra.Command {
 }
 
 func printMisses(out io.Writer, misses []wire.Miss) error {
-	t := newTable(out, "KEY", "FIELD", "VALUE", "REASON")
+	t := term.NewTable(out, "KEY", "FIELD", "VALUE", "REASON")
 	for _, miss := range misses {
-		t.row(miss.Key, miss.Field, miss.Value, miss.Reason)
+		t.Row(miss.Key, miss.Field, miss.Value, miss.Reason)
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 // dictFindingsShown is how many keys of each kind 'dict verify' shows to people.
@@ -71,7 +72,7 @@ func (d *dictApp) verify(ctx context.Context, t dictTarget) (wire.Verification, 
 }
 
 func (d *dictApp) compare(ctx context.Context, t dictTarget) (sum wire.Verification, _ error) {
-	bar := d.progress("verify "+t.id.String(), int64(t.Records))
+	bar := d.progress().Bar("verify "+t.id.String(), int64(t.Records))
 	defer func() { _ = bar.Finish() }()
 	for {
 		step, err := ask(ctx, d.app, wire.VerifyDictionary, wire.VerifyRequest{Bundle: t.Bundle, Dictionary: t.Name, Cursor: sum.NextCursor})
@@ -83,14 +84,14 @@ func (d *dictApp) compare(ctx context.Context, t dictTarget) (sum wire.Verificat
 }
 
 func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
-	t := newTable(out)
+	t := term.NewTable(out)
 	list := func(kind string, findings wire.Findings) {
 		shown := findings.Samples[:min(len(findings.Samples), dictFindingsShown)]
 		for _, key := range shown {
-			t.row(kind, key)
+			t.Row(kind, key)
 		}
 		if more := findings.Count - len(shown); more > 0 {
-			t.row(kind, fmt.Sprintf("and %d more", more))
+			t.Row(kind, fmt.Sprintf("and %d more", more))
 		}
 	}
 	summarize := func(lead string, v *wire.Verification) {
@@ -98,7 +99,7 @@ func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
 		if !v.Clean() {
 			found = fmt.Sprintf("%d missing, %d stale, %d stray", v.Missing.Count, v.Stale.Count, v.Stray.Count)
 		}
-		t.row(fmt.Sprintf("%s: %s checked; %s", lead, countOf(v.Checked, "record"), found))
+		t.Row(fmt.Sprintf("%s: %s checked; %s", lead, countOf(v.Checked, "record"), found))
 	}
 	list("missing", v.Missing)
 	list("stale", v.Stale)
@@ -107,5 +108,5 @@ func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
 	if v.AfterRepair != nil {
 		summarize("after the repair", v.AfterRepair)
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 // A listWindow is the part of a list that --offset and --limit ask for.
@@ -52,7 +53,7 @@ func showWindow[T any](a *app, cmd *cobra.Command, page wire.Page[T], noun, none
 			err = printItems(out, page.Items)
 		}
 		if page.TotalCount == 0 {
-			cmd.PrintErrln(printable(none))
+			cmd.PrintErrln(term.Printable(none))
 		} else if len(page.Items) < page.TotalCount {
 			cmd.PrintErrf("%s of %s; --limit and --offset show the others.\n", countText(len(page.Items)), countOf(page.TotalCount, noun))
 		}
@@ -61,9 +62,9 @@ func showWindow[T any](a *app, cmd *cobra.Command, page wire.Page[T], noun, none
 }
 
 func printIDs[T any](out io.Writer, items []T, id func(T) string) error {
-	t := newTable(out)
+	t := term.NewTable(out)
 	for _, item := range items {
-		t.row(id(item))
+		t.Row(id(item))
 	}
-	return t.flush()
+	return t.Flush()
 }

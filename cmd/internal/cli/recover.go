@@ -33,7 +33,7 @@ so give --since.`,
 				return usageErrorf("%v", err)
 			}
 			defer valkey.Close()
-			progress := newStageProgress(a)
+			progress := a.progress().Stages()
 			config, err := flags.config(a, progress)
 			if err != nil {
 				return err
@@ -43,7 +43,7 @@ so give --since.`,
 				return wire.Errorf(wire.Unavailable, "%v; name the worker's Valkey with --valkey", err)
 			}
 			result, err := recovery.Recover(cmd.Context(), config, client)
-			if progress.clear(); err != nil {
+			if progress.Clear(); err != nil {
 				return err
 			}
 			found := fmt.Sprintf("Found unstored entries of %s; passed over %s stored and %s unusable.",

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newRejectsCommand(a *app) *cobra.Command {
@@ -34,15 +35,15 @@ func newRejectsCommand(a *app) *cobra.Command {
 
 func printRejects(out io.Writer, rejects []wire.Reject) error {
 	const keysShown = 5
-	t := newTable(out, "TIME", "STREAM", "SEQUENCE", "SUBJECT", "REASON")
+	t := term.NewTable(out, "TIME", "STREAM", "SEQUENCE", "SUBJECT", "REASON")
 	for _, r := range rejects {
-		t.row(momentText(r.Time), r.Stream, r.Sequence, r.Subject, r.Reason)
+		t.Row(momentText(r.Time), r.Stream, r.Sequence, r.Subject, r.Reason)
 		for _, failure := range r.Keys[:min(keysShown, len(r.Keys))] {
-			t.row(styleFaint.of("  " + wire.Clip(failure.Key, 200) + ": " + failure.Reason))
+			t.Row(term.Faint.Of("  " + wire.Clip(failure.Key, 200) + ": " + failure.Reason))
 		}
 		if more := len(r.Keys) - keysShown; more > 0 {
-			t.row(styleFaint.of(fmt.Sprintf("  … and %d more, which --json lists", more)))
+			t.Row(term.Faint.Of(fmt.Sprintf("  … and %d more, which --json lists", more)))
 		}
 	}
-	return t.flush()
+	return t.Flush()
 }

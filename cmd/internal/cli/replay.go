@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/worker/recovery"
 )
 
@@ -21,13 +22,13 @@ stored anew, also those of runs that retention has removed. Others fail as missi
   rp-dag replay --since 2026-08-29T14:00:00Z`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			progress := newStageProgress(a)
+			progress := a.progress().Stages()
 			config, err := flags.config(a, progress)
 			if err != nil {
 				return err
 			}
 			result, err := recovery.Replay(cmd.Context(), config)
-			if progress.clear(); err != nil {
+			if progress.Clear(); err != nil {
 				return err
 			}
 			found := fmt.Sprintf("Found %s.", countOf(result.Announcements, "announcement"))
@@ -50,9 +51,9 @@ func (f *recoveryFlags) add(cmd *cobra.Command, sinceUsage string) {
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "only count what would be announced")
 }
 
-func (f *recoveryFlags) config(a *app, progress *stageProgress) (recovery.Config, error) {
+func (f *recoveryFlags) config(a *app, progress *term.Stages) (recovery.Config, error) {
 	_, err := a.connect()
-	return recovery.Config{Conn: a.conn, Since: f.since.Time, DryRun: f.dryRun, Timeout: a.timeout, Progress: progress.show}, err
+	return recovery.Config{Conn: a.conn, Since: f.since.Time, DryRun: f.dryRun, Timeout: a.timeout, Progress: progress.Show}, err
 }
 
 func (a *app) showAnnounced(cmd *cobra.Command, result any, found string, keys recovery.Announced) error {

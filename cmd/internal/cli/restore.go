@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -42,7 +43,7 @@ Then start the worker with --adopt: it catches up from the streams.`,
 		}
 		return a.show(cmd, result, func(out io.Writer) error {
 			_, err := fmt.Fprintf(out, "Restored %s. Start the worker with your usual flags and --data %s --adopt\n",
-				strings.Join(result.Files, ", "), printable(shellWord(*dir)))
+				strings.Join(result.Files, ", "), term.Printable(shellWord(*dir)))
 			return err
 		})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -53,18 +54,18 @@ func rowState(row wire.Row) string {
 	return row.State
 }
 
-func stateCell(state string) styled {
+func stateCell(state string) term.Styled {
 	switch state {
 	case wire.Done:
-		return styleGreen.of("✓ done")
+		return term.Green.Of("✓ done")
 	case wire.Failed:
-		return styleRed.of("✗ failed")
+		return term.Red.Of("✗ failed")
 	case wire.Running:
-		return styleCyan.of("● running")
+		return term.Cyan.Of("● running")
 	case stateStalled, stateInterrupted:
-		return styleYellow.of("! " + state)
+		return term.Yellow.Of("! " + state)
 	}
-	return styleYellow.of("? " + cmp.Or(wire.Clip(state, 20), wire.Unknown))
+	return term.Yellow.Of("? " + cmp.Or(wire.Clip(state, 20), wire.Unknown))
 }
 
 func runTook(run wire.Run) string {
@@ -87,10 +88,10 @@ func tookText(span analysis.Span, ended, running bool) string {
 }
 
 // runSummary is a run's state and the time that it took.
-func runSummary(run wire.Run) styled {
+func runSummary(run wire.Run) term.Styled {
 	state := stateCell(runState(run))
 	if took := runTook(run); took != "-" {
-		state.text += ", " + took
+		state.Text += ", " + took
 	}
 	return state
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -64,25 +65,25 @@ func compareRuns(ctx context.Context, source analysis.Source, ids []string) (ana
 }
 
 func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
-	heading := newTable(out)
+	heading := term.NewTable(out)
 	for i, run := range []wire.Run{diff.Before, diff.After} {
-		heading.row(styleFaint.of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, styleFaint.of(pairsText(run.Labels)))
+		heading.Row(term.Faint.Of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, term.Faint.Of(pairsText(run.Labels)))
 	}
-	t := newTable(out)
+	t := term.NewTable(out)
 	for _, change := range fewChanges(jsonChangesAt("params", diff.Before.Params, diff.After.Params), "params", all) {
-		t.row(styleFaint.of(clipUnless(all, change)))
+		t.Row(term.Faint.Of(clipUnless(all, change)))
 	}
-	t.row()
+	t.Row()
 	if nodes := nodesWorthShowing(diff.Nodes, all); len(nodes) > 0 {
-		t.header("  NODE", "BEFORE", "", "AFTER", "", "")
+		t.Header("  NODE", "BEFORE", "", "AFTER", "", "")
 		for _, n := range nodes {
 			addNodeDiff(t, n, all)
 		}
-		t.row()
+		t.Row()
 	}
-	t.row(fmt.Sprintf("%s changed, %s added, %s gone, %s the same",
+	t.Row(fmt.Sprintf("%s changed, %s added, %s gone, %s the same",
 		countOf(diff.Changed, "node"), countText(diff.Added), countText(diff.Gone), countText(diff.Same)))
-	return cmp.Or(heading.flush(), t.flush())
+	return cmp.Or(heading.Flush(), t.Flush())
 }
 
 // nodesWorthShowing are those that differ, and the ones that they lie beneath.
@@ -97,35 +98,35 @@ func nodesWorthShowing(nodes []analysis.NodeDiff, all bool) (shown []analysis.No
 	return shown
 }
 
-var nodeChangeMarks = map[string]styled{
-	analysis.Same: {text: "  "}, analysis.Changed: {text: "~ "}, analysis.Added: styleGreen.of("+ "), analysis.Gone: styleRed.of("- "),
+var nodeChangeMarks = map[string]term.Styled{
+	analysis.Same: {Text: "  "}, analysis.Changed: {Text: "~ "}, analysis.Added: term.Green.Of("+ "), analysis.Gone: term.Red.Of("- "),
 }
 
-func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
+func addNodeDiff(t *term.Table, n analysis.NodeDiff, all bool) {
 	guides := treeGuides(n.Row().Depth)
 	name := nodeChangeMarks[n.Change]
-	name.text += guides + wire.Clip(n.Row().Node, 60)
-	side := func(row *wire.Row, ms int64) (state, took styled) {
+	name.Text += guides + wire.Clip(n.Row().Node, 60)
+	side := func(row *wire.Row, ms int64) (state, took term.Styled) {
 		if row == nil {
 			return
 		}
-		if took = styleFaint.of(spanText(ms)); slices.Contains(n.Fields, analysis.FieldDuration) {
-			took.style = styleBold
+		if took = term.Faint.Of(spanText(ms)); slices.Contains(n.Fields, analysis.FieldDuration) {
+			took.Style = term.Bold
 		}
 		return stateCell(rowState(*row)), took
 	}
 	stateBefore, tookBefore := side(n.Before, n.BeforeMs)
 	stateAfter, tookAfter := side(n.After, n.AfterMs)
-	t.row(name, stateBefore, tookBefore, stateAfter, tookAfter, styleFaint.of(otherChanges(n)))
+	t.Row(name, stateBefore, tookBefore, stateAfter, tookAfter, term.Faint.Of(otherChanges(n)))
 
-	note := func(style textStyle, text string) {
-		t.row(style.of("  " + guides + "   " + clipUnless(all, text)))
+	note := func(style term.Style, text string) {
+		t.Row(style.Of("  " + guides + "   " + clipUnless(all, text)))
 	}
 	if slices.Contains(n.Fields, analysis.FieldError) && n.Before.Error != "" {
-		note(styleFaint, "error before: "+n.Before.Error)
+		note(term.Faint, "error before: "+n.Before.Error)
 	}
 	if n.After != nil && n.After.Error != "" {
-		note(styleRed, "error: "+n.After.Error)
+		note(term.Red, "error: "+n.After.Error)
 	}
 	for _, field := range n.Fields {
 		// Between two runs nearly every input differs, which would bury the rest.
@@ -133,7 +134,7 @@ func addNodeDiff(t *table, n analysis.NodeDiff, all bool) {
 			continue
 		}
 		for _, change := range fewChanges(payloadChanges(field, n.Before, n.After), field, all) {
-			note(styleFaint, change)
+			note(term.Faint, change)
 		}
 	}
 }

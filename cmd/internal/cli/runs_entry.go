@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newRunsEntryCommand(a *app) *cobra.Command {
@@ -36,11 +37,11 @@ indented, without a KVJ0 prefix, and with control characters escaped.`,
 				return err
 			}
 			out := cmd.OutOrStdout()
-			if !isTerminal(out) && !a.json {
+			if !term.IsTerminal(out) && !a.json {
 				_, err = out.Write(value)
 				return err
 			}
-			if err := printJSON(out, json.RawMessage(bytes.TrimPrefix(value, []byte(wire.EntryMagic)))); err != nil {
+			if err := term.PrintJSON(out, json.RawMessage(bytes.TrimPrefix(value, []byte(wire.EntryMagic)))); err != nil {
 				return fmt.Errorf("%w; send the output to a file for the exact bytes", err)
 			}
 			return nil

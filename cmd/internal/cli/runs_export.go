@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newRunsExportCommand(a *app) *cobra.Command {
@@ -27,7 +29,7 @@ each run and node, as an OpenTelemetry collector takes it at /v1/traces.`,
 			if err != nil {
 				return err
 			}
-			out := &safeJSONLines{out: cmd.OutOrStdout()}
+			out := &term.SafeJSONLines{Out: cmd.OutOrStdout()}
 			if otlp {
 				return logSource(c).ExportOTLP(cmd.Context(), out, args[0], time.Now())
 			}

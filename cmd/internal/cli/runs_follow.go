@@ -12,6 +12,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/health"
 )
 
@@ -72,7 +73,7 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 			return wire.Run{}, err
 		case reachable:
 			sink.waiting(nil)
-			cmd.PrintErrln("rp-dag: waiting for the worker:", printable(err.Error()))
+			cmd.PrintErrln("rp-dag: waiting for the worker:", term.Printable(err.Error()))
 		}
 		reachable = err == nil
 		// A large tree is read less often, so that following it leaves the worker free.
@@ -157,7 +158,7 @@ type runChange struct {
 }
 
 func (j jsonChanges) print(change runChange) error {
-	line, err := jsonLine(change)
+	line, err := term.JSONLine(change)
 	if err == nil {
 		_, err = fmt.Fprintln(j.out, line)
 	}
@@ -190,10 +191,10 @@ type liveTree struct {
 }
 
 func newLiveTree(out io.Writer, payloads bool) *liveTree {
-	t := newTable(out)
+	t := term.NewTable(out)
 	// Room for most nodes that may come, so that the columns seldom move.
-	t.widths = []int{32, textWidth(stateCell(wire.Running).text), len("+59m59s"), len("59m59s+")}
-	return &liveTree{treeView: treeView{table: t, payloads: payloads, live: true}, rewrites: wantsColour(out)}
+	t.Reserve(32, term.TextWidth(stateCell(wire.Running).Text), len("+59m59s"), len("59m59s+"))
+	return &liveTree{treeView: treeView{Table: t, payloads: payloads, live: true}, rewrites: term.WantsColour(out)}
 }
 
 func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
@@ -202,7 +203,7 @@ func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
 		changed = slices.DeleteFunc(changed, func(row wire.Row) bool { return rowState(row) == wire.Running && row.Kind != wire.KindSub })
 	}
 	if len(changed) > 0 {
-		l.lastLine(styled{})
+		l.lastLine(term.Styled{})
 	}
 	return l.treeView.page(page, changed)
 }
@@ -212,30 +213,30 @@ func (l *liveTree) waiting(open []wire.Row) {
 	for _, row := range slices.Backward(open[max(0, len(open)-10):]) {
 		nodes = append(nodes, row.Node+" "+rowTook(row, l.runs[row.ExecutionID]))
 	}
-	var line styled
+	var line term.Styled
 	if len(nodes) > 0 || l.latest.Execution.Stalled {
 		line = stateCell(runState(l.latest.Execution))
-		line.text += "  " + strings.Join(nodes, ", ")
+		line.Text += "  " + strings.Join(nodes, ", ")
 	}
 	l.lastLine(line)
 }
 
 // lastLine turns wrapping off while it writes, since a line that wrapped could not be erased.
-func (l *liveTree) lastLine(line styled) {
+func (l *liveTree) lastLine(line term.Styled) {
 	if l.rewrites {
-		line.text = printable(wire.Clip(line.text, 500))
-		_, _ = fmt.Fprint(l.out, "\r\x1b[K\x1b[?7l", line.painted(), "\x1b[?7h")
+		line.Text = term.Printable(wire.Clip(line.Text, 500))
+		_, _ = fmt.Fprint(l.Out(), "\r\x1b[K\x1b[?7l", line.Painted(), "\x1b[?7h")
 	}
 }
 
 func (l *liveTree) ended(last *wire.Tree) error {
-	l.lastLine(styled{})
+	l.lastLine(term.Styled{})
 	if last == nil {
 		return nil
 	}
 	state := runSummary(last.Execution)
-	state.text += ", " + countOf(last.TotalRows, "node")
-	l.row()
-	l.row(state)
+	state.Text += ", " + countOf(last.TotalRows, "node")
+	l.Row()
+	l.Row(state)
 	return l.conclude()
 }

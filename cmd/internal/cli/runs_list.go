@@ -14,6 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newRunsListCommand(a *app) *cobra.Command {
@@ -69,7 +70,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 func runID(run wire.Run) string { return run.ID }
 
 func printRunList(out io.Writer, runs []wire.Run) error {
-	t := newTable(out, "ID", "STATUS", "WORKFLOW", "STARTED", "TOOK", "LABELS")
+	t := term.NewTable(out, "ID", "STATUS", "WORKFLOW", "STARTED", "TOOK", "LABELS")
 	for _, run := range runs {
 		workflow, started := cmp.Or(wire.Clip(run.Workflow, 60), "-"), "-"
 		if run.ParentExecutionID != "" {
@@ -78,9 +79,9 @@ func printRunList(out io.Writer, runs []wire.Run) error {
 		if run.StartedAt != 0 {
 			started = momentText(time.UnixMilli(run.StartedAt))
 		}
-		t.row(run.ID, stateCell(runState(run)), workflow, started, runTook(run), styleFaint.of(wire.Clip(pairsText(run.Labels), 100)))
+		t.Row(run.ID, stateCell(runState(run)), workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 // explainNoRuns tells an empty log from a workflow's name that was given in part.

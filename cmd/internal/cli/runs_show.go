@@ -9,6 +9,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newRunsShowCommand(a *app) *cobra.Command {
@@ -59,13 +60,13 @@ func printTreeJSON(ctx context.Context, out io.Writer, c *client.Client, id stri
 		root = page.Execution
 		return page, err
 	}
-	err = source.ExportJSON(ctx, &safeJSONLines{out: out}, id)
+	err = source.ExportJSON(ctx, &term.SafeJSONLines{Out: out}, id)
 	return root, err
 }
 
 // printTree holds one page at a time, however large the run.
 func printTree(ctx context.Context, out io.Writer, c *client.Client, id string, payloads bool) (wire.Run, error) {
-	view := &treeView{table: newTable(out), payloads: payloads}
+	view := &treeView{Table: term.NewTable(out), payloads: payloads}
 	for page, err := range c.TreePages(ctx, wire.TreeRequest{ID: id}) {
 		if err == nil {
 			err = view.page(page, page.Rows)

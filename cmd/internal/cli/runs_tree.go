@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -17,7 +18,7 @@ const timelineCells = 20
 
 // A treeView prints a tree for people, page by page.
 type treeView struct {
-	*table
+	*term.Table
 	payloads bool
 	// live leaves out the timeline, which has no end yet.
 	live bool
@@ -36,7 +37,7 @@ type treeView struct {
 func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
 	if root := page.Execution; v.named == nil {
 		v.named, v.span = map[int]string{0: root.ID}, analysis.RunSpan(&root, time.Now())
-		if err := printRunHeading(newTable(v.out), root, page.TotalRows); err != nil {
+		if err := printRunHeading(term.NewTable(v.Out()), root, page.TotalRows); err != nil {
 			return err
 		}
 	}
@@ -46,26 +47,26 @@ func (v *treeView) page(page wire.Tree, rows []wire.Row) error {
 	}
 	if len(rows) > 0 && !v.headed {
 		v.headed = true
-		v.row()
-		v.header("NODE", "STATE", "START", "TOOK", "")
+		v.Row()
+		v.Header("NODE", "STATE", "START", "TOOK", "")
 	}
 	for _, row := range rows {
 		v.node(row)
 	}
-	return v.flush()
+	return v.Flush()
 }
 
-func printRunHeading(t *table, run wire.Run, nodes int) error {
+func printRunHeading(t *term.Table, run wire.Run, nodes int) error {
 	optional := func(name, text string) {
 		if text != "" {
-			t.row(styleFaint.of(name), text)
+			t.Row(term.Faint.Of(name), text)
 		}
 	}
-	t.row(styleFaint.of("Run"), styleBold.of(run.ID))
+	t.Row(term.Faint.Of("Run"), term.Bold.Of(run.ID))
 	optional("Workflow", run.Workflow)
 	state := runSummary(run)
-	state.text += ", " + countOf(nodes, "node")
-	t.row(styleFaint.of("Status"), state)
+	state.Text += ", " + countOf(nodes, "node")
+	t.Row(term.Faint.Of("Status"), state)
 	if run.StartedAt != 0 {
 		optional("Started", exactMomentText(time.UnixMilli(run.StartedAt)))
 	}
@@ -76,7 +77,7 @@ func printRunHeading(t *table, run wire.Run, nodes int) error {
 	}
 	optional("Labels", pairsText(run.Labels))
 	optional("Params", payloadText(run.Params, run.Omitted["params"], wire.RunKey(run.ID)))
-	return t.flush()
+	return t.Flush()
 }
 
 // payloadText is a payload's own JSON, so that numbers keep their digits, or where to get it.
@@ -87,7 +88,7 @@ func payloadText(payload json.RawMessage, omitted int, key wire.Key) string {
 	if len(payload) == 0 || string(payload) == "null" {
 		return ""
 	}
-	text, _ := jsonLine(payload)
+	text, _ := term.JSONLine(payload)
 	return cmp.Or(text, string(payload))
 }
 
@@ -99,32 +100,32 @@ func (v *treeView) node(row wire.Row) {
 	guides := treeGuides(row.Depth)
 	v.introduce(row.ExecutionID, row.Depth)
 	if row.GapBefore > 0 {
-		v.row(styleYellow.of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
+		v.Row(term.Yellow.Of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
 	}
-	name, state := styled{text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(rowState(row))
+	name, state := term.Styled{Text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(rowState(row))
 	failure := v.latest.Failure
 	isCause := failure != nil && failure.ExecutionID == row.ExecutionID && failure.Seq == row.Seq
 	if isCause {
-		name.style = styleBold
+		name.Style = term.Bold
 	}
-	v.row(name, state, v.offset(row), rowTook(row, v.runs[row.ExecutionID]), state.style.of(v.bar(row)))
+	v.Row(name, state, v.offset(row), rowTook(row, v.runs[row.ExecutionID]), state.Style.Of(v.bar(row)))
 
-	note := func(style textStyle, label, text string) {
+	note := func(style term.Style, label, text string) {
 		if text != "" {
-			v.row(style.of(guides + "   " + label + text))
+			v.Row(style.Of(guides + "   " + label + text))
 		}
 	}
 	switch {
 	case isCause:
-		note(styleRed, "↑ failed here: ", cmp.Or(wire.Clip(row.Error, 200), "it gave no error"))
+		note(term.Red, "↑ failed here: ", cmp.Or(wire.Clip(row.Error, 200), "it gave no error"))
 	case v.runs[row.Child()].Status != wire.Failed || row.Link != "":
 		// Otherwise the child's own rows say it better.
-		note(styleRed, "", wire.Clip(row.Error, 200))
+		note(term.Red, "", wire.Clip(row.Error, 200))
 	}
-	note(styleYellow, "", linkText(row))
+	note(term.Yellow, "", linkText(row))
 	if v.payloads {
-		note(styleFaint, "input  ", payloadText(row.Input, row.Omitted["input"], row.Key()))
-		note(styleFaint, "result ", payloadText(row.Result, row.Omitted["result"], row.Key()))
+		note(term.Faint, "input  ", payloadText(row.Input, row.Omitted["input"], row.Key()))
+		note(term.Faint, "result ", payloadText(row.Result, row.Omitted["result"], row.Key()))
 	}
 	// A child without nodes gets its heading too. In a live view that is not yet known.
 	if _, stored := v.runs[row.Child()]; stored && row.Link == "" && !v.live {
@@ -143,7 +144,7 @@ func (v *treeView) introduce(id string, depth int) {
 	if state := runState(run); state == wire.Failed || state == stateStalled {
 		text += "  " + state
 	}
-	v.row(styleFaint.of(text))
+	v.Row(term.Faint.Of(text))
 }
 
 func linkText(row wire.Row) string {
@@ -190,33 +191,33 @@ func (v *treeView) conclude() error {
 	run, failure := v.latest.Execution, v.latest.Failure
 	switch {
 	case failure != nil:
-		v.row()
-		v.row(styleRed.of(fmt.Sprintf("Failed at node %d %s of %s", failure.Seq, failure.Node, failure.ExecutionID)))
+		v.Row()
+		v.Row(term.Red.Of(fmt.Sprintf("Failed at node %d %s of %s", failure.Seq, failure.Node, failure.ExecutionID)))
 		v.explain(cmp.Or(failure.Error, run.Error), wire.Key{ExecutionID: failure.ExecutionID, Seq: failure.Seq})
 	case run.Status == wire.Failed:
-		v.row()
-		v.row(styleRed.of("Failed, with no failed node in the log"))
+		v.Row()
+		v.Row(term.Red.Of("Failed, with no failed node in the log"))
 		v.explain(run.Error, wire.RunKey(run.ID))
 	case run.Stalled:
 		where := ""
 		if at := v.latest.Current; at != nil {
 			where = fmt.Sprintf(" at node %d %s of %s", at.Seq, at.Node, at.ExecutionID)
 		}
-		v.row()
-		v.row(styleYellow.of("Stalled" + where))
-		v.row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
+		v.Row()
+		v.Row(term.Yellow.Of("Stalled" + where))
+		v.Row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
 	}
 	if run.Status == wire.Unknown {
-		v.row()
-		v.row(styleYellow.of("The run's own entry has not arrived, so its status is unknown."))
+		v.Row()
+		v.Row(term.Yellow.Of("The run's own entry has not arrived, so its status is unknown."))
 	}
-	return v.flush()
+	return v.Flush()
 }
 
 // explain keeps an error's lines, such as a stack trace's, but indented, so that none passes for ours.
 func (v *treeView) explain(message string, key wire.Key) {
 	for line := range strings.Lines(message) {
-		v.row("  " + strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
+		v.Row("  " + strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
 	}
-	v.row(styleFaint.of("Its whole entry: " + entryCommand(key)))
+	v.Row(term.Faint.Of("Its whole entry: " + entryCommand(key)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/retention"
@@ -112,8 +113,8 @@ func newLogger(levelName string) (zerolog.Logger, error) {
 	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	log := zerolog.New(os.Stderr)
-	if isTerminal(os.Stderr) {
-		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !wantsColour(os.Stderr)})
+	if term.IsTerminal(os.Stderr) {
+		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !term.WantsColour(os.Stderr)})
 	}
 	return log.Level(level).With().Timestamp().Logger(), nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newStatsCommand(a *app) *cobra.Command {
@@ -37,13 +38,13 @@ func printRunCounts(out io.Writer, n wire.RunCounts) error {
 	if n.Failed > 0 {
 		share = fmt.Sprintf("%.1f%% of those that ended", 100*n.FailureRate())
 	}
-	t := newTable(out)
-	t.row(styleBold.of(countOf(n.Total, "run") + " in the log"))
-	t.row(stateCell(wire.Done), countText(n.Done), "")
-	t.row(stateCell(wire.Failed), countText(n.Failed), styleFaint.of(share))
-	t.row(stateCell(wire.Running), countText(n.Running), "")
-	t.row(stateCell(stateStalled), countText(n.Stalled), "")
-	return t.flush()
+	t := term.NewTable(out)
+	t.Row(term.Bold.Of(countOf(n.Total, "run") + " in the log"))
+	t.Row(stateCell(wire.Done), countText(n.Done), "")
+	t.Row(stateCell(wire.Failed), countText(n.Failed), term.Faint.Of(share))
+	t.Row(stateCell(wire.Running), countText(n.Running), "")
+	t.Row(stateCell(stateStalled), countText(n.Stalled), "")
+	return t.Flush()
 }
 
 // printDays starts at the first day that has runs: earlier ones may only have been removed.
@@ -55,14 +56,14 @@ func printDays(out io.Writer, days []wire.DayCounts) error {
 	}
 	most := slices.MaxFunc(days, func(a, b wire.DayCounts) int { return a.Total - b.Total }).Total
 	cells := func(n int) int { return (n*barCells + most - 1) / most }
-	t := newTable(out)
-	t.row()
-	t.header("DAY (UTC)", "RUNS", "DONE", "FAILED", "")
+	t := term.NewTable(out)
+	t.Row()
+	t.Header("DAY (UTC)", "RUNS", "DONE", "FAILED", "")
 	for _, d := range days[first:] {
 		bar := strings.Repeat("▇", cells(d.Total)-cells(d.Failed)) + strings.Repeat("✗", cells(d.Failed))
-		t.row(d.Date, countText(d.Total), countText(d.Done), countText(d.Failed), styleFaint.of(bar))
+		t.Row(d.Date, countText(d.Total), countText(d.Done), countText(d.Failed), term.Faint.Of(bar))
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func printWorkflowCounts(out io.Writer, counts map[string]int) error {
@@ -71,14 +72,14 @@ func printWorkflowCounts(out io.Writer, counts map[string]int) error {
 		return nil
 	}
 	names := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
-	t := newTable(out)
-	t.row()
-	t.header("WORKFLOW", "RUNS")
+	t := term.NewTable(out)
+	t.Row()
+	t.Header("WORKFLOW", "RUNS")
 	for _, name := range names[:min(most, len(names))] {
-		t.row(cmp.Or(wire.Clip(name, 80), "-"), countText(counts[name]))
+		t.Row(cmp.Or(wire.Clip(name, 80), "-"), countText(counts[name]))
 	}
 	if len(names) > most {
-		t.row(styleFaint.of(fmt.Sprintf("… and %s more, which --json lists", countText(len(names)-most))))
+		t.Row(term.Faint.Of(fmt.Sprintf("… and %s more, which --json lists", countText(len(names)-most))))
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newStatusCommand(a *app) *cobra.Command {
@@ -37,51 +38,51 @@ func newStatusCommand(a *app) *cobra.Command {
 	}
 }
 
-func healthCell(ok bool, fine, otherwise string) styled {
+func healthCell(ok bool, fine, otherwise string) term.Styled {
 	if ok {
-		return styleGreen.of("✓ " + fine)
+		return term.Green.Of("✓ " + fine)
 	}
-	return styleRed.of("✗ " + otherwise)
+	return term.Red.Of("✗ " + otherwise)
 }
 
 func printWorkerHealth(out io.Writer, s wire.Status) error {
-	t := newTable(out)
-	t.row(styleFaint.of("Worker"), healthCell(s.Ready, "ready", "not ready"))
+	t := term.NewTable(out)
+	t.Row(term.Faint.Of("Worker"), healthCell(s.Ready, "ready", "not ready"))
 	for _, d := range s.Dependencies {
-		t.row(styleFaint.of("  "+d.Name), healthCell(d.OK, "ok", d.Error))
+		t.Row(term.Faint.Of("  "+d.Name), healthCell(d.OK, "ok", d.Error))
 	}
-	t.row(styleFaint.of("Version"), s.Version)
-	t.row(styleFaint.of("Started"), exactMomentText(s.StartedAt))
+	t.Row(term.Faint.Of("Version"), s.Version)
+	t.Row(term.Faint.Of("Started"), exactMomentText(s.StartedAt))
 	var files []string
 	for _, file := range s.Stores {
 		files = append(files, file.Name+" "+humanize.IBytes(uint64(file.Bytes)))
 	}
-	t.row(styleFaint.of("Store"), fmt.Sprintf("%s (%s)", humanize.IBytes(uint64(s.StoreBytes)), strings.Join(files, ", ")))
+	t.Row(term.Faint.Of("Store"), fmt.Sprintf("%s (%s)", humanize.IBytes(uint64(s.StoreBytes)), strings.Join(files, ", ")))
 	if d := s.Disk; d.TotalBytes > 0 {
-		t.row(styleFaint.of("Disk"), fmt.Sprintf("%s free of %s; intake pauses below %s",
+		t.Row(term.Faint.Of("Disk"), fmt.Sprintf("%s free of %s; intake pauses below %s",
 			humanize.IBytes(uint64(d.FreeBytes)), humanize.IBytes(uint64(d.TotalBytes)), humanize.IBytes(uint64(d.ReserveBytes))))
 	}
 	maps.DeleteFunc(s.FailedKeys, func(_ string, n uint64) bool { return n == 0 })
 	if len(s.FailedKeys) == 0 {
-		t.row(styleFaint.of("Failed keys"), "none")
+		t.Row(term.Faint.Of("Failed keys"), "none")
 	} else {
-		t.row(styleFaint.of("Failed keys"), styleYellow.of(pairsText(s.FailedKeys)+"; see rp-dag rejects"))
+		t.Row(term.Faint.Of("Failed keys"), term.Yellow.Of(pairsText(s.FailedKeys)+"; see rp-dag rejects"))
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func printStreams(out io.Writer, streams []wire.StreamStatus) error {
-	t := newTable(out)
-	t.row()
-	t.header("STREAM", "SEQUENCE", "BACKLOG", "OLDEST", "REJECTED", "")
+	t := term.NewTable(out)
+	t.Row()
+	t.Header("STREAM", "SEQUENCE", "BACKLOG", "OLDEST", "REJECTED", "")
 	for _, s := range streams {
 		oldest := "-"
 		if s.Backlog > 0 {
 			oldest = spanText(s.BacklogAgeMs)
 		}
-		t.row(s.Name, s.Sequence, countText(s.Backlog), oldest, countText(s.Rejected), styleYellow.of(streamTroubles(s)))
+		t.Row(s.Name, s.Sequence, countText(s.Backlog), oldest, countText(s.Rejected), term.Yellow.Of(streamTroubles(s)))
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func streamTroubles(s wire.StreamStatus) string {

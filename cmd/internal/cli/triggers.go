@@ -13,6 +13,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newTriggersCommand(a *app) *cobra.Command {
@@ -87,18 +88,18 @@ func (a *app) allTriggers(ctx context.Context, filter json.RawMessage) (list wir
 }
 
 func printTriggers(out io.Writer, triggers []wire.Trigger) error {
-	t := newTable(out, "ID", "STATE", "TOPIC", "NAME", "REV", "UPDATED", "SCRIPT")
+	t := term.NewTable(out, "ID", "STATE", "TOPIC", "NAME", "REV", "UPDATED", "SCRIPT")
 	for _, trigger := range triggers {
-		state, script := styleGreen.of("on"), styled{text: wire.Clip(trigger.Script, 100)}
+		state, script := term.Green.Of("on"), term.Styled{Text: wire.Clip(trigger.Script, 100)}
 		if !trigger.Enabled {
-			state = styleYellow.of("off")
+			state = term.Yellow.Of("off")
 		}
 		if trigger.UnknownScript {
-			script = styleYellow.of(script.text + " (not in the catalogue)")
+			script = term.Yellow.Of(script.Text + " (not in the catalogue)")
 		}
-		t.row(trigger.ID, state, wire.Clip(trigger.Topic, 60), wire.Clip(trigger.Name, 60), trigger.Revision, momentText(trigger.UpdatedAt), script)
+		t.Row(trigger.ID, state, wire.Clip(trigger.Topic, 60), wire.Clip(trigger.Name, 60), trigger.Revision, momentText(trigger.UpdatedAt), script)
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func newTriggersMatchCommand(a *app) *cobra.Command {
@@ -113,7 +114,7 @@ func newTriggersMatchCommand(a *app) *cobra.Command {
 				return err
 			}
 			return a.show(cmd, matches, func(out io.Writer) error {
-				summary := fmt.Sprintf("An event on %s would fire %s", printable(args[0]), countOf(len(matches.Items), "trigger"))
+				summary := fmt.Sprintf("An event on %s would fire %s", term.Printable(args[0]), countOf(len(matches.Items), "trigger"))
 				if len(matches.Disabled) > 0 {
 					summary += fmt.Sprintf(", and matches %d switched off", len(matches.Disabled))
 				}
@@ -155,7 +156,7 @@ func newTriggersHistoryCommand(a *app) *cobra.Command {
 }
 
 func printTriggerHistory(out io.Writer, history []wire.TriggerChange) error {
-	t := newTable(out, "WHEN", "ID", "REV", "ACTION", "BY", "CHANGE")
+	t := term.NewTable(out, "WHEN", "ID", "REV", "ACTION", "BY", "CHANGE")
 	for _, change := range history {
 		what := triggerSummary(change.Trigger)
 		if change.Action == wire.ActionUpdate {
@@ -164,9 +165,9 @@ func printTriggerHistory(out io.Writer, history []wire.TriggerChange) error {
 		if change.Reason != "" {
 			what += "  # " + wire.Clip(change.Reason, 200)
 		}
-		t.row(momentText(change.Time), change.ID, change.Trigger.Revision, change.Action, cmp.Or(wire.Clip(change.Actor, 40), "-"), what)
+		t.Row(momentText(change.Time), change.ID, change.Trigger.Revision, change.Action, cmp.Or(wire.Clip(change.Actor, 40), "-"), what)
 	}
-	return t.flush()
+	return t.Flush()
 }
 
 func triggerSummary(t wire.Trigger) string {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/yamlfile"
 	"github.com/rp-dag/rp-dag/triggers/triggerfile"
 )
@@ -45,7 +46,7 @@ func newTriggersExportCommand(a *app) *cobra.Command {
 				// What a terminal would obey stands in double quotes, where YAML reads these escapes.
 				lines := strings.Split(string(text), "\n")
 				for i, line := range lines {
-					lines[i] = printable(line)
+					lines[i] = term.Printable(line)
 				}
 				_, err = io.WriteString(out, strings.Join(lines, "\n"))
 				return err
@@ -141,7 +142,7 @@ func reportFileFaults(cmd *cobra.Command, name string, err error) error {
 	}
 	faults := joined.Unwrap()
 	for _, fault := range faults[:min(len(faults), maxFileFaults)] {
-		cmd.PrintErrln(printable(name + ": " + fault.Error()))
+		cmd.PrintErrln(term.Printable(name + ": " + fault.Error()))
 	}
 	return usageErrorf("%s has %s; nothing was changed", name, countOf(len(faults), "fault"))
 }
@@ -175,8 +176,8 @@ func (a *app) carryOut(ctx context.Context, plan triggerfile.Plan, by wire.Attri
 }
 
 func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) error {
-	signs := map[string]styled{wire.ActionCreate: styleGreen.of("+"), wire.ActionUpdate: styleYellow.of("~"), wire.ActionDelete: styleRed.of("-")}
-	done, t := map[string]int{}, newTable(out)
+	signs := map[string]term.Styled{wire.ActionCreate: term.Green.Of("+"), wire.ActionUpdate: term.Yellow.Of("~"), wire.ActionDelete: term.Red.Of("-")}
+	done, t := map[string]int{}, term.NewTable(out)
 	for i, step := range report.Steps {
 		details := fieldChangeTexts(step.Changes)
 		if len(details) == 0 {
@@ -185,9 +186,9 @@ func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) 
 		if step.Error != nil {
 			details = append(details, step.Error.Message)
 		}
-		t.row(signs[step.Action], cmp.Or(step.ID, wire.Clip(step.Name, 60)), step.Status, details[0])
+		t.Row(signs[step.Action], cmp.Or(step.ID, wire.Clip(step.Name, 60)), step.Status, details[0])
 		for _, detail := range details[1:] {
-			t.row("", "", "", detail)
+			t.Row("", "", "", detail)
 		}
 		if step.Status == editApplied || step.Status == stepPlanned {
 			done[step.Action]++
@@ -197,9 +198,9 @@ func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) 
 	if report.DryRun {
 		summary = "Dry run: %d to create, %d to update, %d to delete, %d unchanged."
 	}
-	t.row(fmt.Sprintf(summary, done[wire.ActionCreate], done[wire.ActionUpdate], done[wire.ActionDelete], report.Unchanged))
+	t.Row(fmt.Sprintf(summary, done[wire.ActionCreate], done[wire.ActionUpdate], done[wire.ActionDelete], report.Unchanged))
 	if len(report.Undeclared) > 0 {
-		t.row("Not in the file, and kept without --prune: " + wire.Clip(strings.Join(report.Undeclared, ", "), 400))
+		t.Row("Not in the file, and kept without --prune: " + wire.Clip(strings.Join(report.Undeclared, ", "), 400))
 	}
-	return t.flush()
+	return t.Flush()
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/triggers"
 )
 
@@ -88,7 +89,7 @@ func (a *app) runEdit(cmd *cobra.Command, id, subject string, command client.Mes
 		default:
 			state = "does not exist"
 		}
-		_, err := fmt.Fprintf(out, "%s: %s %s\n", report.Status, report.ID, printable(state))
+		_, err := fmt.Fprintf(out, "%s: %s %s\n", report.Status, report.ID, term.Printable(state))
 		if t := report.Trigger; t != nil && t.Enabled {
 			a.warnOfIdleTriggers(cmd, *t)
 		}
@@ -105,7 +106,7 @@ func (a *app) runEdits(cmd *cobra.Command, ids []string, subject string, command
 			continue
 		}
 		if last != nil {
-			cmd.PrintErrln("rp-dag:", printable(last.Error()))
+			cmd.PrintErrln("rp-dag:", term.Printable(last.Error()))
 		}
 		if last = err; len(ids) > 1 {
 			last = fmt.Errorf("%s: %w", id, err)
@@ -128,7 +129,7 @@ func (a *app) warnOfIdleTriggers(cmd *cobra.Command, edited ...wire.Trigger) {
 	}
 	slices.Sort(warnings)
 	for _, warning := range slices.Compact(warnings) {
-		cmd.PrintErrln("warning:", printable(warning))
+		cmd.PrintErrln("warning:", term.Printable(warning))
 	}
 }
 

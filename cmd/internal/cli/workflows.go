@@ -8,6 +8,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func newWorkflowsCommand(a *app) *cobra.Command {
@@ -26,11 +27,11 @@ func newWorkflowsCommand(a *app) *cobra.Command {
 					cmd.PrintErrln("The catalogue is empty. The worker reads it from the variable WORKFLOWS.")
 					return nil
 				}
-				t := newTable(out, "ID", "NAME", "SCRIPT", "BRIEF")
+				t := term.NewTable(out, "ID", "NAME", "SCRIPT", "BRIEF")
 				for _, w := range catalogue.Items {
-					t.row(w.ID, w.Name, w.Script, wire.Clip(w.Brief, 100))
+					t.Row(w.ID, w.Name, w.Script, wire.Clip(w.Brief, 100))
 				}
-				return t.flush()
+				return t.Flush()
 			})
 		},
 	}

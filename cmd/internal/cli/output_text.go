@@ -2,53 +2,14 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
-	"golang.org/x/term"
 )
-
-// A textStyle is the parameter of an ANSI colour code. It only ever adds to what the text says.
-type textStyle string
-
-const (
-	styleBold   textStyle = "1"
-	styleFaint  textStyle = "2"
-	styleRed    textStyle = "31"
-	styleGreen  textStyle = "32"
-	styleYellow textStyle = "33"
-	styleCyan   textStyle = "36"
-)
-
-// styled is a table cell with a colour.
-type styled struct {
-	text  string
-	style textStyle
-}
-
-func (s textStyle) of(text string) styled { return styled{text, s} }
-
-func (s styled) painted() string {
-	if s.style == "" || s.text == "" {
-		return s.text
-	}
-	return "\x1b[" + string(s.style) + "m" + s.text + "\x1b[0m"
-}
-
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
-
-func wantsColour(out io.Writer) bool {
-	return isTerminal(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-}
 
 // spanText gives a number of milliseconds in at most two units, with the digits that the console shows.
 func spanText(ms int64) string {
