@@ -57,7 +57,9 @@ func parseGroup(group []*consumer.Message) ([]item, []announcement) {
 			if !known {
 				at = int32(len(items))
 				index[name], items = at, append(items, item{name: name})
-				if items[at].Key, known = wire.ParseKey(name); !known {
+				parsed, valid := wire.ParseKey(name)
+				items[at].Key = parsed
+				if !valid {
 					items[at].reason = wire.ReasonBadKey
 				}
 			}

@@ -45,7 +45,8 @@ func (e *Events) Changed(ids []string) {
 		if _, noted := e.ids[id]; noted {
 			continue
 		}
-		if e.more = e.size >= eventBytes; e.more {
+		e.more = e.size >= eventBytes
+		if e.more {
 			break
 		}
 		e.ids[id], e.size = struct{}{}, e.size+len(id)+len(`"",`)

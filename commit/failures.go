@@ -43,7 +43,8 @@ func (b *batch) outcome(tx *consumer.Tx, m *consumer.Message, a announcement) (a
 			continue
 		}
 		byReason[it.reason]++
-		if outcome.FailedCount++; len(outcome.Failed) < wire.MaxOutcomeList {
+		outcome.FailedCount++
+		if len(outcome.Failed) < wire.MaxOutcomeList {
 			outcome.Failed = append(outcome.Failed, wire.Failure{Key: wire.Clip(it.name, maxShownKey), Reason: it.reason})
 		}
 	}

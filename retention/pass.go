@@ -32,9 +32,9 @@ type pass struct {
 	// after is the Order up to which runs have been dealt with, and skip holds later ones to pass over.
 	after uint64
 	skip  map[uint64]bool
-	// doomed is the rest of a tree that is too large for one transaction, its root first.
-	doomed []string
-	done   bool
+	// removing is the rest of a tree that is too large for one transaction, its root first.
+	removing []string
+	done     bool
 }
 
 // Pass removes whole trees, the one written longest ago first, until the limits hold or ctx ends.
@@ -65,13 +65,15 @@ func (k *Keeper) Pass(ctx context.Context) (planning time.Duration, err error) {
 func (p *pass) plan(s *runlog.Snapshot, limits Limits) {
 	p.runs = s.RunCount() - cmp.Or(limits.MaxRuns, math.MaxInt)
 	p.bytes = s.LiveBytes() - cmp.Or(limits.MaxBytes, math.MaxInt64)
-	if p.writtenBefore = math.MinInt64; limits.MaxAge > 0 {
+	p.writtenBefore = math.MinInt64
+	if limits.MaxAge > 0 {
 		p.writtenBefore = s.Now.Add(-limits.MaxAge).UnixMilli()
 	}
-	if root := s.Doomed(); root != nil {
+	if root := s.PartlyRemovedRoot(); root != nil {
 		// A crash or a stop came in the middle of this tree.
-		p.doom(s.Tree(root))
-	} else if p.done = p.next(s) == nil; p.done {
+		p.startRemoving(s.Tree(root))
+	} else if p.next(s) == nil {
+		p.done = true
 		return
 	}
 	for run := range s.OpenRuns() {
@@ -83,7 +85,7 @@ func (p *pass) plan(s *runlog.Snapshot, limits Limits) {
 			p.discount(member)
 		}
 	}
-	p.done = len(p.doomed) == 0 && p.nextTree(s, new(math.MaxInt)) == nil
+	p.done = len(p.removing) == 0 && p.nextTree(s, new(math.MaxInt)) == nil
 }
 
 func (p *pass) spares(s *runlog.Snapshot, run *runlog.Summary) bool {
@@ -112,7 +114,7 @@ func (p *pass) next(s *runlog.Snapshot) *runlog.Summary {
 }
 
 // nextTree returns the tree that goes next, or nil if there is none or the work is used up.
-// A tree's turn comes with the member that was written last.
+// A tree is as old as the member that was written last.
 func (p *pass) nextTree(s *runlog.Snapshot, work *int) []*runlog.Summary {
 	for *work > 0 {
 		run := p.next(s)
@@ -130,7 +132,8 @@ func (p *pass) nextTree(s *runlog.Snapshot, work *int) []*runlog.Summary {
 		}
 		p.after = run.Order
 		for _, member := range tree {
-			if p.skip[member.Order] = spared || member != newest; spared {
+			p.skip[member.Order] = spared || member != newest
+			if spared {
 				p.discount(member)
 			}
 		}
@@ -138,35 +141,35 @@ func (p *pass) nextTree(s *runlog.Snapshot, work *int) []*runlog.Summary {
 	return nil
 }
 
-func (p *pass) doom(tree []*runlog.Summary) {
+func (p *pass) startRemoving(tree []*runlog.Summary) {
 	for _, run := range tree {
-		p.doomed = append(p.doomed, string(run.ID))
+		p.removing = append(p.removing, string(run.ID))
 		p.discount(run)
 	}
 }
 
 // step is one transaction's worth of the pass. It returns the number of runs removed.
 func (p *pass) step(w *runlog.Writer) (removed int) {
-	for work := txWork; work > 0 || removed == 0 && len(p.doomed) > 0; {
-		if len(p.doomed) == 0 {
+	for work := txWork; work > 0 || removed == 0 && len(p.removing) > 0; {
+		if len(p.removing) == 0 {
 			tree := p.nextTree(w.Snapshot, &work)
 			if tree == nil {
 				break
 			}
-			p.doom(tree)
+			p.startRemoving(tree)
 		}
 		// Children go before their parents, so what is left of a tree can be found from its root.
-		last := len(p.doomed) - 1
-		if run := w.Run([]byte(p.doomed[last])); run != nil {
+		last := len(p.removing) - 1
+		if run := w.Run([]byte(p.removing[last])); run != nil {
 			work -= 1 + w.Delete(run)
 			removed++
 		}
-		p.doomed = p.doomed[:last]
+		p.removing = p.removing[:last]
 	}
 	var root string
-	if len(p.doomed) > 0 {
-		root = p.doomed[0]
+	if len(p.removing) > 0 {
+		root = p.removing[0]
 	}
-	w.SetDoomed(root)
+	w.SetPartlyRemovedRoot(root)
 	return removed
 }

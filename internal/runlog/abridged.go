@@ -12,7 +12,7 @@ import (
 const MaxField = 4 << 10
 
 const (
-	// maxUnknownBytes bounds the fields of a brief that the contract does not name.
+	// maxUnknownBytes bounds the fields of an abridged entry that the contract does not name.
 	maxUnknownBytes = 32 << 10
 	// maxOmitted and maxOmittedName bound the list of what was left out.
 	maxOmitted     = 64
@@ -21,8 +21,8 @@ const (
 	maxError = 2 << 10
 )
 
-// A Brief is an entry without its large fields. It is under 128 KiB, whatever the entry holds.
-type Brief struct {
+// Abridged is an entry without its large fields. It is under 128 KiB, whatever the entry holds.
+type Abridged struct {
 	// Object is JSON. It may not be valid UTF-8.
 	Object []byte
 	// Omitted gives the size of each field that was left out or, for "error", cut short.
@@ -46,19 +46,19 @@ func (set *knownFields) first(name string) bool {
 	return true
 }
 
-func abridge(object string) Brief {
-	brief := Brief{Object: []byte{'{'}}
+func abridge(object string) Abridged {
+	abridged := Abridged{Object: []byte{'{'}}
 	var seen knownFields
 	var unknownBytes int
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
 		known, raw := seen.first(name.Str), value.Raw
 		size := len(name.Raw) + len(raw) + len(":,")
 		if len(raw) > MaxField || !known && unknownBytes+size > maxUnknownBytes {
-			if known || len(brief.Omitted) < maxOmitted {
-				if brief.Omitted == nil {
-					brief.Omitted = map[string]int{}
+			if known || len(abridged.Omitted) < maxOmitted {
+				if abridged.Omitted == nil {
+					abridged.Omitted = map[string]int{}
 				}
-				brief.Omitted[wire.Clip(name.Str, maxOmittedName)] = len(raw)
+				abridged.Omitted[wire.Clip(name.Str, maxOmittedName)] = len(raw)
 			}
 			if !known || name.Str != "error" {
 				return true
@@ -69,17 +69,17 @@ func abridge(object string) Brief {
 		if !known {
 			unknownBytes += size
 		}
-		if len(brief.Object) > 1 {
-			brief.Object = append(brief.Object, ',')
+		if len(abridged.Object) > 1 {
+			abridged.Object = append(abridged.Object, ',')
 		}
-		brief.Object = append(append(append(brief.Object, name.Raw...), ':'), raw...)
+		abridged.Object = append(append(append(abridged.Object, name.Raw...), ':'), raw...)
 		return true
 	})
-	brief.Object = append(brief.Object, '}')
-	return brief
+	abridged.Object = append(abridged.Object, '}')
+	return abridged
 }
 
-func (b Brief) encode() []byte {
+func (b Abridged) encode() []byte {
 	encoded := appendBytes(nil, b.Object)
 	for name, size := range b.Omitted {
 		encoded = appendInt(appendBytes(encoded, name), size)
@@ -87,15 +87,15 @@ func (b Brief) encode() []byte {
 	return encoded
 }
 
-func decodeBrief(encoded []byte) (Brief, error) {
+func decodeAbridged(encoded []byte) (Abridged, error) {
 	d := decoder{rest: encoded}
-	brief := Brief{Object: d.bytes()}
+	abridged := Abridged{Object: d.bytes()}
 	for len(d.rest) > 0 {
-		if brief.Omitted == nil {
-			brief.Omitted = map[string]int{}
+		if abridged.Omitted == nil {
+			abridged.Omitted = map[string]int{}
 		}
 		name := string(d.bytes())
-		brief.Omitted[name] = d.int()
+		abridged.Omitted[name] = d.int()
 	}
-	return brief, d.err
+	return abridged, d.err
 }

@@ -17,15 +17,15 @@ const blockBytes = 32 << 10
 // maxPlain bounds what a block keeps uncompressed.
 const maxPlain = 512
 
-// A cell is an entry's place in a block or among a run's loose entries.
+// A cell says where an entry lies, in a block or among the loose entries, and what is known without reading it.
 type cell struct {
 	seq   int
 	flags Flags
 	// size is the entry's length as the runtime wrote it.
 	size int
-	// at is the offset of a packed entry's body, or the place of a loose one on the tape.
+	// at is the offset of the body: in its decompressed block, or in the stream of loose entries.
 	at uint64
-	// length is that of the body: the entry itself, or the brief of a large one.
+	// length is that of the body: the entry itself, or the abridged form of a large one.
 	length int
 }
 
@@ -47,7 +47,8 @@ type block struct {
 func decodeBlock(key, value []byte) (block, error) {
 	d := decoder{rest: value}
 	b := block{key: key, count: d.int(), flags: Flags(d.uint()), index: d.bytes(), plain: d.bytes()}
-	if b.compressed = d.rest; b.count < 1 || b.count > len(b.index) {
+	b.compressed = d.rest
+	if b.count < 1 || b.count > len(b.index) {
 		return block{}, errDamaged
 	}
 	return b, d.err
@@ -63,10 +64,12 @@ func (b *block) cells() ([]cell, error) {
 	for i := range cells {
 		seq += d.int()
 		c := cell{seq: seq, flags: Flags(d.uint()), size: d.int(), at: at}
-		if c.length = c.size; c.flags&large != 0 {
+		c.length = c.size
+		if c.flags&large != 0 {
 			c.length = d.int()
 		}
-		if cells[i] = c; !b.isPlain(c) {
+		cells[i] = c
+		if !b.isPlain(c) {
 			at += uint64(c.length)
 		}
 	}

@@ -47,7 +47,7 @@ func (s *Snapshot) checkIndexes(run *Summary, records map[string]int) error {
 		{idsBucket, run.ID, keys.run[:timeBytes]},
 		{writtenBucket, keys.written, keys.run},
 		{openBucket, keys.open, run.encode(keys.run[:timeBytes])},
-		{holdersBucket, keys.holder, run.ID},
+		{looseStartsBucket, keys.looseStart, run.ID},
 		{childrenBucket, keys.child, nil},
 	} {
 		if index.key == nil {
@@ -72,7 +72,7 @@ func (s *Snapshot) checkEntries(run *Summary, records map[string]int) error {
 			return fmt.Errorf("entry %d is damaged", e.Seq)
 		}
 		if e.Seq <= previous.Seq || (e.block != nil) != (e.Seq < run.packedEnd) {
-			return fmt.Errorf("entry %d is out of place", e.Seq)
+			return fmt.Errorf("entry %d is out of order", e.Seq)
 		}
 		if v.run != nil {
 			found.describe(v.run)

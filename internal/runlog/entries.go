@@ -15,7 +15,7 @@ import (
 // chunkBytes is the size of the parts of a large entry.
 const chunkBytes = 64 << 10
 
-// An Entry is a stored run or node. Nothing is unpacked until Brief or Bytes is called, and then
+// An Entry is a stored run or node. Nothing is unpacked until Abridged or Bytes is called, and then
 // once for all entries of the same iteration that share a block.
 type Entry struct {
 	// Seq is wire.RunSeq for the run's own entry.
@@ -44,18 +44,18 @@ func (e Entry) body() []byte {
 	return body
 }
 
-// Brief returns the entry as a JSON object without its fields over MaxField. It is cheap for an
+// Abridged returns the entry as a JSON object without its fields over MaxField. It is cheap for an
 // entry of any size.
-func (e Entry) Brief() Brief {
+func (e Entry) Abridged() Abridged {
 	body := e.body()
 	if e.Flags&large != 0 {
-		brief, err := decodeBrief(body)
+		abridged, err := decodeAbridged(body)
 		e.snapshot.ok(err)
-		return brief
+		return abridged
 	}
 	body = bytes.Trim(bytes.TrimPrefix(body, []byte(wire.EntryMagic)), jsonvalid.Space)
 	if len(body) <= MaxField {
-		return Brief{Object: body}
+		return Abridged{Object: body}
 	}
 	return abridge(string(body))
 }
@@ -107,7 +107,8 @@ func (s *Snapshot) Entries(run *Summary, from int, oneOf Flags) iter.Seq[Entry] 
 			if b.flags&oneOf == 0 {
 				continue
 			}
-			if kept := new(b); !visit(kept, s.cells(kept)) {
+			kept := new(b)
+			if !visit(kept, s.cells(kept)) {
 				return
 			}
 		}
@@ -155,7 +156,8 @@ func (s *Snapshot) blocksFrom(run *Summary, seq int, step func(*bolt.Cursor) (ke
 		sought := blockKey(run.ordinal, max(seq, wire.RunSeq))
 		c := s.blocks.Cursor()
 		for key, value := c.Seek(sought); bytes.HasPrefix(key, sought[:8]); key, value = step(c) {
-			if b, err := decodeBlock(key, value); !s.ok(err) || !yield(b) {
+			b, err := decodeBlock(key, value)
+			if !s.ok(err) || !yield(b) {
 				return
 			}
 		}

@@ -7,47 +7,47 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// Loose entries lie end to end on a tape, which is cut into records. Deleting a run's entries from
-// among those of all other open runs would rewrite a page for each, so the tape is only ever
-// shortened at its old end, up to the first place that a run still holds.
+// The loose entries of all open runs are appended to one stream of bytes, which is stored as records.
+// Deleting one run's entries from the middle would rewrite a page for each. So only the oldest records
+// are ever deleted, up to the first entry that a run still needs.
 const (
 	// recordBytes puts two records on a page. A longer entry is a record of its own.
 	recordBytes = 2000
-	// Once the tape is longer than maxTapeFactor times its live entries and tapeSlack, the runs that
-	// hold its old end are packed.
-	maxTapeFactor = 3
-	tapeSlack     = 1 << 20
+	// Once the stream is longer than maxLooseFactor times its live entries plus looseSlack, the runs
+	// with the oldest entries are packed, so that those records can go.
+	maxLooseFactor = 3
+	looseSlack     = 1 << 20
 	// trimBytes is the least that is worth cutting off.
 	trimBytes = 64 << 10
 )
 
-// A tape is what one transaction does to the loose entries.
-type tape struct {
+// looseWrites is what one transaction does to the loose entries.
+type looseWrites struct {
 	// record is not yet stored. It ends at the bucket's sequence.
 	record         []byte
 	added, dropped int
 }
 
 func (w *Writer) putLoose(p *piece) {
-	if len(w.tape.record)+p.size > recordBytes {
+	if len(w.looseWrites.record)+p.size > recordBytes {
 		w.endRecord()
 	}
-	if w.tape.record == nil {
-		w.tape.record = make([]byte, 0, max(recordBytes, p.size))
+	if w.looseWrites.record == nil {
+		w.looseWrites.record = make([]byte, 0, max(recordBytes, p.size))
 	}
-	p.at, w.tape.record = w.loose.Sequence(), append(w.tape.record, p.text...)
-	w.tape.added += p.size
+	p.at, w.looseWrites.record = w.loose.Sequence(), append(w.looseWrites.record, p.text...)
+	w.looseWrites.added += p.size
 	w.ok(w.loose.SetSequence(p.at + uint64(p.size)))
 }
 
 func (w *Writer) endRecord() {
-	if w.tape.record != nil {
-		w.ok(w.loose.Put(store.Uint64Key(w.loose.Sequence()), w.tape.record))
-		w.tape.record = nil
+	if w.looseWrites.record != nil {
+		w.ok(w.loose.Put(store.Uint64Key(w.loose.Sequence()), w.looseWrites.record))
+		w.looseWrites.record = nil
 	}
 }
 
-func (w *Writer) dropLoose(c cell) { w.tape.dropped += c.size }
+func (w *Writer) dropLoose(c cell) { w.looseWrites.dropped += c.size }
 
 func (s *Snapshot) looseBody(c cell) []byte {
 	key, record := s.looseCursor.Seek(store.Uint64Key(c.at + uint64(c.size)))
@@ -60,14 +60,15 @@ func (s *Snapshot) looseBody(c cell) []byte {
 	return nil
 }
 
-// trimTape does work in proportion to the rest of the transaction, and leaves more to the next.
-func (w *Writer) trimTape() {
-	work := 2*(w.tape.added+w.tape.dropped) + 4*trimBytes
-	live := int(store.Counter(w.tx, countLoose)) + w.tape.added - w.tape.dropped
+// trimLoose deletes the records that no run needs. It works in proportion to the rest of the
+// transaction, and leaves the remainder to the next.
+func (w *Writer) trimLoose() {
+	work := 2*(w.looseWrites.added+w.looseWrites.dropped) + 4*trimBytes
+	live := int(store.Counter(w.tx, countLoose)) + w.looseWrites.added - w.looseWrites.dropped
 	end := w.loose.Sequence()
-	held, holder := w.firstHeld()
-	for packs := work / (4 * recordBytes); packs > 0 && end-held > uint64(maxTapeFactor*live+tapeSlack); packs-- {
-		before := w.Run(holder)
+	needed, id := w.oldestLooseStart()
+	for packs := work / (4 * recordBytes); packs > 0 && end-needed > uint64(maxLooseFactor*live+looseSlack); packs-- {
+		before := w.Run(id)
 		if before == nil {
 			w.ok(errDamaged)
 			return
@@ -75,40 +76,40 @@ func (w *Writer) trimTape() {
 		run := *before
 		w.packTail(&run, w.merge(&run, w.looseCells(&run), nil, nil))
 		w.reindex(before, &run)
-		held, holder = w.firstHeld()
+		needed, id = w.oldestLooseStart()
 	}
-	w.ok(store.Count(w.tx, countLoose, w.tape.added-w.tape.dropped))
+	w.ok(store.Count(w.tx, countLoose, w.looseWrites.added-w.looseWrites.dropped))
 
 	c := w.loose.Cursor()
 	key, record := c.First()
-	if key == nil || binary.BigEndian.Uint64(key)+trimBytes > held {
+	if key == nil || binary.BigEndian.Uint64(key)+trimBytes > needed {
 		return
 	}
 	var dead [][]byte
-	for ; key != nil && binary.BigEndian.Uint64(key) <= held && work > 0; key, record = c.Next() {
+	for ; key != nil && binary.BigEndian.Uint64(key) <= needed && work > 0; key, record = c.Next() {
 		dead, work = append(dead, key), work-len(record)
 	}
 	w.deleteAll(w.loose, dead)
 }
 
-// firstHeld returns the earliest place that a run holds and that run's id, or the end of the tape.
-func (w *Writer) firstHeld() (at uint64, id []byte) {
-	key, id := w.holders.Cursor().First()
+// oldestLooseStart returns the lowest offset that a run needs and that run's id, or else the end of the stream.
+func (w *Writer) oldestLooseStart() (at uint64, id []byte) {
+	key, id := w.looseStarts.Cursor().First()
 	if key == nil {
 		return w.loose.Sequence(), nil
 	}
 	return binary.BigEndian.Uint64(key), id
 }
 
-// holds returns the place where a run with loose entries put its first.
-func (r *Summary) holds() uint64 {
+// looseStart returns the offset of the first loose entry that the run wrote.
+func (r *Summary) looseStart() uint64 {
 	at, _ := binary.Uvarint(r.loose)
 	return at
 }
 
 func (r *Summary) setLoose(pieces []piece, from uint64) {
 	if len(r.loose) > 0 {
-		from = r.holds()
+		from = r.looseStart()
 	}
 	r.loose = appendInt(make([]byte, 0, 8+8*len(pieces)), from)
 	for i := range pieces {

@@ -80,7 +80,7 @@ func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced fun
 func (w *Writer) admit(run *Summary, v *Value) piece {
 	p := piece{cell: cell{seq: v.Key.Seq, flags: v.Flags, size: len(v.Raw), length: len(v.Raw)}, text: v.Raw}
 	if v.Flags&large != 0 {
-		p.text, p.data, p.length = "", v.large.brief, len(v.large.brief)
+		p.text, p.data, p.length = "", v.large.abridged, len(v.large.abridged)
 		for i, chunk := range v.large.chunks {
 			w.ok(w.chunks.Put(chunkKey(w.ordinal(run), p.seq, i), chunk))
 		}

@@ -1,13 +1,13 @@
 package runlog
 
-var doomedKey = []byte("doomed")
+var partlyRemovedKey = []byte("doomed")
 
-// Doomed returns the root of the tree that is partly removed, or nil.
-func (s *Snapshot) Doomed() *Summary {
-	return s.Run(s.tx.Bucket(stateBucket).Get(doomedKey))
+// PartlyRemovedRoot returns the root of the tree that is partly removed, or nil.
+func (s *Snapshot) PartlyRemovedRoot() *Summary {
+	return s.Run(s.tx.Bucket(stateBucket).Get(partlyRemovedKey))
 }
 
-// SetDoomed records the root of a tree whose removal spans transactions. An empty id says that none does.
-func (w *Writer) SetDoomed(id string) {
-	w.ok(w.tx.Bucket(stateBucket).Put(doomedKey, []byte(id)))
+// SetPartlyRemovedRoot records the root of a tree whose removal spans transactions. An empty id says that none does.
+func (w *Writer) SetPartlyRemovedRoot(id string) {
+	w.ok(w.tx.Bucket(stateBucket).Put(partlyRemovedKey, []byte(id)))
 }

@@ -18,21 +18,21 @@ import (
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
 var (
-	runsBucket     = []byte("runs")     // startedAt, id → summary, or nothing while the run is open
-	idsBucket      = []byte("ids")      // id → startedAt
-	writtenBucket  = []byte("written")  // order of the last write → startedAt, id
-	openBucket     = []byte("open")     // id of an open run → startedAt, summary
-	childrenBucket = []byte("children") // length of the parent's id, that id, the child's id → nothing
-	looseBucket    = []byte("loose")    // the place on the tape where a record ends → entries
-	holdersBucket  = []byte("holders")  // the place of a run's first loose entry → id
-	blocksBucket   = []byte("blocks")   // ordinal, last slot → block
-	chunksBucket   = []byte("chunks")   // ordinal, slot, index → part of a large entry
+	runsBucket        = []byte("runs")     // startedAt, id → summary, or nothing while the run is open
+	idsBucket         = []byte("ids")      // id → startedAt
+	writtenBucket     = []byte("written")  // order of the last write → startedAt, id
+	openBucket        = []byte("open")     // id of an open run → startedAt, summary
+	childrenBucket    = []byte("children") // length of the parent's id, that id, the child's id → nothing
+	looseBucket       = []byte("loose")    // the offset at which a record ends → entries
+	looseStartsBucket = []byte("holders")  // the offset of a run's first loose entry → id
+	blocksBucket      = []byte("blocks")   // ordinal, last slot → block
+	chunksBucket      = []byte("chunks")   // ordinal, slot, index → part of a large entry
 
-	stateBucket = []byte("state") // work that is put off: see doomedKey
+	stateBucket = []byte("state") // the progress of retention: see partlyRemovedKey
 )
 
 // runBuckets hold no record that a stored run does not account for.
-var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, holdersBucket, blocksBucket, chunksBucket}
+var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, looseStartsBucket, blocksBucket, chunksBucket}
 
 // Format is the log's file.
 var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{stateBucket, looseBucket}, runBuckets...)}
@@ -65,7 +65,7 @@ type Snapshot struct {
 	// active remembers, by order, whether anything in or below a run was written lately.
 	active map[uint64]bool
 
-	runs, ids, written, open, children, loose, holders, blocks, chunks *bolt.Bucket
+	runs, ids, written, open, children, loose, looseStarts, blocks, chunks *bolt.Bucket
 	// Bucket.Get would allocate a cursor for each look-up.
 	runsCursor, idsCursor, openCursor, looseCursor *bolt.Cursor
 }
@@ -84,7 +84,7 @@ func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
 		Now: l.Now(), tx: tx, stallAfter: l.StallAfter,
 		runs: tx.Bucket(runsBucket), ids: tx.Bucket(idsBucket), written: tx.Bucket(writtenBucket),
 		open: tx.Bucket(openBucket), children: tx.Bucket(childrenBucket),
-		loose: tx.Bucket(looseBucket), holders: tx.Bucket(holdersBucket),
+		loose: tx.Bucket(looseBucket), looseStarts: tx.Bucket(looseStartsBucket),
 		blocks: tx.Bucket(blocksBucket), chunks: tx.Bucket(chunksBucket),
 	}
 	s.runsCursor, s.idsCursor, s.openCursor, s.looseCursor = s.runs.Cursor(), s.ids.Cursor(), s.open.Cursor(), s.loose.Cursor()

@@ -124,7 +124,7 @@ func requireModel(t *testing.T, s *Snapshot, model map[wire.Key]string) {
 	require.Equal(t, len(model), found)
 }
 
-func TestSilentRunsDoNotHoldTheTape(t *testing.T) {
+func TestSilentRunsDoNotKeepDeadLooseRecords(t *testing.T) {
 	l := newTestLog(t)
 	model, lastWrite := map[wire.Key]string{}, map[string]uint64{}
 	padding := strings.Repeat("x", 500)
@@ -142,8 +142,8 @@ func TestSilentRunsDoNotHoldTheTape(t *testing.T) {
 	require.NoError(t, l.DB.View(Check))
 	l.view(func(s *Snapshot) {
 		requireModel(t, s, model)
-		require.Less(t, s.loose.Stats().LeafInuse, 2*tapeSlack)
-		require.Greater(t, s.loose.Sequence(), uint64(5*tapeSlack))
+		require.Less(t, s.loose.Stats().LeafInuse, 2*looseSlack)
+		require.Greater(t, s.loose.Sequence(), uint64(5*looseSlack))
 		for id, order := range lastWrite {
 			require.Equal(t, order, s.Run([]byte(id)).Order, "packing %s is no write to it", id)
 		}
@@ -177,7 +177,7 @@ func TestStalledLooksBelowTheRun(t *testing.T) {
 	require.ElementsMatch(t, []string{"sibling", "headless"}, stalled())
 }
 
-func TestBriefIsSmallWhateverTheEntryHolds(t *testing.T) {
+func TestAbridgedIsSmallWhateverTheEntryHolds(t *testing.T) {
 	var many strings.Builder
 	for i := range 20_000 {
 		fmt.Fprintf(&many, `"field%d":%d,`, i, i)
@@ -187,14 +187,14 @@ func TestBriefIsSmallWhateverTheEntryHolds(t *testing.T) {
 		many.String(), strings.Repeat("r", 5<<20), strings.Repeat("é", 5000))})
 	l.view(func(s *Snapshot) {
 		e, _ := s.Entry(s.Run([]byte("a")), 1)
-		brief := e.Brief()
+		abridged := e.Abridged()
 		var row struct{ Node, Error, Result string }
-		require.NoError(t, json.Unmarshal(brief.Object, &row))
-		require.Less(t, len(brief.Object), 64<<10)
+		require.NoError(t, json.Unmarshal(abridged.Object, &row))
+		require.Less(t, len(abridged.Object), 64<<10)
 		require.Equal(t, "n", row.Node)
 		require.Empty(t, row.Result)
 		require.Equal(t, strings.Repeat("é", maxError/2)+"…", row.Error)
-		require.Equal(t, 5<<20+2, brief.Omitted["result"])
+		require.Equal(t, 5<<20+2, abridged.Omitted["result"])
 	})
 }
 

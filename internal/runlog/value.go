@@ -17,9 +17,9 @@ const (
 	Open Flags = 1 << iota
 	Closed
 	Failed
-	// Link marks a node that may delegate: it mentions a childExecutionId, or is an open sub.
+	// Link is set on a node that may delegate: it mentions a childExecutionId, or is an open sub.
 	Link
-	// large marks an entry that lies in chunks, with only its brief in the block.
+	// large is set on an entry that lies in chunks, with only its abridged form in the block.
 	large
 
 	Any = Open | Closed
@@ -43,8 +43,8 @@ type Value struct {
 
 // largeParts are what is stored of a large entry.
 type largeParts struct {
-	brief  []byte
-	chunks [][]byte
+	abridged []byte
+	chunks   [][]byte
 }
 
 // Parse fills in a value from its Key and Raw, and reports whether that is a JSON object.
@@ -68,11 +68,11 @@ func (v *Value) inspect() bool {
 		return false
 	}
 	if len(v.Raw) > largeEntry {
-		// The brief has every field that is read below, and is far quicker to search.
-		brief := abridge(object)
-		v.Flags, v.large = large, &largeParts{brief: brief.encode()}
+		// The abridged form has every field that is read below, and is far quicker to search.
+		abridged := abridge(object)
+		v.Flags, v.large = large, &largeParts{abridged: abridged.encode()}
 		if v.Key.Seq != wire.RunSeq {
-			object = string(brief.Object)
+			object = string(abridged.Object)
 		}
 	}
 	var state string

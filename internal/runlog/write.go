@@ -16,7 +16,7 @@ import (
 type Writer struct {
 	*Snapshot
 	*scratch
-	tape                  tape
+	looseWrites           looseWrites
 	addedRuns, addedBytes int
 }
 
@@ -32,13 +32,13 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch)}
-	for _, appended := range []*bolt.Bucket{w.written, w.loose, w.holders, w.blocks, w.chunks} {
+	for _, appended := range []*bolt.Bucket{w.written, w.loose, w.looseStarts, w.blocks, w.chunks} {
 		appended.FillPercent = 1
 	}
 	// Ids and start times mostly rise, but not strictly.
 	w.runs.FillPercent, w.ids.FillPercent, w.open.FillPercent = 0.9, 0.9, 0.9
 	fn(w)
-	w.trimTape()
+	w.trimLoose()
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
@@ -55,8 +55,9 @@ type Stored struct {
 
 // Put stores parsed values, whose keys must be distinct. An open entry never replaces a closed one.
 //
-// A run's own key without a Raw stores nothing, but counts as a write if the run is closed: a worker
-// that is behind has read that entry at its first announcement, long before the run's turn.
+// A run's own key without a Raw stores nothing, but counts as a write if the run is closed. A worker
+// that is behind reads the close when the open is announced, and finds the key gone at the announcement
+// of the close. That later moment is when the run really ended.
 func (w *Writer) Put(values []*Value) (stored Stored) {
 	before := w.addedRuns
 	for _, run := range groupByRun(values) {
@@ -107,7 +108,8 @@ func (w *Writer) putRun(values []*Value) (written bool) {
 	id := []byte(values[0].Key.ExecutionID)
 	before := w.Run(id)
 	if values[0].Raw == "" {
-		if values = values[1:]; len(values) == 0 && (before == nil || before.Open()) {
+		values = values[1:]
+		if len(values) == 0 && (before == nil || before.Open()) {
 			return false
 		}
 	}
@@ -131,7 +133,7 @@ func (r *Summary) describe(entry *Summary) {
 }
 
 // indexKeys are a run's keys in the buckets that list runs. A key is nil where the run is not listed.
-type indexKeys struct{ run, written, open, child, holder []byte }
+type indexKeys struct{ run, written, open, child, looseStart []byte }
 
 func keysOf(run *Summary) (keys indexKeys) {
 	if run == nil {
@@ -145,7 +147,7 @@ func keysOf(run *Summary) (keys indexKeys) {
 		keys.child = childKey(run.Parent, run.ID)
 	}
 	if len(run.loose) > 0 {
-		keys.holder = store.Uint64Key(run.holds())
+		keys.looseStart = store.Uint64Key(run.looseStart())
 	}
 	return keys
 }
@@ -155,7 +157,7 @@ func (w *Writer) reindex(before, after *Summary) {
 	old, now := keysOf(before), keysOf(after)
 	w.move(w.written, old.written, now.written, now.run)
 	w.move(w.children, old.child, now.child, nil)
-	w.move(w.holders, old.holder, now.holder, now.open)
+	w.move(w.looseStarts, old.looseStart, now.looseStart, now.open)
 	moved := !bytes.Equal(old.run, now.run)
 	if before != nil {
 		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)

@@ -21,9 +21,9 @@ var blockBuffers = sync.Pool{New: func() any { return new([]byte) }}
 func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...string) wire.Run {
 	buffer := blockBuffers.Get().(*[]byte)
 	defer blockBuffers.Put(buffer)
-	var brief runlog.Brief
+	var brief runlog.Abridged
 	if e, ok := s.Entry(summary, wire.RunSeq); ok {
-		brief = slim(e.Using(buffer).Brief(), limit)
+		brief = slim(e.Using(buffer).Abridged(), limit)
 	} else {
 		brief.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
 	}
@@ -37,7 +37,7 @@ func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...
 
 // readRow returns a node with at most limit bytes of its own, and none of the marks that its tree gives it.
 func readRow(id string, e runlog.Entry, limit int) wire.Row {
-	brief := slim(e.Brief(), limit)
+	brief := slim(e.Abridged(), limit)
 	row := wire.ReadRow(wire.Key{ExecutionID: id, Seq: e.Seq}, brief.Object)
 	row.Omitted = brief.Omitted
 	return row
@@ -45,7 +45,7 @@ func readRow(id string, e runlog.Entry, limit int) wire.Row {
 
 // slim omits the largest fields until the rest has at most limit bytes. Only a NATS server with a
 // small max_payload calls for that.
-func slim(brief runlog.Brief, limit int) runlog.Brief {
+func slim(brief runlog.Abridged, limit int) runlog.Abridged {
 	if len(brief.Object) <= limit {
 		return brief
 	}
@@ -58,7 +58,7 @@ func slim(brief runlog.Brief, limit int) runlog.Brief {
 	slices.SortStableFunc(fields, func(a, b field) int { return cmp.Compare(size(a), size(b)) })
 
 	const maxNamed, maxName = 8, 32
-	slimmed := runlog.Brief{Object: []byte("{"), Omitted: map[string]int{}}
+	slimmed := runlog.Abridged{Object: []byte("{"), Omitted: map[string]int{}}
 	separator := ""
 	for i, f := range fields {
 		if len(slimmed.Object)+size(f) <= limit {

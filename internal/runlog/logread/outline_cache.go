@@ -82,7 +82,7 @@ func (c *outlineCache) keep(kept keptOutline) {
 // isCurrent reports whether nothing has happened to the tree since. It gives up once finding out
 // costs more than a new outline.
 func (k keptOutline) isCurrent(s *runlog.Snapshot) bool {
-	if k.order > s.LastOrder() || s.Doomed() != nil {
+	if k.order > s.LastOrder() || s.PartlyRemovedRoot() != nil {
 		return false
 	}
 	checked := 0
