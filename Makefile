@@ -24,14 +24,14 @@ lint: ## Run go vet and golangci-lint, tests included
 	@PATH="$(PATH)" golangci-lint run
 
 bench: valkey ## Run the benchmarks; BENCH=Drain picks some
-	go test ./integration -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m
+	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m
 
 bench-peers: valkey ## Compare with Jaeger on Badger
 	@.ci/need jaeger-all-in-one
-	go test ./integration -run '^$$' -bench Peer -benchtime 1x -timeout 60m
+	go test ./integration/bench -run '^$$' -bench Peer -benchtime 1x -timeout 60m
 
 soak: valkey ## Kill the worker 1,000 times, then saturate it for ten minutes
-	go test ./integration -tags soak -run Soak -v -timeout 120m
+	go test ./integration/chaos -tags soak -run Soak -v -timeout 120m
 
 fuzz: ## Run each fuzz target for 30 seconds
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \

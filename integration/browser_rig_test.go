@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -49,8 +50,8 @@ type browserTab struct {
 	base string
 }
 
-func (r *rig) openTab(browser context.Context, path string) *browserTab {
-	r.t.Helper()
+func openTab(r *rig.Rig, browser context.Context, path string) *browserTab {
+	r.T.Helper()
 	ctx, closeTab := chromedp.NewContext(browser)
 	var listening sync.WaitGroup
 	messages := chromedp.Console(ctx)
@@ -60,15 +61,15 @@ func (r *rig) openTab(browser context.Context, path string) *browserTab {
 				return
 			}
 			if m.IsException() || m.Source == "security" {
-				r.t.Errorf("the browser reports: %s", m)
+				r.T.Errorf("the browser reports: %s", m)
 			}
 		}
 	})
-	r.t.Cleanup(func() {
+	r.T.Cleanup(func() {
 		closeTab()
 		listening.Wait()
 	})
-	tab := &browserTab{t: r.t, ctx: ctx, base: "http://" + r.httpAddr}
+	tab := &browserTab{t: r.T, ctx: ctx, base: "http://" + r.HTTPAddr}
 	tab.visit(path)
 	return tab
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -31,9 +32,9 @@ func TestBrowser(t *testing.T) {
 }
 
 func browseToAFailure(browser context.Context, t *testing.T) {
-	r := startRig(t)
-	r.commitOrders()
-	tab := r.openTab(browser, "/")
+	r := rig.Start(t)
+	commitOrders(r)
+	tab := openTab(r, browser, "/")
 	tab.press("/")
 	tab.load(chromedp.KeyEvent("order 42" + kb.Enter))
 	tab.holds(`location.search === "?q=order+42"`)
@@ -57,46 +58,46 @@ func browseToAFailure(browser context.Context, t *testing.T) {
 }
 
 func browseALiveRun(browser context.Context, t *testing.T) {
-	r, start := startRig(t), time.Now().UnixMilli()
-	r.commit(
-		runEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"running","startedAt":%d}`, start)),
+	r, start := rig.Start(t), time.Now().UnixMilli()
+	r.Commit(
+		rig.RunEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"running","startedAt":%d}`, start)),
 		timedNode("live", 1, "fetch", wire.Done, start, 0, 5, `,"result":{"blob":"`+strings.Repeat("x ", 5000)+`","last":12345678901234567890}`),
 		timedNode("live", 2, "crunch", wire.Running, start, 5, 0, ""),
 	)
-	tab := r.openTab(browser, "/runs/live")
+	tab := openTab(r, browser, "/runs/live")
 	tab.shows("#now", "Now in crunch")
 	tab.holds(`!document.body.textContent.includes("12345678901234567890")`)
 	tab.do(clickOn("#nodes summary"), clickOn("[data-load]"))
 	tab.shows("#nodes", `"last": 12345678901234567890`)
 
-	r.commit(timedNode("live", 2, "crunch", wire.Done, start, 5, 9, ""), timedNode("live", 3, "store", wire.Running, start, 9, 0, ""))
+	r.Commit(timedNode("live", 2, "crunch", wire.Done, start, 5, 9, ""), timedNode("live", 3, "store", wire.Running, start, 9, 0, ""))
 	tab.shows("#now", "Now in store")
-	r.commit(
+	r.Commit(
 		timedNode("live", 3, "store", wire.Failed, start, 9, 12, `,"error":"disk on fire"`),
-		runEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"failed","startedAt":%d,"endedAt":%d}`, start, start+12)),
+		rig.RunEntry("live", fmt.Sprintf(`{"workflow":"w.js","status":"failed","startedAt":%d,"endedAt":%d}`, start, start+12)),
 	)
 	tab.shows("#failure", "disk on fire")
 	tab.hides("main", "Now in")
 	tab.shows("#nodes", `"last": 12345678901234567890`) // What was unfolded and loaded has stayed.
 
-	r.stop()
+	r.Stop()
 	tab.shows("#live", "Offline")
 }
 
 func browseTriggers(browser context.Context, t *testing.T) {
-	r := newRig(t, "--token", "full", "--read-token", "view")
-	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf-invoice.js"}]`}
-	r.start()
+	r := rig.New(t, "--token", "full", "--read-token", "view")
+	r.Env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf-invoice.js"}]`}
+	r.Start()
 	active := func(n int) {
 		t.Helper()
 		testenv.Eventually(t, func() error {
-			if items := ask(r, wire.ActiveTriggers, wire.Empty{}).Items; len(items) != n {
+			if items := rig.Ask(r, wire.ActiveTriggers, wire.Empty{}).Items; len(items) != n {
 				return fmt.Errorf("active: %v", items)
 			}
 			return nil
 		})
 	}
-	tab := r.openTab(browser, "/triggers/new")
+	tab := openTab(r, browser, "/triggers/new")
 	tab.load(typeInto("[name=token]", "full"+kb.Enter))
 	tab.do(typeInto("#form [name=name]", "Paid orders"), typeInto("#form [name=topic]", "order.paid.>"), clickOn("[data-script]"))
 	tab.load(clickOn("#save"))
@@ -117,38 +118,25 @@ func browseTriggers(browser context.Context, t *testing.T) {
 	tab.holds(`document.querySelector(".switch").disabled && !document.querySelector("#new")`)
 }
 
-// defineForConsole defines a projected dictionary with records, given as key and JSON in turn.
-func (r *rig) defineForConsole(name, schema string, records ...string) {
-	r.t.Helper()
-	send(r, wire.DefineDictionary, wire.DefineRequest{Definition: wire.Definition{
-		Bundle: "space", Name: name, Projection: true, Locales: []string{"en", "ru"}, Schema: json.RawMessage(schema),
-	}})
-	var changes []wire.Change
-	for i := 0; i < len(records); i += 2 {
-		changes = append(changes, wire.Change{Key: records[i], Data: json.RawMessage(records[i+1])})
-	}
-	require.Empty(r.t, send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "space", Dictionary: name, Changes: changes}).Failed)
-}
-
 func browseDictionaries(browser context.Context, t *testing.T) {
-	r := startRig(t)
-	r.defineForConsole("types", `{"properties":{"name":{"x-localized":true}}}`, "OP", `{"name":{"en":"Operational","ru":"Действующий"}}`)
-	r.defineForConsole("craft", `{"properties":{"type":{"x-references":"types"},"mass":{"maximum":9007199254740993}}}`,
+	r := rig.Start(t)
+	r.DefineForConsole("types", `{"properties":{"name":{"x-localized":true}}}`, "OP", `{"name":{"en":"Operational","ru":"Действующий"}}`)
+	r.DefineForConsole("craft", `{"properties":{"type":{"x-references":"types"},"mass":{"maximum":9007199254740993}}}`,
 		"ISS", `{"type":"OP"}`, "MIR", `{"type":"GONE"}`)
-	r.awaitPage("/dictionaries", "Valkey is up to date")
+	r.AwaitPage("/dictionaries", "Valkey is up to date")
 	inValkey := func() string {
-		value, err := r.kv.Do(r.ctx(), r.kv.B().Get().Key("dict:space:craft:ru:ISS").Build()).ToString()
+		value, err := r.KV.Do(r.Ctx(), r.KV.B().Get().Key("dict:space:craft:ru:ISS").Build()).ToString()
 		require.NoError(t, err)
 		return value
 	}
 
-	tab := r.openTab(browser, "/dictionaries")
+	tab := openTab(r, browser, "/dictionaries")
 	tab.load(clickOn("#list .cover"))
 	tab.load(clickOn("#resolve-type"))
 	tab.shows("#needed", "A backfill is needed")
 	require.NotContains(t, inValkey(), "Действующий")
 	require.Equal(t, `{"properties":{"type":{"x-references":"types","x-resolve-label":true},"mass":{"maximum":9007199254740993}}}`,
-		string(ask(r, wire.ListDictionaries, wire.ListDictionariesRequest{Dictionary: "craft"}).Items[0].Schema))
+		string(rig.Ask(r, wire.ListDictionaries, wire.ListDictionariesRequest{Dictionary: "craft"}).Items[0].Schema))
 
 	tab.load(clickOn("#backfill"))
 	tab.shows("#jobs", "done", "2 of 2")
@@ -167,24 +155,24 @@ func browseHostileText(browser context.Context, t *testing.T) {
 	const hostile = `"'></pre></title><img id=planted src=x><script>alert(1)</script>{{.}}`
 	raw, _ := wire.Encode(hostile)
 	fill := strings.NewReplacer("@", string(raw)).Replace
-	r := newRig(t)
-	r.env = []string{fill(`WORKFLOWS=[{"name":@,"script":@,"brief":@,"description":@,"parameters":{@:@}}]`)}
-	r.start()
-	r.commit(
-		runEntry(hostile, fill(`{"workflow":@,"status":"failed","error":@,"startedAt":9,"endedAt":99,"params":{@:@},"labels":{@:@,"trigger":@},"parentExecutionId":"javascript:alert(1)","parentNode":@}`)),
-		nodeEntry(hostile, 1, fill(`{"node":@,"state":"failed","error":@,"input":{@:[@]},"result":[@,"`+strings.Repeat("x", 5000)+`"],"childExecutionId":@,@:1}`)),
-		nodeEntry(hostile, 2, fill(`{"node":"n","state":@}`)),
-		runEntry("good", fill(`{"workflow":@,"status":"done","startedAt":1,"endedAt":2}`)),
-		nodeEntry("good", 1, fill(`{"node":@,"state":"done"}`)),
+	r := rig.New(t)
+	r.Env = []string{fill(`WORKFLOWS=[{"name":@,"script":@,"brief":@,"description":@,"parameters":{@:@}}]`)}
+	r.Start()
+	r.Commit(
+		rig.RunEntry(hostile, fill(`{"workflow":@,"status":"failed","error":@,"startedAt":9,"endedAt":99,"params":{@:@},"labels":{@:@,"trigger":@},"parentExecutionId":"javascript:alert(1)","parentNode":@}`)),
+		rig.NodeEntry(hostile, 1, fill(`{"node":@,"state":"failed","error":@,"input":{@:[@]},"result":[@,"`+strings.Repeat("x", 5000)+`"],"childExecutionId":@,@:1}`)),
+		rig.NodeEntry(hostile, 2, fill(`{"node":"n","state":@}`)),
+		rig.RunEntry("good", fill(`{"workflow":@,"status":"done","startedAt":1,"endedAt":2}`)),
+		rig.NodeEntry("good", 1, fill(`{"node":@,"state":"done"}`)),
 	)
-	r.announce(hostile)
-	send(r, wire.CreateTrigger, wire.NewTrigger{
+	r.Announce(hostile)
+	rig.Send(r, wire.CreateTrigger, wire.NewTrigger{
 		ID: "t", Name: hostile, Topic: "<img.b", Script: hostile, Params: json.RawMessage(fill(`{@:"</textarea><img id=planted>"}`)),
 		Attribution: wire.Attribution{Actor: hostile, Reason: hostile},
 	})
-	r.defineForConsole("d", fill(`{"description":@,"properties":{"to":{"x-references":"d","x-resolve-label":true}}}`), hostile, fill(`{"name":@,"to":@,@:[@]}`))
+	r.DefineForConsole("d", fill(`{"description":@,"properties":{"to":{"x-references":"d","x-resolve-label":true}}}`), hostile, fill(`{"name":@,"to":@,@:[@]}`))
 
-	escaped, tab := url.QueryEscape(hostile), r.openTab(browser, "/")
+	escaped, tab := url.QueryEscape(hostile), openTab(r, browser, "/")
 	for _, path := range []string{
 		"/", "/rejects", "/runs", "/runs?q=" + escaped, "/run?id=" + escaped, "/compare?run=" + escaped, "/runs/x" + url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
 		"/payload?field=result&key=" + url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
@@ -202,12 +190,12 @@ func browseHostileText(browser context.Context, t *testing.T) {
 }
 
 func browseInManyTabs(browser context.Context, t *testing.T) {
-	r := startRig(t)
+	r := rig.Start(t)
 	var tabs []*browserTab
 	for range 8 { // A browser opens six connections to one server.
-		tabs = append(tabs, r.openTab(browser, "/runs"))
+		tabs = append(tabs, openTab(r, browser, "/runs"))
 	}
-	r.commitOrders()
+	commitOrders(r)
 	for _, tab := range tabs {
 		_, err := chromedp.Call(tab.patience(), page.BringToFront, struct{}{})
 		require.NoError(t, err)

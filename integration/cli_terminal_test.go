@@ -16,20 +16,21 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
 // cliOnTerminal runs a command that has to succeed on a pseudo-terminal, and returns what that is sent.
-func (r *rig) cliOnTerminal(args ...string) string {
-	r.t.Helper()
-	cmd := r.command(append(args, "--nats", r.natsURL, "--timeout", testenv.Patience.String())...)
+func cliOnTerminal(r *rig.Rig, args ...string) string {
+	r.T.Helper()
+	cmd := r.Command(append(args, "--nats", r.NATSURL, "--timeout", testenv.Patience.String())...)
 	terminal, err := pty.Start(cmd)
-	require.NoError(r.t, err)
+	require.NoError(r.T, err)
 	defer func() { _ = terminal.Close() }()
 	defer time.AfterFunc(testenv.Patience, func() { _ = cmd.Process.Kill() }).Stop()
 	// Reading ends in an error when the command hangs up.
 	shown, _ := io.ReadAll(terminal)
-	require.NoError(r.t, cmd.Wait(), string(shown))
+	require.NoError(r.T, cmd.Wait(), string(shown))
 	return strings.ReplaceAll(string(shown), "\r\n", "\n")
 }
 
@@ -37,72 +38,72 @@ var cliOwnEscapes = regexp.MustCompile(`\x1b\[(\d{1,2}m|\?7[lh])|\r\x1b\[K`)
 
 func TestCLIShowsHostileTextAsText(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	const id, text = "$(id)'\x1b[2J", `"<script>=1+1\u001b[2J\u001b]0;x\u0007\r\t` + "\u009b\u202e\x7f" + `\u0000\nend"`
-	r.commit(
-		runEntry(id, fmt.Sprintf(`{"workflow":%s,"status":"failed","error":%[1]s,"params":%[1]s,"labels":{%[1]s:%[1]s},"startedAt":1}`, text)),
-		nodeEntry(id, 1, fmt.Sprintf(`{"node":%s,"state":"failed","error":%[1]s,"input":%[1]s,"result":{%[1]s:"cut `+"\xd0"+`"}}`, text)),
-		nodeEntry(id, 2, fmt.Sprintf(`{"kind":"sub","state":%s,"childExecutionId":%[1]s}`, text)),
-		runEntry("plain", `{"status":"done"}`), nodeEntry("plain", 1, fmt.Sprintf(`{"node":%s,"result":{}}`, text)),
+	r.Commit(
+		rig.RunEntry(id, fmt.Sprintf(`{"workflow":%s,"status":"failed","error":%[1]s,"params":%[1]s,"labels":{%[1]s:%[1]s},"startedAt":1}`, text)),
+		rig.NodeEntry(id, 1, fmt.Sprintf(`{"node":%s,"state":"failed","error":%[1]s,"input":%[1]s,"result":{%[1]s:"cut `+"\xd0"+`"}}`, text)),
+		rig.NodeEntry(id, 2, fmt.Sprintf(`{"kind":"sub","state":%s,"childExecutionId":%[1]s}`, text)),
+		rig.RunEntry("plain", `{"status":"done"}`), rig.NodeEntry("plain", 1, fmt.Sprintf(`{"node":%s,"result":{}}`, text)),
 	)
-	r.announce("<script>=1+1\x1b[2J")
+	r.Announce("<script>=1+1\x1b[2J")
 	for _, args := range [][]string{
 		{"runs", "list"}, {"runs", "show", "-p", id}, {"runs", "show", "-f", id}, {"runs", "entry", id, "1"}, {"runs", "diff", "plain", id},
 		{"runs", "export", id}, {"runs", "export", id, "--format", "otlp"}, {"stats"}, {"rejects"},
 	} {
-		for _, shown := range []string{r.cliOnTerminal(args...), r.mustCLI(append(args, "--json")...)} {
+		for _, shown := range []string{cliOnTerminal(r, args...), r.MustCLI(append(args, "--json")...)} {
 			require.Contains(t, shown, "<script>=1+1", args)
 			require.True(t, utf8.ValidString(shown), args)
 			require.NotRegexp(t, `[\x00-\x09\x0b-\x1f\x7f-\x9f\x{202e}]`, cliOwnEscapes.ReplaceAllString(shown, ""), args)
 		}
 	}
-	require.Equal(t, gjson.Parse(text).Str, gjson.Get(r.mustCLI("runs", "export", id), "rows.0.node").Str, "escaping changes no value")
-	require.Contains(t, r.mustCLI("runs", "show", id), `rp-dag runs entry 'dag:log:$(id)'\''`)
-	require.Regexp(t, `^plain\t[^\n]*\n:\d+\n$`, r.mustCLI("__complete", "runs", "show", ""))
+	require.Equal(t, gjson.Parse(text).Str, gjson.Get(r.MustCLI("runs", "export", id), "rows.0.node").Str, "escaping changes no value")
+	require.Contains(t, r.MustCLI("runs", "show", id), `rp-dag runs entry 'dag:log:$(id)'\''`)
+	require.Regexp(t, `^plain\t[^\n]*\n:\d+\n$`, r.MustCLI("__complete", "runs", "show", ""))
 }
 
 func TestCLIColoursOnlyATerminal(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	r.commitShopRuns()
-	r.commit(runEntry("注文", `{"status":"done"}`))
-	plain, coloured := r.mustCLI("runs", "list"), r.cliOnTerminal("runs", "list")
+	r := rig.Start(t)
+	commitShopRuns(r)
+	r.Commit(rig.RunEntry("注文", `{"status":"done"}`))
+	plain, coloured := r.MustCLI("runs", "list"), cliOnTerminal(r, "runs", "list")
 	require.Contains(t, plain, "\ngood  ✓ done")
 	require.Contains(t, plain, "\n注文  ✓ done", "each of these takes two cells")
 	require.Contains(t, coloured, "\x1b[31m✗ failed\x1b[0m")
 	require.Equal(t, plain, cliOwnEscapes.ReplaceAllString(coloured, ""))
-	r.env = append(r.env, "NO_COLOR=1")
-	require.Equal(t, plain, r.cliOnTerminal("runs", "list"))
+	r.Env = append(r.Env, "NO_COLOR=1")
+	require.Equal(t, plain, cliOnTerminal(r, "runs", "list"))
 }
 
 func TestCLIGivesAPipeAnEntrysExactBytes(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	value := "KVJ0{ \"id\":9007199254740993,\t\"v\":\"a\\u0000b \xd0\", \"pad\":\"" + strings.Repeat("x", 1<<20) + "\" }"
-	r.commit(nodeEntry("a:b", 7, value), runEntry("a:b", `KVJ0{"id":9007199254740993}`))
-	require.True(t, r.mustCLI("runs", "entry", "dag:log:a:b:n:000007") == value)
-	require.True(t, r.mustCLI("runs", "entry", "a:b", "7") == value)
-	require.True(t, json.Valid([]byte(r.mustCLI("runs", "entry", "a:b", "7", "--json"))))
-	require.Equal(t, "{\n  \"id\": 9007199254740993\n}\n", r.cliOnTerminal("runs", "entry", "a:b"))
+	r.Commit(rig.NodeEntry("a:b", 7, value), rig.RunEntry("a:b", `KVJ0{"id":9007199254740993}`))
+	require.True(t, r.MustCLI("runs", "entry", "dag:log:a:b:n:000007") == value)
+	require.True(t, r.MustCLI("runs", "entry", "a:b", "7") == value)
+	require.True(t, json.Valid([]byte(r.MustCLI("runs", "entry", "a:b", "7", "--json"))))
+	require.Equal(t, "{\n  \"id\": 9007199254740993\n}\n", cliOnTerminal(r, "runs", "entry", "a:b"))
 }
 
 func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.useNATS(testenv.StartNATS(t).URL)
-	r.start()
-	recorder := r.startRecorder(client.RecorderConfig{})
+	r := rig.New(t)
+	r.UseNATS(testenv.StartNATS(t).URL)
+	r.Start()
+	recorder := r.StartRecorder(client.RecorderConfig{})
 	run := recorder.Start("wf.js", client.RunOptions{})
 	for range 1500 {
 		run.Open("early", nil).Close(nil, nil)
 	}
 	sub, child := run.Delegate("sub", "child.js", client.RunOptions{})
 	slow := child.Open("slow", nil)
-	r.awaitRecorded(recorder)
+	r.AwaitRecorded(recorder)
 	follow := func(flags ...string) *testenv.Process {
 		// A query that the stopping worker leaves unanswered has to time out well before the test does.
 		timeout := (testenv.Patience / 4).String()
-		return testenv.Start(t, r.command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.natsURL, "--timeout", timeout)...))
+		return testenv.Start(t, r.Command(append(flags, "runs", "show", "-f", run.ID(), "--nats", r.NATSURL, "--timeout", timeout)...))
 	}
 	people, scripts, impatient := follow("--json=false"), follow("--json"), follow()
 	people.AwaitOutput(t, `│  1 slow +● running`)
@@ -111,9 +112,9 @@ func TestCLIFollowsARunThroughARestartOfTheWorker(t *testing.T) {
 	impatient.Signal(syscall.SIGINT)
 	require.Equal(t, 130, impatient.Wait(t))
 
-	r.stop()
+	r.Stop()
 	people.AwaitOutput(t, "waiting for the worker")
-	r.start()
+	r.Start()
 	child.Open("later", nil).Close(nil, nil)
 	people.AwaitOutput(t, `│  2 later +✓ done`)
 	slow.Close(nil, io.ErrUnexpectedEOF)
@@ -138,7 +139,7 @@ func TestCLIStopsWaitingForInputAtTheFirstInterrupt(t *testing.T) {
 	t.Parallel()
 	r := startSpaceRig(t)
 	for _, line := range []string{"triggers apply -f -", "dict define -f -", "dict import countries - --prune"} {
-		cmd := r.command(append(strings.Fields(line), "--nats", r.natsURL, "--timeout", testenv.Patience.String())...)
+		cmd := r.Command(append(strings.Fields(line), "--nats", r.NATSURL, "--timeout", testenv.Patience.String())...)
 		stdin, err := cmd.StdinPipe()
 		require.NoError(t, err)
 		process := testenv.Start(t, cmd)
@@ -164,7 +165,7 @@ func TestCLIAsksBeforeItDropsRecords(t *testing.T) {
 		terminal, keyboard, err := pty.Open()
 		require.NoError(t, err)
 		t.Cleanup(func() { _, _ = terminal.Close(), keyboard.Close() })
-		cmd := r.command("dict", "drop", "countries", "--nats", r.natsURL, "--timeout", testenv.Patience.String())
+		cmd := r.Command("dict", "drop", "countries", "--nats", r.NATSURL, "--timeout", testenv.Patience.String())
 		cmd.Stdin = keyboard
 		process := testenv.Start(t, cmd)
 		process.AwaitOutput(t, `Drop space/countries with its 9 records\?`)
@@ -172,5 +173,5 @@ func TestCLIAsksBeforeItDropsRecords(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, step.code, process.Wait(t), process.Output())
 	}
-	require.Empty(t, r.spaceValue("countries:en:RU"))
+	require.Empty(t, spaceValue(r, "countries:en:RU"))
 }

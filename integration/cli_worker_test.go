@@ -10,49 +10,50 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
 func TestCLICountsRuns(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	require.Contains(t, r.mustCLI("stats"), "0 runs in the log")
+	r := rig.Start(t)
+	require.Contains(t, r.MustCLI("stats"), "0 runs in the log")
 	yesterday := time.Now().UTC().AddDate(0, 0, -1)
 	for i, status := range []string{"done", "done", "done", "failed", "running"} {
-		r.commit(runEntry(fmt.Sprint(i), fmt.Sprintf(`{"workflow":"wf-%d.js","status":%q,"startedAt":%d}`, i%2, status, yesterday.UnixMilli())))
+		r.Commit(rig.RunEntry(fmt.Sprint(i), fmt.Sprintf(`{"workflow":"wf-%d.js","status":%q,"startedAt":%d}`, i%2, status, yesterday.UnixMilli())))
 	}
-	shown := r.mustCLI("stats")
+	shown := r.MustCLI("stats")
 	require.Regexp(t, `5 runs in the log\n✓ done +3\n✗ failed +1 +25.0% `, shown)
 	require.Regexp(t, `FAILED\n`+yesterday.Format(time.DateOnly)+` +5 +3 +1 `, shown)
 	require.Regexp(t, `wf-0.js +3\nwf-1.js +2\n`, shown)
-	require.EqualValues(t, 30, gjson.Get(r.mustCLI("stats", "--json"), "daily.#").Int())
+	require.EqualValues(t, 30, gjson.Get(r.MustCLI("stats", "--json"), "daily.#").Int())
 }
 
 func TestCLIReportsRejectsAndHealth(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	require.Equal(t, cliResult{stderr: "No message has been refused.\n"}, r.cli("rejects"))
-	r.publish("dag.log.commit", `{"keys":7}`)
-	r.publish("dag.log.commit", `{"keys":["session:1"]}`)
-	r.awaitDrained()
-	require.Regexp(t, `(?s)DAG_LOG +2 .*\n  session:1: bad_key\n.*DAG_LOG +1 .*keys`, r.mustCLI("rejects"))
-	require.Regexp(t, `(?s)Worker +✓ ready.*bad_key=1.*DAG_LOG +2 +0 `, r.mustCLI("status"))
+	r := rig.Start(t)
+	require.Equal(t, rig.CLIResult{Stderr: "No message has been refused.\n"}, r.CLI("rejects"))
+	r.Publish("dag.log.commit", `{"keys":7}`)
+	r.Publish("dag.log.commit", `{"keys":["session:1"]}`)
+	r.AwaitDrained()
+	require.Regexp(t, `(?s)DAG_LOG +2 .*\n  session:1: bad_key\n.*DAG_LOG +1 .*keys`, r.MustCLI("rejects"))
+	require.Regexp(t, `(?s)Worker +✓ ready.*bad_key=1.*DAG_LOG +2 +0 `, r.MustCLI("status"))
 
-	r.valkey.Kill()
-	var unwell cliResult
+	r.Valkey.Kill()
+	var unwell rig.CLIResult
 	testenv.Eventually(t, func() error {
-		if unwell = r.cli("status"); unwell.code != 1 {
+		if unwell = r.CLI("status"); unwell.Code != 1 {
 			return fmt.Errorf("%+v", unwell)
 		}
 		return nil
 	})
-	require.Regexp(t, `valkey +✗ `, unwell.stdout)
-	require.Contains(t, unwell.stderr, "not ready")
+	require.Regexp(t, `valkey +✗ `, unwell.Stdout)
+	require.Contains(t, unwell.Stderr, "not ready")
 }
 
 func TestCLIExitCodes(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	for _, c := range []struct {
 		line string
 		code int
@@ -79,19 +80,19 @@ func TestCLIExitCodes(t *testing.T) {
 		{"runs list --nats nats://" + testenv.FreeAddr(t), 4, "NATS"},
 		{"status --nats " + testenv.StartNATS(t).URL, 4, "no rp-dag worker"},
 	} {
-		result := r.cli(strings.Fields(c.line)...)
-		require.Equal(t, c.code, result.code, c.line)
-		require.Empty(t, result.stdout, c.line)
-		require.Regexp(t, `^rp-dag: .*`+regexp.QuoteMeta(c.says)+`.*\n$`, result.stderr, c.line)
+		result := r.CLI(strings.Fields(c.line)...)
+		require.Equal(t, c.code, result.Code, c.line)
+		require.Empty(t, result.Stdout, c.line)
+		require.Regexp(t, `^rp-dag: .*`+regexp.QuoteMeta(c.says)+`.*\n$`, result.Stderr, c.line)
 	}
-	require.Regexp(t, `^rp-dag \S+ \(go`, r.mustCLI("version"))
-	require.Equal(t, gjson.Get(r.mustCLI("status", "--json"), "version").Str, gjson.Get(r.mustCLI("version", "--json"), "version").Str)
+	require.Regexp(t, `^rp-dag \S+ \(go`, r.MustCLI("version"))
+	require.Equal(t, gjson.Get(r.MustCLI("status", "--json"), "version").Str, gjson.Get(r.MustCLI("version", "--json"), "version").Str)
 }
 
 func TestCLICompletesFromTheLog(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	r.commitShopRuns()
+	r := rig.Start(t)
+	commitShopRuns(r)
 	for typed, want := range map[string]string{
 		"runs show ":             "kid bad good",
 		"runs diff bad g":        "good",
@@ -102,7 +103,7 @@ func TestCLICompletesFromTheLog(t *testing.T) {
 		"runs export --format o": "json otlp",
 	} {
 		var words []string
-		for line := range strings.Lines(r.mustCLI(strings.Split("__complete "+typed, " ")...)) {
+		for line := range strings.Lines(r.MustCLI(strings.Split("__complete "+typed, " ")...)) {
 			if line[0] != ':' {
 				words = append(words, strings.Fields(line)[0])
 			}

@@ -14,21 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 	"github.com/rp-dag/rp-dag/worker/lease"
 )
 
-// useValkeyCluster points the worker and the test at a new cluster of three shards.
-func (r *rig) useValkeyCluster(withReplicas bool) *testenv.ValkeyCluster {
-	cluster := testenv.StartValkeyShards(r.t, 3, withReplicas)
-	r.valkey.Kill()
-	r.valkeyURL, r.kv = cluster.URL, cluster.Connect()
-	return cluster
-}
-
 // A steadyLoad logs one forest tree after another, as a runtime that tries again until it is acknowledged.
 type steadyLoad struct {
-	*rig
+	*rig.Rig
 	partitions int
 	// Holding writing keeps the load between two rounds.
 	writing sync.Mutex
@@ -38,8 +31,8 @@ type steadyLoad struct {
 	stop func()
 }
 
-func startSteadyLoad(r *rig, partitions int) *steadyLoad {
-	l := &steadyLoad{rig: r, partitions: partitions}
+func startSteadyLoad(r *rig.Rig, partitions int) *steadyLoad {
+	l := &steadyLoad{Rig: r, partitions: partitions}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -55,28 +48,28 @@ func startSteadyLoad(r *rig, partitions int) *steadyLoad {
 		cancel()
 		running.Wait()
 	}
-	r.t.Cleanup(l.stop)
+	r.T.Cleanup(l.stop)
 	return l
 }
 
 // round writes some trees, calls between, and announces them.
 func (l *steadyLoad) round(trees int, between func()) error {
-	var writes []entry
+	var writes []rig.Entry
 	keys := make([][]string, l.partitions)
 	for i := range trees {
 		partition, tree := forestTree(int(l.trees.Load())+i, l.partitions)
 		writes = append(writes, tree...)
 		for _, e := range tree {
-			keys[partition] = append(keys[partition], e.key)
+			keys[partition] = append(keys[partition], e.Key)
 		}
 	}
-	if err := persist(func(ctx context.Context) error { return l.writeEntries(ctx, writes...) }); err != nil {
+	if err := rig.Persist(func(ctx context.Context) error { return l.WriteEntries(ctx, writes...) }); err != nil {
 		return err
 	}
 	between()
 	for partition := range keys {
 		for some := range slices.Chunk(keys[partition], 64) {
-			if err := l.announcePersistently(partition, some); err != nil {
+			if err := announcePersistently(l.Rig, partition, some); err != nil {
 				return err
 			}
 		}
@@ -85,32 +78,20 @@ func (l *steadyLoad) round(trees int, between func()) error {
 	return nil
 }
 
-func (r *rig) announcePersistently(partition int, keys []string) error {
-	return persist(func(ctx context.Context) error {
-		_, err := r.js.Publish(ctx, wire.LogSubject(partition), []byte(sortedJSON(wire.Announcement{Keys: keys})))
+func announcePersistently(r *rig.Rig, partition int, keys []string) error {
+	return rig.Persist(func(ctx context.Context) error {
+		_, err := r.JS.Publish(ctx, wire.LogSubject(partition), []byte(rig.SortedJSON(wire.Announcement{Keys: keys})))
 		return err
 	})
 }
 
-// persist is testenv.Eventually for an attempt that may be lost with a server, on any goroutine.
-func persist(attempt func(context.Context) error) (err error) {
-	for tick, deadline := time.Tick(25*time.Millisecond), time.Now().Add(testenv.Patience); time.Now().Before(deadline); <-tick {
-		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-		err = attempt(ctx)
-		if cancel(); err == nil {
-			break
-		}
-	}
-	return err
-}
-
 // awaitMore waits until further trees have been acknowledged.
 func (l *steadyLoad) awaitMore() {
-	l.t.Helper()
+	l.T.Helper()
 	want := l.trees.Load() + 30
-	testenv.Eventually(l.t, func() error {
+	testenv.Eventually(l.T, func() error {
 		if err := l.failure.Load(); err != nil {
-			l.t.Fatal(*err)
+			l.T.Fatal(*err)
 		}
 		if l.trees.Load() < want {
 			return errors.New("the load makes no headway")
@@ -125,7 +106,7 @@ func (l *steadyLoad) killPrimary(cluster *testenv.ValkeyCluster, shard *testenv.
 	func() {
 		l.writing.Lock()
 		defer l.writing.Unlock()
-		require.NoError(l.t, l.round(150, cluster.AwaitReplicated))
+		require.NoError(l.T, l.round(150, cluster.AwaitReplicated))
 		shard.Primary.Kill()
 	}()
 	cluster.FailOver(shard)
@@ -133,68 +114,68 @@ func (l *steadyLoad) killPrimary(cluster *testenv.ValkeyCluster, shard *testenv.
 
 func TestClusterLosesNothingAsItsPartsAreKilled(t *testing.T) {
 	t.Parallel()
-	base, servers := newRig(t, "--replicas", "3", "--max-runs", "0"), testenv.StartNATSProcesses(t, 3)
-	shards := base.useValkeyCluster(true)
-	base.useNATS(servers.URL)
-	f := startFleet(base, 3)
+	base, servers := rig.New(t, "--replicas", "3", "--max-runs", "0"), testenv.StartNATSProcesses(t, 3)
+	shards := base.UseValkeyCluster(true)
+	base.UseNATS(servers.URL)
+	f := rig.StartFleet(base, 3)
 	for _, name := range []string{lease.StreamName, wire.StreamTriggers, wire.StreamDict, wire.LogStream(1), wire.LogStream(2)} {
-		base.awaitThreeCopies(name)
+		awaitThreeCopies(base, name)
 	}
 	load := startSteadyLoad(base, 3)
 	load.awaitMore()
 
-	leader := servers.Servers[base.awaitThreeCopies(wire.StreamLog).Cluster.Leader]
+	leader := servers.Servers[awaitThreeCopies(base, wire.StreamLog).Cluster.Leader]
 	leader.Kill()
 	load.awaitMore()
-	f.awaitIdle()
+	f.AwaitIdle()
 
 	load.killPrimary(shards, shards.Shards[1])
 	load.awaitMore()
 
-	f[2].worker.Kill()
+	f[2].Worker.Kill()
 	load.awaitMore()
 	from, to := shards.Shards[0], shards.Shards[2]
 	shards.Reshard(from, to, from.Primary.Slots("dag:log:*", 30), func() {
-		f[2].start(partitionFlags(2, 3)...)
+		f[2].Start(rig.PartitionFlags(2, 3)...)
 		load.awaitMore()
 	})
 	leader.Restart()
 	load.awaitMore()
 	load.stop()
-	f.awaitIdle()
+	f.AwaitIdle()
 
-	single, trees := startRig(t, "--max-runs", "0"), int(load.trees.Load())
-	single.plantForest(0, trees, 1)
-	f.expectSameLog(single, trees)
+	single, trees := rig.Start(t, "--max-runs", "0"), int(load.trees.Load())
+	plantForest(single, 0, trees, 1)
+	f.ExpectSameLog(single, trees)
 	for i := range trees {
-		body := fmt.Sprintf(`{"id":%q}`, forestRoot(i))
-		require.Equal(t, single.rawReply("executionTree", body), base.rawReply("executionTree", body))
+		body := fmt.Sprintf(`{"id":%q}`, rig.ForestRoot(i))
+		require.Equal(t, single.RawReply("executionTree", body), base.RawReply("executionTree", body))
 	}
-	require.Zero(t, ask(base, wire.ListRejects, wire.Paging{}).TotalCount)
-	for _, stream := range ask(base, wire.GetStatus, wire.Empty{}).Streams {
+	require.Zero(t, rig.Ask(base, wire.ListRejects, wire.Paging{}).TotalCount)
+	for _, stream := range rig.Ask(base, wire.GetStatus, wire.Empty{}).Streams {
 		require.Zero(t, stream.Trimmed+stream.Rewound+stream.Recreated, "%+v", stream)
 	}
 }
 
 func TestClusterKeepsTunedStreamSettings(t *testing.T) {
 	t.Parallel()
-	base := newRig(t, "--replicas", "3")
-	base.useNATS(testenv.StartNATSProcesses(t, 3).URL)
-	f := startFleet(base, 2)
+	base := rig.New(t, "--replicas", "3")
+	base.UseNATS(testenv.StartNATSProcesses(t, 3).URL)
+	f := rig.StartFleet(base, 2)
 	tuned := map[string]jetstream.StreamConfig{}
 	for _, name := range []string{wire.LogStream(0), wire.LogStream(1), wire.StreamTriggers, wire.StreamDict} {
-		config := base.awaitThreeCopies(name).Config
+		config := awaitThreeCopies(base, name).Config
 		config.MaxAge, config.MaxBytes, config.Duplicates, config.Description = 999*time.Hour, 64<<20, time.Minute, "tuned"
-		stream, err := base.js.UpdateStream(base.ctx(), config)
+		stream, err := base.JS.UpdateStream(base.Ctx(), config)
 		require.NoError(t, err)
 		tuned[name] = stream.CachedInfo().Config
 	}
 	for n, r := range f {
-		r.stop()
-		r.start(append(partitionFlags(n, 2), "--replicas", []string{"3", "1"}[n])...)
-		r.commitTo(n, doneRun(fmt.Sprint("on-", n)))
+		r.Stop()
+		r.Start(append(rig.PartitionFlags(n, 2), "--replicas", []string{"3", "1"}[n])...)
+		r.CommitTo(n, rig.DoneRun(fmt.Sprint("on-", n)))
 	}
 	for name, config := range tuned {
-		require.Equal(t, config, base.awaitThreeCopies(name).Config)
+		require.Equal(t, config, awaitThreeCopies(base, name).Config)
 	}
 }

@@ -11,93 +11,62 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-const clusterCraft = 1500
-
-// expectCraftLabel reads every craft as a reader would, once the worker says that nothing is dirty.
-func (p projRig) expectCraftLabel(label string) {
-	p.t.Helper()
-	p.settle()
-	var results []valkey.ValkeyResult
-	require.NoError(p.t, persist(func(ctx context.Context) error {
-		gets := make(valkey.Commands, clusterCraft)
-		for i := range gets {
-			gets[i] = p.kv.B().Get().Key(fmt.Sprintf("dict:space:craft:en:c%06d", i)).Build()
-		}
-		results = p.kv.DoMulti(ctx, gets...)
-		for _, result := range results {
-			if err := result.Error(); err != nil && !valkey.IsValkeyNil(err) {
-				return err
-			}
-		}
-		return nil
-	}))
-	for i, result := range results {
-		value, _ := result.ToString()
-		require.Contains(p.t, value, `"_resolved":{"country":"`+label+`"}`, "craft %d", i)
-	}
-	require.Len(p.t, p.list("SMEMBERS", "fk:space:countries:RU"), clusterCraft)
-	p.requireClean("craft", clusterCraft)
-}
-
-func (p projRig) renameRussia(label string) {
-	p.change("countries", projPut("RU", `{"name":"`+label+`"}`))
-}
-
 func TestProjectionThroughReshardingAndFailover(t *testing.T) {
 	t.Parallel()
-	p := projRig{newRig(t)}
-	cluster := p.useValkeyCluster(true)
+	p := rig.DictRig{Rig: rig.New(t)}
+	cluster := p.UseValkeyCluster(true)
 	a, b, c := cluster.Shards[0], cluster.Shards[1], cluster.Shards[2]
-	p.start()
-	p.define(projCountries)
-	p.define(projCraft)
-	p.renameRussia("First")
-	p.fill(clusterCraft, "RU")
-	p.expectCraftLabel("First")
+	p.Start()
+	p.Define(projCountries)
+	p.Define(projCraft)
+	p.RenameRussia("First")
+	p.Fill(rig.ClusterCraft, "RU")
+	p.ExpectCraftLabel("First")
 
 	// The shard's write counter moves too.
 	cluster.Reshard(a, b, append(a.Primary.Slots("dict:space:craft:en:*", 30), a.Primary.Slots("rpdag:*", 1)...), func() {
-		p.renameRussia("Moving")
-		p.expectCraftLabel("Moving")
-		p.renameRussia("Moved")
+		p.RenameRussia("Moving")
+		p.ExpectCraftLabel("Moving")
+		p.RenameRussia("Moved")
 	})
-	p.expectCraftLabel("Moved")
+	p.ExpectCraftLabel("Moved")
 
 	for i := range 20 {
-		p.do("SET", fmt.Sprint("dict:space:craft:en:stray", i), "{}")
-		p.do("DEL", fmt.Sprintf("dict:space:craft:en:c%06d", i))
+		p.Do("SET", fmt.Sprint("dict:space:craft:en:stray", i), "{}")
+		p.Do("DEL", fmt.Sprintf("dict:space:craft:en:c%06d", i))
 	}
-	found := p.verify("craft")
+	found := p.Verify("craft")
 	require.Equal(t, []int{20, 0, 20}, []int{found.Missing.Count, found.Stale.Count, found.Stray.Count})
-	p.mustCLI("dict", "verify", "space/craft", "--repair")
-	p.expectCraftLabel("Moved")
+	p.MustCLI("dict", "verify", "space/craft", "--repair")
+	p.ExpectCraftLabel("Moved")
 
 	cluster.AwaitReplicated()
 	b.Primary.Kill()
-	p.renameRussia("Failing over")
+	p.RenameRussia("Failing over")
 	cluster.FailOver(b)
-	p.expectCraftLabel("Failing over")
+	p.ExpectCraftLabel("Failing over")
 
 	// The replica that takes over has missed a relabelling and a deletion, and nobody tells the worker.
-	p.apply("craft", projPut("gone", `{"country":"RU"}`))
+	p.Apply("craft", rig.DictPut("gone", `{"country":"RU"}`))
 	cluster.AwaitReplicated()
 	c.CutOffReplica()
-	p.renameRussia("Unreplicated")
-	p.apply("craft", projDelete("gone"))
-	repairs := p.metric("rpdag_projection_self_repairs_total")
+	p.RenameRussia("Unreplicated")
+	p.Apply("craft", projDelete("gone"))
+	repairs := p.Metric("rpdag_projection_self_repairs_total")
 	cluster.FailOver(c)
-	p.expectCraftLabel("Unreplicated")
-	require.Greater(t, p.metric("rpdag_projection_self_repairs_total"), repairs)
+	p.ExpectCraftLabel("Unreplicated")
+	require.Greater(t, p.Metric("rpdag_projection_self_repairs_total"), repairs)
 }
 
 func TestLogThroughReshardingAndFailover(t *testing.T) {
 	t.Parallel()
 	base := onOwnNATS(t)
-	cluster := base.useValkeyCluster(true)
-	f := startFleet(base, 2)
+	cluster := base.UseValkeyCluster(true)
+	f := rig.StartFleet(base, 2)
 	cached := func() (keys int64) {
 		for _, shard := range cluster.Shards {
 			keys += shard.Primary.Keys()
@@ -109,7 +78,7 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 	logRuns := func() {
 		option, err := valkey.ParseURL(cluster.URL)
 		require.NoError(t, err)
-		recorder, err := base.client.NewRecorder(client.RecorderConfig{Valkey: option, Partitions: 2})
+		recorder, err := base.Client.NewRecorder(client.RecorderConfig{Valkey: option, Partitions: 2})
 		require.NoError(t, err)
 		for range 100 {
 			run := recorder.Start("parent.js", client.RunOptions{})
@@ -119,10 +88,10 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 			node.Close(nil, nil)
 			run.Close(nil)
 		}
-		require.NoError(t, recorder.Close(base.ctx()))
+		require.NoError(t, recorder.Close(base.Ctx()))
 		logged += 200
-		f[0].awaitAnswer("stats", ``, 200, fmt.Sprintf(`"total":%d,"running":0,"done":%[1]d`, logged))
-		f.awaitIdle()
+		awaitAnswer(f[0], "stats", ``, 200, fmt.Sprintf(`"total":%d,"running":0,"done":%[1]d`, logged))
+		f.AwaitIdle()
 		testenv.Eventually(t, func() error {
 			if cached() > 0 {
 				return errors.New("stored entries are still in Valkey")
@@ -133,19 +102,19 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 	// strand leaves runs in Valkey unannounced, and recoverRuns expects them back.
 	strand := func() {
 		for i := range 200 {
-			stranded := doneRun(fmt.Sprint("stranded-", logged, "-", i))
-			require.NoError(t, persist(func(ctx context.Context) error { return base.writeEntries(ctx, stranded) }))
+			stranded := rig.DoneRun(fmt.Sprint("stranded-", logged, "-", i))
+			require.NoError(t, rig.Persist(func(ctx context.Context) error { return base.WriteEntries(ctx, stranded) }))
 		}
 		cluster.AwaitReplicated()
 	}
 	recoverRuns := func() {
-		base.mustCLI("recover", "--valkey", cluster.URL)
+		base.MustCLI("recover", "--valkey", cluster.URL)
 		logged += 200
-		require.Equal(t, logged, ask(base, wire.GetStats, wire.Empty{}).Executions.Done)
+		require.Equal(t, logged, rig.Ask(base, wire.GetStats, wire.Empty{}).Executions.Done)
 	}
 
 	logRuns()
-	require.Positive(t, min(f[0].storedRunCount(), f[1].storedRunCount()))
+	require.Positive(t, min(f[0].StoredRunCount(), f[1].StoredRunCount()))
 	strand()
 	cluster.Reshard(cluster.Shards[0], cluster.Shards[1], cluster.Shards[0].Primary.Slots("dag:log:*", 30), func() {
 		recoverRuns()
@@ -155,5 +124,5 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 	cluster.FailOver(cluster.Shards[0])
 	recoverRuns()
 	logRuns()
-	require.Zero(t, ask(base, wire.ListRejects, wire.Paging{}).TotalCount)
+	require.Zero(t, rig.Ask(base, wire.ListRejects, wire.Paging{}).TotalCount)
 }

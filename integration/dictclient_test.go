@@ -11,6 +11,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -24,34 +25,34 @@ func TestChangeWriterSplitsInOrderAndIsolatesBadChanges(t *testing.T) {
 	r := startSpaceRig(t)
 	changes := []wire.Change{
 		{Key: "broken", Data: []byte(`{"name":`)},
-		{Key: "huge", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.nc.MaxPayload())))},
+		{Key: "huge", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.NC.MaxPayload())))},
 		{Key: "nameless", Data: []byte(`{}`)},
-		{Key: "large", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.nc.MaxPayload())-200))},
+		{Key: "large", Data: fmt.Appendf(nil, `{"name":%q}`, strings.Repeat("x", int(r.NC.MaxPayload())-200))},
 	}
 	for i := range 100 {
 		changes = append(changes, risingCountry(i))
 	}
-	outcome, err := r.client.ChangeRecords(r.ctx(), spaceCountries, changes...)
+	outcome, err := r.Client.ChangeRecords(r.Ctx(), spaceCountries, changes...)
 	require.NoError(t, err)
 	require.Equal(t, []int{101, 0, 3}, []int{outcome.Applied, outcome.Stale, outcome.FailedCount})
 	for i, failure := range outcome.Failed {
 		require.Equal(t, changes[i].Key, failure.Key)
 	}
 
-	_, err = r.client.ChangeRecords(r.ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "rockets"}, risingCountry(0))
+	_, err = r.Client.ChangeRecords(r.Ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "rockets"}, risingCountry(0))
 	require.True(t, wire.HasCode(err, wire.NotFound), err)
 }
 
 func TestChangeWriterOutlivesTheWorker(t *testing.T) {
 	t.Parallel()
 	r := startSpaceRig(t)
-	w := r.client.NewChangeWriter(spaceCountries)
+	w := r.Client.NewChangeWriter(spaceCountries)
 	defer w.Close()
 	w.Timeout = testenv.Patience
 	for i := range 60 {
 		if i == 32 {
-			r.worker.Kill()
-			r.start()
+			r.Worker.Kill()
+			r.Start()
 		}
 		require.NoError(t, w.Write(t.Context(), risingCountry(i)))
 	}
@@ -62,14 +63,14 @@ func TestChangeWriterOutlivesTheWorker(t *testing.T) {
 
 func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.useNATS(testenv.StartNATS(t).URL)
-	r.start()
-	r.loadSpace()
-	r.stop()
+	r := rig.New(t)
+	r.UseNATS(testenv.StartNATS(t).URL)
+	r.Start()
+	loadSpace(r)
+	r.Stop()
 	// On a starved machine the stream's own confirmation may be late too.
 	testenv.Eventually(t, func() error {
-		w := r.client.NewChangeWriter(spaceCountries)
+		w := r.Client.NewChangeWriter(spaceCountries)
 		defer w.Close()
 		w.Timeout = 1500 * time.Millisecond
 		require.NoError(t, w.Write(t.Context(), wire.Change{Key: "RU", Delete: true}))
@@ -79,9 +80,9 @@ func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
 		return nil
 	})
 
-	r.start()
+	r.Start()
 	testenv.Eventually(t, func() error {
-		if r.spaceValue("countries:en:RU") != "" {
+		if spaceValue(r, "countries:en:RU") != "" {
 			return errors.New("RU is still there")
 		}
 		return nil
@@ -90,25 +91,25 @@ func TestChangeWriterSaysQueuedWithoutAWorker(t *testing.T) {
 
 func TestDictReaderOnACluster(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := rig.New(t)
 	node := testenv.StartValkeyCluster(t, 3)[0]
-	r.valkeyURL, r.kv = node.URL, node.Connect()
-	r.start()
-	r.loadSpace()
-	dictionary, err := r.client.Dictionary(r.ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "spacecraft"})
+	r.ValkeyURL, r.KV = node.URL, node.Connect()
+	r.Start()
+	loadSpace(r)
+	dictionary, err := r.Client.Dictionary(r.Ctx(), wire.DictionaryID{Bundle: "space", Dictionary: "spacecraft"})
 	require.NoError(t, err)
-	reader := client.NewDictReader(r.kv, dictionary.Definition)
+	reader := client.NewDictReader(r.KV, dictionary.Definition)
 
 	for locale, want := range map[string]string{"en": "Russia", "EN_gb": "Russia", "de": "Россия"} {
-		iss, err := reader.Get(r.ctx(), locale, "ISS")
+		iss, err := reader.Get(r.Ctx(), locale, "ISS")
 		require.NoError(t, err)
 		require.Equal(t, want, iss.Label("country"), locale)
 	}
-	_, err = reader.Get(r.ctx(), "en", "MIR")
+	_, err = reader.Get(r.Ctx(), "en", "MIR")
 	require.True(t, wire.HasCode(err, wire.NotFound), err)
 
 	keys := append(make([]string, 1500), "SPUTNIK-1", "MIR", "ISS", "ISS")
-	records, err := reader.GetMany(r.ctx(), "en", keys...)
+	records, err := reader.GetMany(r.Ctx(), "en", keys...)
 	require.NoError(t, err)
 	require.Len(t, records, len(keys))
 	records = records[1500:]
@@ -118,6 +119,6 @@ func TestDictReaderOnACluster(t *testing.T) {
 	require.Equal(t, "ISS", records[3].Key())
 
 	dictionary.Fallback = new(false)
-	_, err = client.NewDictReader(r.kv, dictionary.Definition).Get(r.ctx(), "de", "ISS")
+	_, err = client.NewDictReader(r.KV, dictionary.Definition).Get(r.Ctx(), "de", "ISS")
 	require.ErrorContains(t, err, "no locale de")
 }

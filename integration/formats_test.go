@@ -15,6 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
@@ -28,13 +29,13 @@ var writeFixtures = flag.Bool("formats.write", false, "write the store fixtures 
 var fixtureFormats = []store.Format{runlog.Format, triggers.Format, projection.Format, outbox.Format}
 
 // fixtureEntries has an open tree, whose entries lie loose, a packed run and an entry in chunks.
-var fixtureEntries = []entry{
-	runEntry("parent", `{"workflow":"p.js","status":"running","startedAt":1788000000000,"labels":{"order":"42"}}`),
-	nodeEntry("parent", 1, `KVJ0{"node":"load","kind":"node","state":"done","result":{"id":9007199254740993}}`),
-	nodeEntry("parent", 2, `{"node":"call","kind":"sub","state":"running"}`),
-	runEntry("child", `{"workflow":"c.js","status":"failed","error":"нет","startedAt":1788000000005,"endedAt":1788000000009,"parentExecutionId":"parent","parentSeq":2}`),
-	nodeEntry("child", 1, paddedEntry(300<<10)),
-	nodeEntry("child", 2, `{"node":"pay","kind":"node","state":"failed","error":"declined"}`),
+var fixtureEntries = []rig.Entry{
+	rig.RunEntry("parent", `{"workflow":"p.js","status":"running","startedAt":1788000000000,"labels":{"order":"42"}}`),
+	rig.NodeEntry("parent", 1, `KVJ0{"node":"load","kind":"node","state":"done","result":{"id":9007199254740993}}`),
+	rig.NodeEntry("parent", 2, `{"node":"call","kind":"sub","state":"running"}`),
+	rig.RunEntry("child", `{"workflow":"c.js","status":"failed","error":"нет","startedAt":1788000000005,"endedAt":1788000000009,"parentExecutionId":"parent","parentSeq":2}`),
+	rig.NodeEntry("child", 1, paddedEntry(300<<10)),
+	rig.NodeEntry("child", 2, `{"node":"pay","kind":"node","state":"failed","error":"declined"}`),
 }
 
 const (
@@ -46,48 +47,48 @@ func fixturePath(format store.Format) string { return format.Path("testdata/form
 
 // makeFixtures stops a worker that has work of every kind outstanding, and keeps its files.
 func makeFixtures(t *testing.T) {
-	bus, r := testenv.StartNATS(t), newRig(t, "--max-runs", "1")
-	r.useNATS(bus.URL)
-	r.start()
-	r.commit(doneRun("evicted"), doneRun("evicted too"))
-	r.awaitRunCount(1)
-	r.stop()
-	r.start("--max-runs", "0")
-	r.commit(fixtureEntries...)
-	r.announce("session:1")
+	bus, r := testenv.StartNATS(t), rig.New(t, "--max-runs", "1")
+	r.UseNATS(bus.URL)
+	r.Start()
+	r.Commit(rig.DoneRun("evicted"), rig.DoneRun("evicted too"))
+	awaitRunCount(r, 1)
+	r.Stop()
+	r.Start("--max-runs", "0")
+	r.Commit(fixtureEntries...)
+	r.Announce("session:1")
 
-	r.publish(wire.CreateTrigger.Subject, fixtureTrigger)
-	r.switchTrigger("kept", false)
-	r.addTrigger("deleted", "a.b")
-	send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "deleted"})
+	r.Publish(wire.CreateTrigger.Subject, fixtureTrigger)
+	switchTrigger(r, "kept", false)
+	r.AddTrigger("deleted", "a.b")
+	rig.Send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "deleted"})
 
-	r.valkey.Command("SET", "fk:fleet:countries:C2", "no set")
-	put := func(messages ...chaosMessage) {
+	r.Valkey.Command("SET", "fk:fleet:countries:C2", "no set")
+	put := func(messages ...rig.ChaosMessage) {
 		for _, m := range messages {
-			r.publish(m.subject, m.body)
+			r.Publish(m.Subject, m.Body)
 		}
-		r.awaitDrained()
+		r.AwaitDrained()
 	}
-	country := func(name string) chaosMessage {
-		return fleetChanges("countries", []string{`{"key":"C1","data":{"name":{"en":"` + name + `"}}}`}, 0, 0)
+	country := func(name string) rig.ChaosMessage {
+		return rig.FleetChanges("countries", []string{`{"key":"C1","data":{"name":{"en":"` + name + `"}}}`}, 0, 0)
 	}
-	backfill := chaosMessage{subject: wire.Backfill.Subject, body: `{"bundle":"fleet","dictionary":"ships"}`}
-	put(newFleetModel().due...)
-	put(country("Before"), fleetChanges("ships", []string{
-		fleetChange("S1", new(int64(1)), fleetShip{"C1", 10}), fleetChange("S2", new(int64(2)), fleetShip{"C2", 20}), fleetChange("S3", new(int64(3)), nil),
+	backfill := rig.ChaosMessage{Subject: wire.Backfill.Subject, Body: `{"bundle":"fleet","dictionary":"ships"}`}
+	put(rig.NewFleetModel().Due...)
+	put(country("Before"), rig.FleetChanges("ships", []string{
+		rig.FleetChange("S1", new(int64(1)), rig.FleetShip{Country: "C1", Tonnage: 10}), rig.FleetChange("S2", new(int64(2)), rig.FleetShip{Country: "C2", Tonnage: 20}), rig.FleetChange("S3", new(int64(3)), nil),
 	}, 0, 0), backfill)
-	r.awaitPage("/api/v1/projectionStatus", `"state":"done"`)
-	r.awaitPage("/api/v1/projectionStatus", `"parkedCount":1`)
-	r.valkey.Kill()
-	r.awaitPage("/api/v1/projectionStatus", `"error"`)
+	r.AwaitPage("/api/v1/projectionStatus", `"state":"done"`)
+	r.AwaitPage("/api/v1/projectionStatus", `"parkedCount":1`)
+	r.Valkey.Kill()
+	r.AwaitPage("/api/v1/projectionStatus", `"error"`)
 	put(country("After"), backfill)
 
 	bus.Stop()
-	r.awaitUnready("nats")
-	r.mustQueue("updateTrigger", fixtureEdit)
-	r.stop()
+	r.AwaitUnready("nats")
+	mustQueue(r, "updateTrigger", fixtureEdit)
+	r.Stop()
 	for _, format := range fixtureFormats {
-		file, err := os.ReadFile(format.Path(r.data))
+		file, err := os.ReadFile(format.Path(r.Data))
 		require.NoError(t, err)
 		var packed bytes.Buffer
 		packer, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
@@ -123,38 +124,38 @@ func TestFormatsOfStoredFilesAreStillRead(t *testing.T) {
 	if *writeFixtures {
 		makeFixtures(t)
 	}
-	r := newRig(t)
+	r := rig.New(t)
 	for _, format := range fixtureFormats {
-		unpackFixture(t, format, r.data)
+		unpackFixture(t, format, r.Data)
 	}
-	r.mustCLI("check", "--data", r.data)
-	log := &logModel{entries: map[string]string{}}
-	for _, e := range append([]entry{doneRun("evicted too")}, fixtureEntries...) {
-		if log.keys, log.entries[e.key] = append(log.keys, e.key), e.value; isOpenEntry(e.value) {
-			r.set(e)
+	r.MustCLI("check", "--data", r.Data)
+	log := &rig.LogModel{Entries: map[string]string{}}
+	for _, e := range append([]rig.Entry{rig.DoneRun("evicted too")}, fixtureEntries...) {
+		if log.Keys, log.Entries[e.Key] = append(log.Keys, e.Key), e.Value; rig.IsOpenEntry(e.Value) {
+			r.Set(e)
 		}
 	}
-	r.start()
-	require.NoError(t, log.judge(r))
-	require.Equal(t, "child", r.treeOf("parent").Rows[2].ExecutionID)
-	require.Equal(t, "session:1", ask(r, wire.ListRejects, wire.Paging{}).Items[0].Keys[0].Key)
-	require.EqualValues(t, 1, ask(r, wire.GetStatus, wire.Empty{}).FailedKeys[wire.ReasonBadKey])
+	r.Start()
+	require.NoError(t, log.Judge(r))
+	require.Equal(t, "child", r.TreeOf("parent").Rows[2].ExecutionID)
+	require.Equal(t, "session:1", rig.Ask(r, wire.ListRejects, wire.Paging{}).Items[0].Keys[0].Key)
+	require.EqualValues(t, 1, rig.Ask(r, wire.GetStatus, wire.Empty{}).FailedKeys[wire.ReasonBadKey])
 
-	r.awaitPage("/api/v1/listTriggers", "from the outbox")
-	require.Equal(t, "first", r.postAPI("createTrigger", fixtureTrigger).field("trigger.name"))
-	require.JSONEq(t, `{"a":1}`, string(r.storedTriggers().Items[0].Params))
-	require.NoError(t, (&triggerModel{
-		triggers: map[string]modelTrigger{"kept": {"from the outbox", false, 3}}, changes: map[string]int{"kept": 3, "deleted": 2}, revision: 5,
-	}).judge(r))
+	r.AwaitPage("/api/v1/listTriggers", "from the outbox")
+	require.Equal(t, "first", r.PostAPI("createTrigger", fixtureTrigger).Field("trigger.name"))
+	require.JSONEq(t, `{"a":1}`, string(r.StoredTriggers().Items[0].Params))
+	require.NoError(t, (&rig.TriggerModel{
+		Triggers: map[string]rig.ModelTrigger{"kept": {Name: "from the outbox", Enabled: false, Revision: 3}}, Changes: map[string]int{"kept": 3, "deleted": 2}, Revision: 5,
+	}).Judge(r))
 
-	fleet := newFleetModel()
-	fleet.countries["C1"] = map[string]string{"en": "After"}
-	fleet.ships, fleet.versions = map[string]fleetShip{"S1": {"C1", 10}, "S2": {"C2", 20}}, map[string]int{"S1": 1, "S2": 2}
+	fleet := rig.NewFleetModel()
+	fleet.Countries["C1"] = map[string]string{"en": "After"}
+	fleet.Ships, fleet.Versions = map[string]rig.FleetShip{"S1": {Country: "C1", Tonnage: 10}, "S2": {Country: "C2", Tonnage: 20}}, map[string]int{"S1": 1, "S2": 2}
 	revived := wire.Change{Key: "S3", Version: new(int64(3)), Data: []byte("{}")}
-	require.Equal(t, 1, send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "fleet", Dictionary: "ships", Changes: []wire.Change{revived}}).Stale)
-	testenv.Eventually(t, func() error { return fleet.judge(r) })
-	misses := ask(r, wire.ListMisses, wire.ListMissesRequest{Bundle: "fleet", Dictionary: "ships"}).Items
+	require.Equal(t, 1, rig.Send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "fleet", Dictionary: "ships", Changes: []wire.Change{revived}}).Stale)
+	testenv.Eventually(t, func() error { return fleet.Judge(r) })
+	misses := rig.Ask(r, wire.ListMisses, wire.ListMissesRequest{Bundle: "fleet", Dictionary: "ships"}).Items
 	require.Equal(t, []wire.Miss{{Key: "S2", Field: "country", Value: "C2", Reason: wire.MissAbsent}}, misses)
-	r.stop()
-	r.mustCLI("check", "--data", r.data)
+	r.Stop()
+	r.MustCLI("check", "--data", r.Data)
 }

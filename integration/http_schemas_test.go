@@ -11,6 +11,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/integration/rig"
 )
 
 var updateSchemas = flag.Bool("update-schemas", false, "write docs/schemas anew")
@@ -19,10 +21,10 @@ const schemaDir = "../docs/schemas"
 
 func TestPublishedSchemasAreCurrent(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	served := map[string]string{"openapi.json": r.getAPI("openapi.json").body}
-	for _, name := range gjson.Get(r.getAPI("schemas").body, "items").Array() {
-		served[name.Str] = r.getAPI("schemas/" + name.Str).body
+	r := rig.Start(t)
+	served := map[string]string{"openapi.json": getAPI(r, "openapi.json").Body}
+	for _, name := range gjson.Get(getAPI(r, "schemas").Body, "items").Array() {
+		served[name.Str] = getAPI(r, "schemas/"+name.Str).Body
 	}
 	require.Contains(t, served, "dag.log.commit.json")
 	if *updateSchemas {
@@ -61,14 +63,14 @@ func validatorOf(t *testing.T, document string) func(pointer, value string) erro
 
 func TestRealMessagesFitTheirSchemas(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	run := `{"id":"a","workflow":"w.js","status":"failed","params":[1],"startedAt":1,"endedAt":null,"labels":{"order":"42"},"own":1}`
 	node := `{"seq":1,"node":"n","kind":"node","state":"failed","startedAt":1,"endedAt":2,"input":"x","error":"boom","own":1}`
-	r.commit(runEntry("a", run), nodeEntry("a", 1, node))
-	require.NoError(t, validatorOf(t, r.getAPI("schemas/entry.run.json").body)("", run))
-	require.NoError(t, validatorOf(t, r.getAPI("schemas/entry.node.json").body)("", node))
+	r.Commit(rig.RunEntry("a", run), rig.NodeEntry("a", 1, node))
+	require.NoError(t, validatorOf(t, getAPI(r, "schemas/entry.run.json").Body)("", run))
+	require.NoError(t, validatorOf(t, getAPI(r, "schemas/entry.node.json").Body)("", node))
 
-	openAPI := r.getAPI("openapi.json").body
+	openAPI := getAPI(r, "openapi.json").Body
 	for _, c := range []struct{ name, subject, body string }{
 		{"createTrigger", "dag.triggers.create", `{"requestId":"1",` + invoiceTriggerJSON + `}`},
 		{"updateTrigger", "dag.triggers.update", `{"requestId":"2","id":"invoice","enabled":false,"params":null}`},
@@ -78,24 +80,24 @@ func TestRealMessagesFitTheirSchemas(t *testing.T) {
 		{"entry", "dag.query.entry", `{"key":"dag:log:a:exec"}`},
 		{"listRecords", "dag.query.listRecords", `{"bundle":"b","dictionary":"d","locale":"en"}`},
 	} {
-		validate, reply := validatorOf(t, r.getAPI("schemas/"+c.subject+".json").body), r.postUntilAnswered(c.name, c.body)
-		require.Equal(t, http.StatusOK, reply.status, reply.body)
+		validate, reply := validatorOf(t, getAPI(r, "schemas/"+c.subject+".json").Body), postUntilAnswered(r, c.name, c.body)
+		require.Equal(t, http.StatusOK, reply.Status, reply.Body)
 		require.NoError(t, validate("", c.body), c.name)
 		require.Error(t, validate("", `{"unknown":1,`+c.body[1:]), c.name)
 		answer := "/$defs/outcome"
 		if strings.HasPrefix(c.subject, "dag.query.") {
 			answer = "/$defs/reply"
 		}
-		require.NoError(t, validate(answer, reply.body), c.name)
+		require.NoError(t, validate(answer, reply.Body), c.name)
 	}
 
 	checked, validate := 0, validatorOf(t, openAPI)
 	for path, item := range gjson.Get(openAPI, "paths").Map() {
 		reference := item.Get("get.responses.200.content.application/json.schema.$ref").Str
 		if reference != "" && !item.Get("get.parameters.#(required==true)").Exists() {
-			reply := r.fetch(http.MethodGet, path, "")
-			require.Equal(t, http.StatusOK, reply.status, "%s: %s", path, reply.body)
-			require.NoError(t, validate(reference[1:], reply.body), path)
+			reply := r.Fetch(http.MethodGet, path, "")
+			require.Equal(t, http.StatusOK, reply.Status, "%s: %s", path, reply.Body)
+			require.NoError(t, validate(reference[1:], reply.Body), path)
 			checked++
 		}
 	}

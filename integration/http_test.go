@@ -1,9 +1,7 @@
 package integration
 
 import (
-	"context"
 	"encoding/json"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -13,56 +11,21 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-// An httpReply is an answer of the worker, read whole. Redirects are not followed.
-type httpReply struct {
-	status int
-	header http.Header
-	body   string
-}
-
-func (h httpReply) field(path string) string { return gjson.Get(h.body, path).String() }
-
-// patientTransport never sends a body that the worker is about to refuse, which could lose the answer.
-var patientTransport = &http.Transport{ExpectContinueTimeout: testenv.Patience}
-
-// fetch makes a request with headers given as name, value, name, value.
-func (r *rig) fetch(method, path, body string, headers ...string) httpReply {
-	r.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+r.httpAddr+path, strings.NewReader(body))
-	require.NoError(r.t, err)
-	for i := 0; i < len(headers); i += 2 {
-		req.Header.Set(headers[i], headers[i+1])
-	}
-	req.Host = req.Header.Get("Host")
-	resp, err := patientTransport.RoundTrip(req)
-	require.NoError(r.t, err)
-	defer func() { _ = resp.Body.Close() }()
-	raw, err := io.ReadAll(resp.Body)
-	require.NoError(r.t, err)
-	return httpReply{resp.StatusCode, resp.Header, string(raw)}
-}
-
-func (r *rig) postAPI(name, body string, headers ...string) httpReply {
-	r.t.Helper()
-	return r.fetch(http.MethodPost, "/api/v1/"+name, body, headers...)
-}
-
-func (r *rig) getAPI(path string, headers ...string) httpReply {
-	r.t.Helper()
-	return r.fetch(http.MethodGet, "/api/v1/"+path, "", headers...)
+func getAPI(r *rig.Rig, path string, headers ...string) rig.HTTPReply {
+	r.T.Helper()
+	return r.Fetch(http.MethodGet, "/api/v1/"+path, "", headers...)
 }
 
 // postUntilAnswered repeats a command, which must have a requestId, while a slow machine says "queued".
-func (r *rig) postUntilAnswered(name, body string, headers ...string) (reply httpReply) {
-	r.t.Helper()
-	testenv.Eventually(r.t, func() error {
-		if reply = r.postAPI(name, body, headers...); reply.status == http.StatusAccepted {
-			return wire.Errorf(wire.Unavailable, "%s", reply.body)
+func postUntilAnswered(r *rig.Rig, name, body string, headers ...string) (reply rig.HTTPReply) {
+	r.T.Helper()
+	testenv.Eventually(r.T, func() error {
+		if reply = r.PostAPI(name, body, headers...); reply.Status == http.StatusAccepted {
+			return wire.Errorf(wire.Unavailable, "%s", reply.Body)
 		}
 		return nil
 	})
@@ -73,10 +36,10 @@ const invoiceTriggerJSON = `"id":"invoice","name":"Invoice","topic":"order.paid.
 
 func TestHTTPQueriesAnswerAsNATSDoes(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	r.commit(
-		runEntry("42", `{"workflow":"a.js","status":"failed","startedAt":1000,"endedAt":2000,"params":{"n":9007199254740993}}`),
-		runEntry("b/c?d", `{"workflow":"b.js","status":"done","startedAt":3000,"endedAt":4000}`),
+	r := rig.Start(t)
+	r.Commit(
+		rig.RunEntry("42", `{"workflow":"a.js","status":"failed","startedAt":1000,"endedAt":2000,"params":{"n":9007199254740993}}`),
+		rig.RunEntry("b/c?d", `{"workflow":"b.js","status":"done","startedAt":3000,"endedAt":4000}`),
 	)
 	for _, c := range []struct {
 		name, parameters, body string
@@ -94,108 +57,108 @@ func TestHTTPQueriesAnswerAsNATSDoes(t *testing.T) {
 		{"listExecutions", "limit=many", `{"limit":"many"}`, 400},
 		{"listExecutions", "limit=1001", `{"limit":1001}`, 400},
 	} {
-		overNATS, err := r.nc.Request(wire.QueryPrefix+c.name, []byte(c.body), testenv.Patience)
+		overNATS, err := r.NC.Request(wire.QueryPrefix+c.name, []byte(c.body), testenv.Patience)
 		require.NoError(t, err)
-		for _, reply := range []httpReply{r.getAPI(c.name + "?" + c.parameters), r.postAPI(c.name, c.body)} {
-			require.Equal(t, c.status, reply.status, reply.body)
-			require.Equal(t, "application/json", reply.header.Get("Content-Type"))
-			require.Equal(t, string(overNATS.Data)+"\n", reply.body)
+		for _, reply := range []rig.HTTPReply{getAPI(r, c.name+"?"+c.parameters), r.PostAPI(c.name, c.body)} {
+			require.Equal(t, c.status, reply.Status, reply.Body)
+			require.Equal(t, "application/json", reply.Header.Get("Content-Type"))
+			require.Equal(t, string(overNATS.Data)+"\n", reply.Body)
 		}
 	}
 }
 
 func TestHTTPNamesWhatIsWrongWithARequest(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	for _, c := range []struct {
-		reply   httpReply
+		reply   rig.HTTPReply
 		status  int
 		message string
 	}{
-		{r.getAPI("listRuns"), 404, "openapi.json lists them"},
-		{r.getAPI("createTrigger"), 405, "takes POST"},
-		{r.getAPI("listRejects?limit=1&limit=2"), 400, `"limit" is given 2 times`},
-		{r.getAPI("listExecutions?search=100%"), 400, "not URL-encoded"},
-		{r.getAPI("listExecutions?filter=failed"), 400, `"filter" must be JSON`},
-		{r.postAPI("listRejects?limit=1", `{"offset":1}`), 400, "not in both"},
-		{r.postAPI("createTrigger", `{"name":`), 400, "invalid JSON"},
-		{r.postAPI("createTrigger", `{`+invoiceTriggerJSON+`,"enbled":true}`), 400, "enbled"},
-		{r.postUntilAnswered("changeRecords", `{"requestId":"r","bundle":"b","dictionary":"d","changes":[{}],"changes":[]}`), 400, `one array "changes"`},
-		{r.postAPI("changeRecords", `{"bundle":"`+strings.Repeat("x", 2<<20)+`"}`), 413, "bytes"},
-		{r.postAPI("status", strings.Repeat(" ", 9<<20), "Expect", "100-continue"), 413, "more than 8388608 bytes"},
+		{getAPI(r, "listRuns"), 404, "openapi.json lists them"},
+		{getAPI(r, "createTrigger"), 405, "takes POST"},
+		{getAPI(r, "listRejects?limit=1&limit=2"), 400, `"limit" is given 2 times`},
+		{getAPI(r, "listExecutions?search=100%"), 400, "not URL-encoded"},
+		{getAPI(r, "listExecutions?filter=failed"), 400, `"filter" must be JSON`},
+		{r.PostAPI("listRejects?limit=1", `{"offset":1}`), 400, "not in both"},
+		{r.PostAPI("createTrigger", `{"name":`), 400, "invalid JSON"},
+		{r.PostAPI("createTrigger", `{`+invoiceTriggerJSON+`,"enbled":true}`), 400, "enbled"},
+		{postUntilAnswered(r, "changeRecords", `{"requestId":"r","bundle":"b","dictionary":"d","changes":[{}],"changes":[]}`), 400, `one array "changes"`},
+		{r.PostAPI("changeRecords", `{"bundle":"`+strings.Repeat("x", 2<<20)+`"}`), 413, "bytes"},
+		{r.PostAPI("status", strings.Repeat(" ", 9<<20), "Expect", "100-continue"), 413, "more than 8388608 bytes"},
 	} {
-		require.Equal(t, c.status, c.reply.status, c.reply.body)
-		require.Contains(t, c.reply.field("error.message"), c.message)
+		require.Equal(t, c.status, c.reply.Status, c.reply.Body)
+		require.Contains(t, c.reply.Field("error.message"), c.message)
 	}
 }
 
 func TestHTTPRefusalOfACommandIsAnOutcomeHoweverEarly(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "--token", "full", "--read-token", "view")
+	r := rig.Start(t, "--token", "full", "--read-token", "view")
 	const auth, full = "Authorization", "Bearer full"
 	for path, ok := range map[string]string{"createTrigger": "false", "admin/projections/d/backfill": "false", "stats": ""} {
-		refusals := map[int]httpReply{
-			http.StatusUnauthorized:          r.postAPI(path, "{}"),
-			http.StatusForbidden:             r.postAPI(path, "{}", auth, full, "Sec-Fetch-Site", "cross-site"),
-			http.StatusMethodNotAllowed:      r.fetch(http.MethodPut, "/api/v1/"+path, "", auth, full),
-			http.StatusRequestEntityTooLarge: r.postAPI(path, strings.Repeat(" ", 9<<20), auth, full, "Expect", "100-continue"),
-			http.StatusBadRequest:            r.postAPI(path+"?a=100%", "", auth, full),
+		refusals := map[int]rig.HTTPReply{
+			http.StatusUnauthorized:          r.PostAPI(path, "{}"),
+			http.StatusForbidden:             r.PostAPI(path, "{}", auth, full, "Sec-Fetch-Site", "cross-site"),
+			http.StatusMethodNotAllowed:      r.Fetch(http.MethodPut, "/api/v1/"+path, "", auth, full),
+			http.StatusRequestEntityTooLarge: r.PostAPI(path, strings.Repeat(" ", 9<<20), auth, full, "Expect", "100-continue"),
+			http.StatusBadRequest:            r.PostAPI(path+"?a=100%", "", auth, full),
 		}
 		for status, reply := range refusals {
-			require.Equal(t, status, reply.status, "%s: %s", path, reply.body)
-			require.Equal(t, ok, reply.field("ok"), "%s: %s", path, reply.body)
-			require.NotEmpty(t, reply.field("error.code"), path)
+			require.Equal(t, status, reply.Status, "%s: %s", path, reply.Body)
+			require.Equal(t, ok, reply.Field("ok"), "%s: %s", path, reply.Body)
+			require.NotEmpty(t, reply.Field("error.code"), path)
 		}
 	}
 	require.JSONEq(t, `{"ok":false,"error":{"code":"forbidden","message":"this token may only read"}}`,
-		r.postAPI("deleteTrigger", `{"id":"x"}`, auth, "Bearer view").body)
+		r.PostAPI("deleteTrigger", `{"id":"x"}`, auth, "Bearer view").Body)
 }
 
 func TestHTTPCommandsGoThroughTheStreams(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	created := r.postUntilAnswered("createTrigger", `{"requestId":"one",`+invoiceTriggerJSON+`,"params":{"n":9007199254740993}}`)
-	require.Equal(t, http.StatusOK, created.status, created.body)
-	require.Contains(t, created.body, `"params":{"n":9007199254740993}`)
-	stream, err := r.js.Stream(r.ctx(), wire.StreamTriggers)
+	r := rig.Start(t)
+	created := postUntilAnswered(r, "createTrigger", `{"requestId":"one",`+invoiceTriggerJSON+`,"params":{"n":9007199254740993}}`)
+	require.Equal(t, http.StatusOK, created.Status, created.Body)
+	require.Contains(t, created.Body, `"params":{"n":9007199254740993}`)
+	stream, err := r.JS.Stream(r.Ctx(), wire.StreamTriggers)
 	require.NoError(t, err)
-	stored, err := stream.GetMsg(r.ctx(), 1)
+	stored, err := stream.GetMsg(r.Ctx(), 1)
 	require.NoError(t, err)
 	require.Equal(t, "invoice", gjson.GetBytes(stored.Data, "id").Str)
 
-	require.Equal(t, created.body, r.postUntilAnswered("createTrigger", `{"requestId":"one",`+invoiceTriggerJSON+`}`).body)
-	taken := r.postUntilAnswered("createTrigger", `{"requestId":"two",`+invoiceTriggerJSON+`}`)
-	require.Equal(t, http.StatusConflict, taken.status)
-	require.Equal(t, "false", taken.field("ok"))
-	require.Equal(t, "conflict", taken.field("error.code"))
-	require.Equal(t, http.StatusNotFound, r.postUntilAnswered("updateTrigger", `{"requestId":"three","id":"absent","enabled":false}`).status)
+	require.Equal(t, created.Body, postUntilAnswered(r, "createTrigger", `{"requestId":"one",`+invoiceTriggerJSON+`}`).Body)
+	taken := postUntilAnswered(r, "createTrigger", `{"requestId":"two",`+invoiceTriggerJSON+`}`)
+	require.Equal(t, http.StatusConflict, taken.Status)
+	require.Equal(t, "false", taken.Field("ok"))
+	require.Equal(t, "conflict", taken.Field("error.code"))
+	require.Equal(t, http.StatusNotFound, postUntilAnswered(r, "updateTrigger", `{"requestId":"three","id":"absent","enabled":false}`).Status)
 
-	keys, _ := json.Marshal(r.set(runEntry("a", `{"status":"done"}`)))
-	require.Equal(t, "1", r.postUntilAnswered("commitLog", `{"requestId":"four","keys":`+string(keys)+`}`).field("committed"))
+	keys, _ := json.Marshal(r.Set(rig.RunEntry("a", `{"status":"done"}`)))
+	require.Equal(t, "1", postUntilAnswered(r, "commitLog", `{"requestId":"four","keys":`+string(keys)+`}`).Field("committed"))
 }
 
 func TestHTTPBackfillRoute(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	send(r, wire.DefineDictionary, wire.DefineRequest{Definition: wire.Definition{
+	r := rig.Start(t)
+	rig.Send(r, wire.DefineDictionary, wire.DefineRequest{Definition: wire.Definition{
 		Bundle: "space", Name: "craft", Projection: true, Locales: []string{"en"}, Schema: json.RawMessage(`{"type":"object"}`),
 	}})
-	started := r.postUntilAnswered("admin/projections/craft/backfill?bundle=space", `{"requestId":"one"}`)
-	require.Equal(t, http.StatusOK, started.status, started.body)
-	require.Equal(t, "craft", started.field("job.dictionary"))
-	require.Equal(t, http.StatusNotFound, r.postUntilAnswered("admin/projections/absent/backfill?bundle=space&requestId=two", "").status)
-	require.Equal(t, http.StatusBadRequest, r.postUntilAnswered("admin/projections/craft/backfill?requestId=three", "").status)
+	started := postUntilAnswered(r, "admin/projections/craft/backfill?bundle=space", `{"requestId":"one"}`)
+	require.Equal(t, http.StatusOK, started.Status, started.Body)
+	require.Equal(t, "craft", started.Field("job.dictionary"))
+	require.Equal(t, http.StatusNotFound, postUntilAnswered(r, "admin/projections/absent/backfill?bundle=space&requestId=two", "").Status)
+	require.Equal(t, http.StatusBadRequest, postUntilAnswered(r, "admin/projections/craft/backfill?requestId=three", "").Status)
 }
 
 func TestHTTPNeverGivesAWorkflowsSource(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf.js"}]`, `WORKFLOW_ENDPOINTS={"wf.js":"https://u:hunter2@modules.example/wf"}`}
-	r.start()
-	require.Contains(t, ask(r, wire.ListAvailableWorkflows, wire.Empty{}).Items[0].SourceURL, "hunter2")
-	for _, reply := range []httpReply{r.getAPI("listAvailableWorkflows"), r.postAPI("listAvailableWorkflows", ""), r.fetch(http.MethodGet, "/triggers/new", "")} {
-		require.Contains(t, reply.body, "wf.js")
-		require.NotContains(t, reply.body, "hunter2")
+	r := rig.New(t)
+	r.Env = []string{`WORKFLOWS=[{"name":"Invoice","script":"wf.js"}]`, `WORKFLOW_ENDPOINTS={"wf.js":"https://u:hunter2@modules.example/wf"}`}
+	r.Start()
+	require.Contains(t, rig.Ask(r, wire.ListAvailableWorkflows, wire.Empty{}).Items[0].SourceURL, "hunter2")
+	for _, reply := range []rig.HTTPReply{getAPI(r, "listAvailableWorkflows"), r.PostAPI("listAvailableWorkflows", ""), r.Fetch(http.MethodGet, "/triggers/new", "")} {
+		require.Contains(t, reply.Body, "wf.js")
+		require.NotContains(t, reply.Body, "hunter2")
 	}
-	require.NotContains(t, r.getAPI("openapi.json").body, "sourceUrl")
+	require.NotContains(t, getAPI(r, "openapi.json").Body, "sourceUrl")
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/integration/rig"
 )
 
 func readDoc(t testing.TB, name string) string {
@@ -18,10 +20,10 @@ func readDoc(t testing.TB, name string) string {
 
 func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	r.loadSpaceBundle()
-	r.awaitDrained()
-	_, page := r.get("/metrics")
+	r := rig.Start(t)
+	loadSpaceBundle(r)
+	r.AwaitDrained()
+	_, page := r.Get("/metrics")
 	require.True(t, json.Valid([]byte(readDoc(t, "monitoring/dashboard.json"))))
 	for _, file := range []string{"monitoring/alerts.yml", "monitoring/dashboard.json", "runbook.md"} {
 		names := regexp.MustCompile(`\b(rpdag|go|process)_[a-z_]+`).FindAllString(readDoc(t, file), -1)

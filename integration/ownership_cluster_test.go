@@ -10,16 +10,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 	"github.com/rp-dag/rp-dag/worker/lease"
 )
 
 // awaitThreeCopies waits until a stream has a leader and two current followers.
-func (r *rig) awaitThreeCopies(name string) (info *jetstream.StreamInfo) {
-	testenv.Eventually(r.t, func() error {
+func awaitThreeCopies(r *rig.Rig, name string) (info *jetstream.StreamInfo) {
+	testenv.Eventually(r.T, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		stream, err := r.js.Stream(ctx, name)
+		stream, err := r.JS.Stream(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -35,27 +36,27 @@ func (r *rig) awaitThreeCopies(name string) (info *jetstream.StreamInfo) {
 func TestOwnershipInANATSCluster(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.StartNATSProcesses(t, 3)
-	r := newRig(t)
-	r.useNATS(cluster.URL)
-	r.start()
-	r.commit(doneRun("first"))
-	r.stop()
-	stream, err := r.js.Stream(r.ctx(), wire.StreamLog)
+	r := rig.New(t)
+	r.UseNATS(cluster.URL)
+	r.Start()
+	r.Commit(rig.DoneRun("first"))
+	r.Stop()
+	stream, err := r.JS.Stream(r.Ctx(), wire.StreamLog)
 	require.NoError(t, err)
 	tuned := stream.CachedInfo().Config
 	tuned.MaxAge = 100 * time.Hour
-	_, err = r.js.UpdateStream(r.ctx(), tuned)
+	_, err = r.JS.UpdateStream(r.Ctx(), tuned)
 	require.NoError(t, err)
 
-	r.start("--replicas", "3")
-	require.Equal(t, 100*time.Hour, r.awaitThreeCopies(wire.StreamLog).Config.MaxAge)
-	r.awaitThreeCopies(wire.StreamTriggers)
-	owner := r.awaitLease(anyLease)
+	r.Start("--replicas", "3")
+	require.Equal(t, 100*time.Hour, awaitThreeCopies(r, wire.StreamLog).Config.MaxAge)
+	awaitThreeCopies(r, wire.StreamTriggers)
+	owner := awaitLease(r, anyLease)
 
-	cluster.Servers[r.awaitThreeCopies(lease.StreamName).Cluster.Leader].Kill()
+	cluster.Servers[awaitThreeCopies(r, lease.StreamName).Cluster.Leader].Kill()
 	stopped := time.Now()
-	renewed := r.awaitLease(func(now lease.Record) bool { return now.RenewedAt.After(stopped) })
+	renewed := awaitLease(r, func(now lease.Record) bool { return now.RenewedAt.After(stopped) })
 	require.Equal(t, owner.Instance, renewed.Instance)
-	require.NoError(t, r.announcePersistently(0, r.set(doneRun("second"))))
-	r.awaitRunCount(2)
+	require.NoError(t, announcePersistently(r, 0, r.Set(rig.DoneRun("second"))))
+	awaitRunCount(r, 2)
 }

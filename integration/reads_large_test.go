@@ -16,21 +16,22 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 )
 
 func TestReadsHugeRunInBoundedPages(t *testing.T) {
 	t.Parallel()
 	const nodes = 100_000
-	r := startRig(t)
-	entries := []entry{readsRun("a", "failed")}
+	r := rig.Start(t)
+	entries := []rig.Entry{readsRun("a", "failed")}
 	for seq := 1; seq <= nodes; seq++ {
 		entries = append(entries, readsNode("a", seq, "done"))
 	}
 	entries[77_777] = readsNode("a", 77_777, "failed")
-	r.commit(entries...)
+	r.Commit(entries...)
 
 	seen, pages := 0, 0
-	require.NoError(t, r.analysisSource().EachPage(t.Context(), "a", func(page wire.Tree) error {
+	require.NoError(t, r.AnalysisSource().EachPage(t.Context(), "a", func(page wire.Tree) error {
 		require.Equal(t, []int{nodes, seen, 77_777}, []int{page.TotalRows, page.Offset, page.Failure.Seq})
 		for _, row := range page.Rows {
 			if seen++; row.Seq != seen || row.GapBefore != 0 {
@@ -42,38 +43,38 @@ func TestReadsHugeRunInBoundedPages(t *testing.T) {
 	}))
 	assert.Equal(t, nodes, seen)
 	assert.Greater(t, pages, 1)
-	assert.Len(t, r.treeOf("a").Rows, 1000)
-	assert.NotEmpty(t, ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "a", Limit: nodes}).NextCursor)
+	assert.Len(t, r.TreeOf("a").Rows, 1000)
+	assert.NotEmpty(t, rig.Ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "a", Limit: nodes}).NextCursor)
 
-	page := ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "a", Limit: 100, At: &wire.RowRef{ExecutionID: "a", Seq: 77_777}})
+	page := rig.Ask(r, wire.ExecutionTree, wire.TreeRequest{ID: "a", Limit: 100, At: &wire.RowRef{ExecutionID: "a", Seq: 77_777}})
 	assert.Equal(t, 77_700, page.Offset)
 	assert.Equal(t, wire.Failed, page.Rows[76].State)
 }
 
 func TestReadsLargeFieldsAndExports(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	result, message := `"`+strings.Repeat("x", 5<<20-2)+`"`, strings.Repeat("ж", 5000)
 	big := readsNode("b", 1, "failed", `"startedAt":2000,"endedAt":8000,"result":`+result, `"error":"`+message+`"`)
-	r.commit(
+	r.Commit(
 		readsRun("a", "failed", `"workflow":"bill","startedAt":1000,"endedAt":9000,"labels":{"order":42},"params":"`+message+`"`),
 		readsNode("a", 1, "failed", `"startedAt":1000,"endedAt":9000,"childExecutionId":"b"`),
 		readsRun("b", "failed", `"workflow":"charge","startedAt":1500,"endedAt":8500`), big,
 	)
-	tree := r.treeOf("a")
+	tree := r.TreeOf("a")
 	assert.Equal(t, map[string]int{"params": 10_002}, tree.Execution.Omitted)
 	assert.Equal(t, map[string]int{"result": 5 << 20, "error": 10_002}, tree.Rows[1].Omitted)
 	assert.Nil(t, tree.Rows[1].Result)
 	assert.Regexp(t, "^ж+…$", tree.Failure.Error)
-	assert.NotContains(t, r.rawReply("listExecutions", ""), "params")
+	assert.NotContains(t, r.RawReply("listExecutions", ""), "params")
 
-	source := r.analysisSource()
-	stored, err := source.WholeEntry(r.ctx(), big.key)
+	source := r.AnalysisSource()
+	stored, err := source.WholeEntry(r.Ctx(), big.Key)
 	require.NoError(t, err)
-	assert.True(t, big.value == string(stored))
+	assert.True(t, big.Value == string(stored))
 
 	var out bytes.Buffer
-	require.NoError(t, source.ExportJSON(r.ctx(), &out, "a"))
+	require.NoError(t, source.ExportJSON(r.Ctx(), &out, "a"))
 	var exported wire.Tree
 	require.NoError(t, json.Unmarshal(out.Bytes(), &exported))
 	assert.Equal(t, "a1 -b1", sketchRows(exported.Rows))
@@ -83,7 +84,7 @@ func TestReadsLargeFieldsAndExports(t *testing.T) {
 	assert.Empty(t, exported.Rows[1].Omitted)
 
 	out.Reset()
-	require.NoError(t, source.ExportOTLP(r.ctx(), &out, "a", time.Now()))
+	require.NoError(t, source.ExportOTLP(r.Ctx(), &out, "a", time.Now()))
 	spans := decodeOTLPSpans(t, out.Bytes())
 	require.Len(t, spans, 4)
 	var parent []byte
@@ -101,29 +102,29 @@ func TestReadsLargeFieldsAndExports(t *testing.T) {
 	assert.Equal(t, "42", otlpText(spans[0], "dag.label.order"))
 
 	out.Reset()
-	assert.True(t, wire.HasCode(source.ExportJSON(r.ctx(), &out, "nobody"), wire.NotFound))
+	assert.True(t, wire.HasCode(source.ExportJSON(r.Ctx(), &out, "nobody"), wire.NotFound))
 	assert.Zero(t, out.Len())
 }
 
 func TestReadsDiffSeesIntoOmittedFields(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	padding := strings.Repeat("x", 5000)
 	for _, id := range []string{"a", "b"} {
-		r.commit(nodeEntry(id, 1, `{"node":"n","input":"`+padding+`","result":"`+padding+id+`"}`))
+		r.Commit(rig.NodeEntry(id, 1, `{"node":"n","input":"`+padding+`","result":"`+padding+id+`"}`))
 	}
-	diff, err := r.analysisSource().Compare(r.ctx(), r.treeOf("a"), r.treeOf("b"), time.Now())
+	diff, err := r.AnalysisSource().Compare(r.Ctx(), r.TreeOf("a"), r.TreeOf("b"), time.Now())
 	require.NoError(t, err)
 	assert.Equal(t, []string{"result"}, diff.Nodes[0].Fields)
 }
 
 func TestReadsExportOfADeeplyNestedResult(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	nested := strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000)
-	r.commit(readsNode("a", 1, "done", `"result":`+nested))
+	r.Commit(readsNode("a", 1, "done", `"result":`+nested))
 	var out strings.Builder
-	require.NoError(t, r.analysisSource().ExportJSON(r.ctx(), &out, "a"))
+	require.NoError(t, r.AnalysisSource().ExportJSON(r.Ctx(), &out, "a"))
 	assert.True(t, strings.Contains(out.String(), `"result":`+nested))
 }
 

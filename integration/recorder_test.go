@@ -10,34 +10,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
-	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-// startRecorder returns a Recorder on the rig's servers, which is closed when the test ends.
-func (r *rig) startRecorder(config client.RecorderConfig) *client.Recorder {
-	r.t.Helper()
-	config.Valkey = valkey.MustParseURL(r.valkeyURL)
-	recorder, err := r.client.NewRecorder(config)
-	require.NoError(r.t, err)
-	r.t.Cleanup(func() { _ = recorder.Close(r.t.Context()) })
-	return recorder
-}
-
-// awaitRecorded returns when queries can see all that was recorded so far.
-func (r *rig) awaitRecorded(recorder *client.Recorder) {
-	r.t.Helper()
-	require.NoError(r.t, recorder.Flush(r.ctx()))
-	send(r, wire.CommitLog, wire.Announcement{Keys: []string{}})
-}
-
 func TestRecordedRunsArriveWholeAndLeaveValkey(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	recorder := r.startRecorder(client.RecorderConfig{})
+	r := rig.Start(t)
+	recorder := r.StartRecorder(client.RecorderConfig{})
 	const runs, nodes = 8, 600
 	var workflows sync.WaitGroup
 	for i := range runs {
@@ -57,11 +40,11 @@ func TestRecordedRunsArriveWholeAndLeaveValkey(t *testing.T) {
 		})
 	}
 	workflows.Wait()
-	r.awaitRecorded(recorder)
+	r.AwaitRecorded(recorder)
 
 	for i := range runs {
 		var results []string
-		for row, err := range r.client.Rows(r.ctx(), fmt.Sprint("run-", i)) {
+		for row, err := range r.Client.Rows(r.Ctx(), fmt.Sprint("run-", i)) {
 			require.NoError(t, err)
 			require.Equal(t, wire.Done, row.State)
 			results = append(results, string(row.Result))
@@ -71,14 +54,14 @@ func TestRecordedRunsArriveWholeAndLeaveValkey(t *testing.T) {
 			require.Equal(t, fmt.Sprint(n), result)
 		}
 	}
-	stats, err := r.client.Stats(r.ctx())
+	stats, err := r.Client.Stats(r.Ctx())
 	require.NoError(t, err)
 	require.Equal(t, wire.RunCounts{Total: 2 * runs, Done: 2 * runs}, stats.Executions)
-	rejects, err := r.client.Rejects(r.ctx(), wire.Paging{})
+	rejects, err := r.Client.Rejects(r.Ctx(), wire.Paging{})
 	require.NoError(t, err)
 	require.Empty(t, rejects.Items)
 	testenv.Eventually(t, func() error {
-		if keys, err := r.kv.Do(r.ctx(), r.kv.B().Keys().Pattern("dag:log:*").Build()).AsStrSlice(); err != nil || len(keys) > 0 {
+		if keys, err := r.KV.Do(r.Ctx(), r.KV.B().Keys().Pattern("dag:log:*").Build()).AsStrSlice(); err != nil || len(keys) > 0 {
 			return errors.Join(err, fmt.Errorf("%d keys are left", len(keys)))
 		}
 		return nil
@@ -87,18 +70,18 @@ func TestRecordedRunsArriveWholeAndLeaveValkey(t *testing.T) {
 
 func TestRecordedPayloadsNearTheLimitAreStored(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	recorder := r.startRecorder(client.RecorderConfig{})
+	r := rig.Start(t)
+	recorder := r.StartRecorder(client.RecorderConfig{})
 	run := recorder.Start("wf.js", client.RunOptions{})
 	fits := strings.Repeat("x", wire.MaxEntrySize-1024)
 	run.Open("fits", nil).Close(fits, nil)
 	run.Open("too large", nil).Close(fits+strings.Repeat("x", 1024), nil)
-	r.awaitRecorded(recorder)
+	r.AwaitRecorded(recorder)
 
-	entry, err := r.client.Entry(r.ctx(), wire.Key{ExecutionID: run.ID(), Seq: 1}.String())
+	entry, err := r.Client.Entry(r.Ctx(), wire.Key{ExecutionID: run.ID(), Seq: 1}.String())
 	require.NoError(t, err)
 	require.True(t, gjson.GetBytes(entry, "result").Str == fits)
-	tree, err := r.client.Tree(r.ctx(), wire.TreeRequest{ID: run.ID()})
+	tree, err := r.Client.Tree(r.Ctx(), wire.TreeRequest{ID: run.ID()})
 	require.NoError(t, err)
 	require.Equal(t, wire.Done, tree.Rows[1].State)
 	require.JSONEq(t, `{"notRecorded":"16777218 bytes of JSON do not fit an entry"}`, string(tree.Rows[1].Result))
@@ -106,9 +89,9 @@ func TestRecordedPayloadsNearTheLimitAreStored(t *testing.T) {
 
 func TestRowsOfAnAbsentRunEndInNotFound(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	r := rig.Start(t)
 	var errs []error
-	for _, err := range r.client.Rows(r.ctx(), "absent") {
+	for _, err := range r.Client.Rows(r.Ctx(), "absent") {
 		errs = append(errs, err)
 	}
 	require.Len(t, errs, 1)
@@ -117,11 +100,11 @@ func TestRowsOfAnAbsentRunEndInNotFound(t *testing.T) {
 
 func TestWatchRunsTellsASlowReaderThatItMissedSome(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
-	events, err := r.client.WatchRuns(t.Context())
+	r := rig.Start(t)
+	events, err := r.Client.WatchRuns(t.Context())
 	require.NoError(t, err)
 	for i := range 500 {
-		require.NoError(t, r.nc.Publish(wire.SubjectRunEvents, fmt.Appendf(nil, `{"ids":["%d"]}`, i)))
+		require.NoError(t, r.NC.Publish(wire.SubjectRunEvents, fmt.Appendf(nil, `{"ids":["%d"]}`, i)))
 	}
 	testenv.Eventually(t, func() error {
 		if len(events) < cap(events) {
@@ -136,6 +119,6 @@ func TestWatchRunsTellsASlowReaderThatItMissedSome(t *testing.T) {
 		warned = warned || event.More
 	}
 	require.True(t, warned || received == 500, "%d events and no warning", received)
-	r.nc.Close()
+	r.NC.Close()
 	require.Zero(t, testenv.Receive(t, events), "the channel closes with the connection")
 }
