@@ -93,7 +93,7 @@ func TestReferenceByAFieldOfAnyLength(t *testing.T) {
 	require.Equal(t, 1, h.countWith("three"))
 }
 
-func TestAFanOutTakesTurnsWithOtherWork(t *testing.T) {
+func TestAFanOutSharesBatchesWithOtherWork(t *testing.T) {
 	h := withDependants(t, 40)
 	h.change("from", put("other", `{"to":2}`))
 	h.settle()
@@ -113,11 +113,11 @@ func TestRelabelsCollapseAndStarveNobody(t *testing.T) {
 	for i := range 100 {
 		h.change("target", put("1", fmt.Sprintf(`{"name":"burst %d"}`, i)))
 	}
-	turns := 0
+	batches := 0
 	for h.step() {
-		turns++
+		batches++
 	}
-	require.Equal(t, 40/4, turns)
+	require.Equal(t, 40/4, batches)
 	require.Equal(t, 40, h.countWith("burst 99"))
 
 	for i := range 40 / 4 {
@@ -180,11 +180,11 @@ func TestVerifyAndRepairKeepToOneDictionary(t *testing.T) {
 	require.Equal(t, errCursor, err)
 }
 
-func TestALossInMidTurnOutlivesACrash(t *testing.T) {
+func TestALossInMidBatchOutlivesACrash(t *testing.T) {
 	h := withDependants(t, 3)
 	h.change("from", put("fresh", `{}`))
 	h.flush()
-	require.ErrorIs(t, h.turnWithoutCommit(), errMarkMoved)
+	require.ErrorIs(t, h.batchWithoutCommit(), errCounterMoved)
 	h.restart()
 	h.settle()
 	require.Equal(t, 3, h.countWith("old"))
@@ -192,7 +192,7 @@ func TestALossInMidTurnOutlivesACrash(t *testing.T) {
 
 func TestRecordsInNoOrderShareTheirPages(t *testing.T) {
 	h := withDependants(t, 1)
-	h.cohortBits = 10
+	h.segmentBits = 10
 	const batches, batch = 16, 1000
 	var pages int64
 	for n := range batches {

@@ -9,28 +9,30 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 )
 
-// A transaction's memory follows the bbolt pages that it changes. Its weight, the records and index
-// entries that it writes, bounds those: changes to scattered rows take a page each, others share them.
+// A transaction needs memory for each bbolt page that it changes. Its weight is the number of records
+// and index entries that it writes. At worst each takes a page; neighbouring rows share one.
 const (
 	maxPages  = 3000
 	maxWeight = 12_000
 )
 
-// A pace learns from each transaction how much weight the next may have.
-type pace struct {
+// A txSizer works out from each transaction how much weight the next may have.
+type txSizer struct {
 	mu       sync.Mutex
 	weight   int
 	learntAt time.Time
 }
 
-func (p *pace) learn(weight, pages int) {
+func (p *txSizer) learn(weight, pages int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.weight, p.learntAt = min(maxPages*weight/max(1, pages), 2*max(weight, p.weight), maxWeight), time.Now()
+	fitsPages := maxPages * weight / max(1, pages)
+	p.weight = min(fitsPages, 2*max(weight, p.weight), maxWeight)
+	p.learntAt = time.Now()
 }
 
 // limit assumes the worst after a pause, when other data may be coming.
-func (p *pace) limit() int {
+func (p *txSizer) limit() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.learntAt) > time.Second {
@@ -45,14 +47,14 @@ func (e *Engine) Prepare(_ context.Context, group []*consumer.Message, emit func
 	total := 0
 	for _, m := range group {
 		list := e.parse(m)
-		weight, limit := list.weight(), e.pace.limit()
+		weight, limit := list.weight(), e.sizer.limit()
 		if len(parsed) > 0 && total+weight > limit {
 			if err := emit(e.batch(parsed, total)); err != nil {
 				return err
 			}
 			parsed, total = nil, 0
 		}
-		// The last part of a heavy message goes the way of a whole one.
+		// A heavy message takes several transactions. Its last part joins a batch like any whole message.
 		parts := 1 + weight/(limit+1)
 		for part := 1; part < parts; part++ {
 			if err := emit(e.part(m, list, float64(part)/float64(parts), weight/parts)); err != nil {
@@ -69,7 +71,7 @@ func (e *Engine) parse(m *consumer.Message) *changeList {
 		return &changeList{}
 	}
 	list := parseChanges(m.Data)
-	// Only a guess at the definition: Apply checks again if another is in force by then.
+	// Validating here keeps it out of the transaction. Apply validates again if the definition has changed by then.
 	if d, err := e.latest.Load().live(list.bundle, list.dictionary); err == nil {
 		list.check(d)
 	}
@@ -80,7 +82,7 @@ func (e *Engine) apply(tx *consumer.Tx, weight int, fn func(*edit) error) error 
 	err := e.edit(tx.Tx, fn)
 	pages := int(new(tx.Stats()).GetNodeCount())
 	tx.OnCommit(func() {
-		e.pace.learn(weight, pages)
+		e.sizer.learn(weight, pages)
 		e.wakeWriter()
 	})
 	return err

@@ -29,7 +29,7 @@ func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err 
 	}
 	hasRecords := readTally(ed.tx, next.Table).records > 0
 	// Deletions that are still queued need the retired locales, so even an empty table gets its job.
-	rewrite := slices.ContainsFunc(old.locales(), missingFrom(next.locales())) || hasRecords && spoils(old, schema)
+	rewrite := slices.ContainsFunc(old.locales(), missingFrom(next.locales())) || hasRecords && invalidates(old, schema)
 	adds := hasRecords && !rewrite && addsTo(old, schema)
 	next.BackfillNeeded = next.projected() && (adds || old.BackfillNeeded)
 	if err := ed.save(next); err != nil {
@@ -100,8 +100,8 @@ func lacksReferences(a, b *dictschema.Schema) bool {
 	})
 }
 
-// spoils reports whether the new definition makes a rendered record, or a set member, wrong.
-func spoils(old *dictionary, next *dictschema.Schema) bool {
+// invalidates reports whether the new definition makes a rendered record, or a set member, wrong.
+func invalidates(old *dictionary, next *dictschema.Schema) bool {
 	was, is := old.Definition, next.Definition
 	return old.projected() && (was.DefaultLocale != is.DefaultLocale || *was.Fallback != *is.Fallback || was.Scope != is.Scope ||
 		lacksReferences(old.schema, next) || !sameLocalized(old.schema.Root, next.Root))
@@ -138,7 +138,8 @@ func (ed *edit) addLookups(bundle string) error {
 	return nil
 }
 
-// addLookup has a pass fill the index. Each entry that it adds starts the cascade of a new target.
+// addLookup starts a job that fills the new index. Each entry that the job adds relabels the records
+// that refer to that value.
 func (ed *edit) addLookup(target *dictionary, field string) error {
 	if target == nil || target.dropped() || target.lookupOn(field) != 0 {
 		return nil

@@ -108,16 +108,19 @@ func (c *change) set(name string, value gjson.Result) error {
 	case name == "data":
 		c.data = value.Raw
 	case name == "key":
-		if c.key = referenceValue(value); value.Type != gjson.String && value.Type != gjson.Number {
+		c.key = referenceValue(value)
+		if value.Type != gjson.String && value.Type != gjson.Number {
 			return errors.New(`"key" must be a string`)
 		}
 	case name == "delete":
-		if c.delete = value.Type == gjson.True; !value.IsBool() {
+		c.delete = value.Type == gjson.True
+		if !value.IsBool() {
 			return errors.New(`"delete" must be true or false`)
 		}
 	default:
 		version, err := strconv.ParseInt(value.Raw, 10, 64)
-		if c.version = &version; err != nil {
+		c.version = &version
+		if err != nil {
 			return fmt.Errorf(`"version" must be a whole number of 64 bits, not %s`, value.Raw)
 		}
 	}
@@ -131,11 +134,12 @@ func (list *changeList) check(d *dictionary) {
 	}
 	list.checkedFor, list.accepted, list.failed = d, make([]acceptedChange, 0, len(list.changes)), []wire.Failure{}
 	var doc document
-	stamp := d.stamp()
+	newestLink := d.newestLink()
 	for _, c := range list.changes {
-		r, fault := record{version: c.version, stamp: stamp}, c.fault
+		r, fault := record{version: c.version, newestLink: newestLink}, c.fault
 		if fault == nil && !c.delete {
-			if r.data, fault = d.schema.Accept(c.data); fault == nil {
+			r.data, fault = d.schema.Accept(c.data)
+			if fault == nil {
 				r.entries = d.entries(&doc, r.data)
 			}
 		}

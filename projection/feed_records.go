@@ -36,7 +36,8 @@ func (ed *edit) progressOf(m *consumer.Message) progress {
 func (ed *edit) beginChanges(m *consumer.Message, list *changeList, share float64) error {
 	id, badID := consumer.RequestID(m.Data)
 	d, undefined := ed.live(list.bundle, list.dictionary)
-	if takesEffect := badID == nil && undefined == nil && (id == "" || store.Outcome(ed.tx, id) == nil); !takesEffect {
+	repeated := id != "" && store.Outcome(ed.tx, id) != nil
+	if badID != nil || undefined != nil || repeated {
 		return nil
 	}
 	list.check(d)
@@ -63,7 +64,8 @@ func (ed *edit) changeRecords(tx *consumer.Tx, m *consumer.Message, list *change
 	if err != nil {
 		return nil, err
 	}
-	if applied += p.applied; p.done > 0 {
+	applied += p.applied
+	if p.done > 0 {
 		if err := ed.tx.Bucket(writerBucket).Delete(progressKey); err != nil {
 			return nil, err
 		}
@@ -103,10 +105,11 @@ func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied i
 		applied++
 		// A change without a version keeps the highest so far, so older ones stay stale.
 		c.version = cmp.Or(c.version, before.version)
-		if c.serial, c.cohort = before.serial, before.cohort; before.data == "" && c.data != "" {
+		c.serial, c.segment = before.serial, before.segment
+		if before.data == "" && c.data != "" {
 			delta.created++
 			c.serial = serial(created + delta.created)
-			c.cohort = c.serial.cohort(ed.engine.cohortBits)
+			c.segment = c.serial.segment(ed.engine.segmentBits)
 		}
 		err := errors.Join(records.replace(d.Table, c.key, before, c.record), keepVersion(tombstones.Bucket(), d.Table, c, before))
 		if err != nil {
@@ -114,7 +117,7 @@ func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied i
 		}
 		delta.records += int64(min(len(c.data), 1) - min(len(before.data), 1))
 		ed.recordChanged(d, c.key, before, c.record)
-		dirty.add(c.serial, c.key, ed.reindex(d, c.cohort, c.key, before.entries, c.entries))
+		dirty.add(c.serial, c.key, ed.reindex(d, c.segment, c.key, before.entries, c.entries))
 	}
 	if err := addTally(ed.tx, d.Table, delta); err != nil {
 		return 0, err

@@ -100,10 +100,10 @@ func (h *harness) step() (busy bool) {
 	return busy
 }
 
-// turnWithoutCommit lets Valkey take a turn that the store never hears of.
-func (h *harness) turnWithoutCommit() error {
+// batchWithoutCommit lets Valkey take a batch that the store never hears of.
+func (h *harness) batchWithoutCommit() error {
 	return h.view(func(s snapshot) error {
-		t := h.writer.newTurn(ctx, s)
+		t := h.writer.newBatch(ctx, s)
 		return t.out.finish(t.plan(ctx))
 	})
 }

@@ -3,6 +3,9 @@
 // The feed changes records, their indexes and a queue of what Valkey lacks in one transaction. One
 // writer drains that queue. It renders from the current state and never from the event, so an older
 // value cannot overtake a newer one, and doing anything twice does no harm.
+//
+// A file's name gives its part: feed applies the stream's commands, store is dict.db, render turns a
+// record into what readers get, query answers from the store, and writer is all that talks to Valkey.
 package projection
 
 import (
@@ -25,7 +28,7 @@ const GroupBytes = 4 << 20
 // Config is what an Engine works with.
 type Config struct {
 	Store *store.DB
-	// Valkey is asked before each round trip.
+	// Valkey returns the current client. It is called before each round trip.
 	Valkey func() (valkey.Client, error)
 	// CaughtUp is closed once the store is as new as the stream. Nothing is written to Valkey before.
 	CaughtUp <-chan struct{}
@@ -40,11 +43,14 @@ type Engine struct {
 	metrics *metrics
 	writing *health.Monitor
 	wake    chan struct{}
-	// page is what the jobs together queue between two turns of the writer. share is what a turn
-	// gives to the queue, and again to the cascades, so that neither holds up the other.
-	page, share budget
-	pace        pace
-	cohortBits  int
+	// page is how much the jobs together may queue between two batches of the writer.
+	page budget
+	// share is how much a batch takes from the queue, and again from the cascades, so that neither
+	// holds up the other.
+	share budget
+	sizer txSizer
+	// segmentBits sets the size of the index's smallest segments.
+	segmentBits int
 	// probeTimeout keeps a status report quick while Valkey is frozen.
 	probeTimeout time.Duration
 	// latest is the catalog that was loaded last, by whichever transaction.
@@ -60,7 +66,7 @@ func New(config Config) *Engine {
 		wake:         make(chan struct{}, 1),
 		page:         budget{weight: 4096, bytes: 4 << 20},
 		share:        budget{weight: 2048, bytes: 32 << 20},
-		cohortBits:   13,
+		segmentBits:  13,
 		probeTimeout: time.Second,
 	}
 	e.metrics = newMetrics(e)

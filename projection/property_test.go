@@ -46,8 +46,8 @@ func tryHistories(t *testing.T, kv valkey.Client, n int) {
 			h := &history{harness: openHarness(t, kv), Rand: rand.New(rand.NewPCG(uint64(seed), 1)), model: model{}}
 			// Tiny budgets leave every job and cascade half done when the next event comes.
 			h.page.weight, h.share.weight = 1+h.IntN(8), 1+h.IntN(4)
-			// Even a few records then lie in several cohorts.
-			h.cohortBits = 0
+			// Even a few records then lie in several segments.
+			h.segmentBits = 0
 			h.flush()
 			for range 12 {
 				for range 1 + h.IntN(25) {
@@ -88,7 +88,7 @@ func (h *history) act() {
 	case roll < 66:
 		h.flush()
 	case roll < 72:
-		_ = h.turnWithoutCommit()
+		_ = h.batchWithoutCommit()
 		h.restart()
 	default:
 		h.step()

@@ -103,7 +103,8 @@ func (e *Engine) Records(_ context.Context, req wire.ListRecordsRequest) (page w
 		wanted := text(d.Table.key(req.Prefix))
 		k, at := records.keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
 		for ; strings.HasPrefix(text(k), wanted) && len(page.Items) < limit && bytes < replyBytes; k, at = records.keys.Next() {
-			if skip--; skip < 0 {
+			skip--
+			if skip < 0 {
 				item := p.present(text(k[ordinalSize:]), find(records.bodies, at))
 				page.Items, bytes = append(page.Items, item), bytes+len(item.Data)+len(item.Rendered)
 			}
@@ -125,7 +126,8 @@ func (e *Engine) countRecords(s snapshot, d *dictionary, prefix string) int {
 		return int(readTally(s.tx, d.Table).records)
 	}
 	counted := prefixCount{txID: s.tx.ID(), prefix: string(d.Table.key(prefix))}
-	if last := e.lastCount.Load(); last != nil && last.txID == counted.txID && last.prefix == counted.prefix {
+	last := e.lastCount.Load()
+	if last != nil && last.txID == counted.txID && last.prefix == counted.prefix {
 		return last.count
 	}
 	for range scan(s.tx.Bucket(keysBucket), []byte(counted.prefix), "") {

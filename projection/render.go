@@ -20,7 +20,7 @@ type renderer struct {
 	records   rows
 	resolvers []*resolver
 
-	// The rest is about the record in hand.
+	// The rest describes the record that was loaded last.
 	doc    document
 	spare  []entry
 	key    string
@@ -34,7 +34,7 @@ type renderer struct {
 // A piece is JSON that is the same in every locale, or a name and a value that differs.
 type piece struct {
 	text string
-	// picks is where the localized value's picks begin, or plain.
+	// picks is the position in renderer.picks of the value's first locale, or plain if it is not localized.
 	picks int
 }
 
@@ -74,10 +74,10 @@ func (r *renderer) read(key string) record {
 	return found
 }
 
-// load takes a record in hand, with every label that the definition asks for.
+// load prepares a record for appendRecord, with every label that the definition asks for.
 func (r *renderer) load(key, data string) {
 	r.split(key, data)
-	r.resolveAll(r.d.stamp())
+	r.resolveAll(r.d.newestLink())
 }
 
 func (r *renderer) split(key, data string) {
@@ -109,7 +109,7 @@ func (r *renderer) split(key, data string) {
 
 func holdsLocalized(f *dictschema.Field) bool { return f != nil && f.HoldsLocalized }
 
-// splitValue adds the pieces of whole, which is value and before it, in an object, its name.
+// splitValue adds the pieces of one value. whole is `"name":value` in an object, and the value in an array.
 func (r *renderer) splitValue(whole, value string, field *dictschema.Field) {
 	name := whole[:len(whole)-len(value)]
 	switch {
@@ -134,12 +134,12 @@ func (r *renderer) splitValue(whole, value string, field *dictschema.Field) {
 	}
 }
 
-// resolveAll finds the record's labels. It leaves out links that are newer than stamp: no cascade
+// resolveAll finds the record's labels. It leaves out links that are newer than newestLink: no cascade
 // would find the record through them, so such a label could go stale.
-func (r *renderer) resolveAll(stamp ordinal) {
+func (r *renderer) resolveAll(newestLink ordinal) {
 	r.uses, r.labels, r.misses = r.uses[:0], r.labels[:0], r.misses[:0]
 	for _, res := range r.resolvers {
-		if res.index > stamp {
+		if res.index > newestLink {
 			continue
 		}
 		values, many := r.doc.referred(res.Reference)
@@ -157,7 +157,7 @@ func (r *renderer) resolveAll(stamp ordinal) {
 	}
 }
 
-// appendRecord appends the record in hand in the nth locale.
+// appendRecord appends the loaded record in the nth locale.
 func (r *renderer) appendRecord(b []byte, n int) []byte {
 	b = appendQuoted(append(b, `{"`+wire.FieldBusinessKey+`":`...), r.key)
 	for _, p := range r.pieces {

@@ -11,13 +11,13 @@ import (
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
-// chains lists, for each of these locales, where d looks for a value that holder holds.
-func (d *dictionary) chains(locales []string, holder *dictionary) [][]string {
+// chains lists, for each of these locales, the locales that d tries in order for a value of source.
+func (d *dictionary) chains(locales []string, source *dictionary) [][]string {
 	chains := make([][]string, len(locales))
 	for i, locale := range locales {
 		chains[i] = []string{locale}
 		if *d.Definition.Fallback {
-			chains[i] = append(dictschema.Lineage(locale), holder.Definition.DefaultLocale)
+			chains[i] = append(dictschema.Lineage(locale), source.Definition.DefaultLocale)
 		}
 	}
 	return chains

@@ -13,8 +13,8 @@ import (
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
-// A state is what is stored under a dictionary's name. It outlives a drop, as a name whose keys
-// Valkey must not hold.
+// A state is what is stored under a dictionary's name. It is kept after a drop, so that a repair
+// still knows to remove that name's keys from Valkey.
 type state struct {
 	Definition wire.Definition
 	// Table holds the records. It is zero once the dictionary is dropped.
@@ -65,7 +65,7 @@ func (s state) lookupOn(field string) ordinal {
 	return 0
 }
 
-func (s state) stamp() ordinal {
+func (s state) newestLink() ordinal {
 	if len(s.Links) == 0 {
 		return 0
 	}
@@ -90,7 +90,8 @@ type link struct {
 
 // A catalog is every dictionary at one moment.
 type catalog struct {
-	// token is drawn anew with each change, so that of an abandoned transaction never comes back.
+	// token identifies this version of the catalog. It is random: a counter would give the number of
+	// a transaction that was rolled back to the next one as well.
 	token    uint64
 	all      []*dictionary
 	byName   map[wire.DictionaryID]*dictionary

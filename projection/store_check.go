@@ -94,7 +94,7 @@ func (s snapshot) checkIndex() error {
 	for key, at := range scan(s.tx.Bucket(keysBucket), nil, "") {
 		r := decodeRecord(find(bodies, at), nil)
 		for _, e := range r.entries {
-			want := e.indexKey(r.cohort, key[ordinalSize:])
+			want := e.indexKey(r.segment, key[ordinalSize:])
 			if k, _ := index.Seek(want); text(k) != text(want) {
 				return fmt.Errorf("the index lacks record %q under %q", key[ordinalSize:], e.value)
 			}

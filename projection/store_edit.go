@@ -85,7 +85,7 @@ func compareEntries(a, b entry) int {
 
 // reindex moves a record from one sorted list of entries to another. It returns the references
 // that the record has let go of.
-func (ed *edit) reindex(d *dictionary, c cohort, key string, before, after []entry) (released []entry) {
+func (ed *edit) reindex(d *dictionary, c segment, key string, before, after []entry) (released []entry) {
 	change := func(from, notIn []entry, remove bool) {
 		for _, e := range from {
 			if _, kept := slices.BinarySearchFunc(notIn, e, compareEntries); kept {
@@ -121,7 +121,8 @@ func (ed *edit) recordChanged(d *dictionary, key string, before, after record) {
 	}
 	var was, is string
 	if before.data != "" && after.data != "" {
-		if was, is = d.labelOf(before.data), d.labelOf(after.data); was == is {
+		was, is = d.labelOf(before.data), d.labelOf(after.data)
+		if was == is {
 			return
 		}
 		for _, e := range after.entries {
@@ -155,7 +156,8 @@ func (ed *edit) flush() error {
 	var cascades [][]byte
 	cursor, locales := index.Cursor(), localeNames{}
 	for _, r := range ed.relabels {
-		if prefix := r.link.index.valuePrefix(r.value); hasDependants(cursor, prefix) && ed.shows(r, locales) {
+		prefix := r.link.index.valuePrefix(r.value)
+		if hasDependants(cursor, prefix) && ed.altersLabel(r, locales) {
 			cascades = append(cascades, prefix)
 		}
 	}
@@ -163,8 +165,8 @@ func (ed *edit) flush() error {
 	return ed.startCascades(cascades)
 }
 
-// shows reports whether a relabel alters what the referrer shows in any of its locales.
-func (ed *edit) shows(r relabel, names localeNames) bool {
+// altersLabel reports whether a relabel alters what the referrer shows in any of its locales.
+func (ed *edit) altersLabel(r relabel, names localeNames) bool {
 	if r.before == "" {
 		return true
 	}

@@ -46,7 +46,8 @@ func runningJobs(tx *bolt.Tx) ([]*job, error) {
 // runningPass returns the job, other than a drop, that is walking a dictionary, or nil.
 func (ed *edit) runningPass(id wire.DictionaryID) (*job, error) {
 	jobs, err := runningJobs(ed.tx)
-	if at := slices.IndexFunc(jobs, func(j *job) bool { return j.id() == id && j.Kind != wire.JobDrop }); at >= 0 {
+	at := slices.IndexFunc(jobs, func(j *job) bool { return j.id() == id && j.Kind != wire.JobDrop })
+	if at >= 0 {
 		return jobs[at], nil
 	}
 	return nil, err
@@ -132,7 +133,8 @@ func (ed *edit) endJob(j *job, state string) error {
 	return ed.tx.Bucket(jobsBucket).Delete(store.Uint64Key(j.Number))
 }
 
-// finishJob ends a job whose every key is in Valkey, and forgets what it has put right.
+// finishJob ends a job whose every key is in Valkey, and clears the dictionary's need for a
+// backfill and its retired locales where the job has dealt with them.
 func (ed *edit) finishJob(j *job) error {
 	j.Total = j.Processed
 	if err := ed.endJob(j, wire.Done); err != nil {

@@ -22,7 +22,7 @@ var (
 	tombstonesBucket   = []byte("tombstones")    // table, key → version of a deleted record
 	sizesBucket        = []byte("sizes")         // table, serial → rendered bytes
 	missesBucket       = []byte("misses")        // table, key → misses
-	indexBucket        = []byte("index")         // index, cohort, value, key → nothing
+	indexBucket        = []byte("index")         // index, segment, value, key → nothing
 	queueBucket        = []byte("queue")         // sequence → dirty keys
 	cascadesBucket     = []byte("cascades")      // index, value → cascade
 	cascadeAgesBucket  = []byte("cascade-ages")  // time → cascades that wait since then
@@ -57,29 +57,29 @@ func (o ordinal) key(key string) []byte {
 	return append(binary.BigEndian.AppendUint32(make([]byte, 0, ordinalSize+len(key)), uint32(o)), key...)
 }
 
-// valuePrefix begins the index's entries for a value in the first cohort.
+// valuePrefix begins the index's entries for a value in the first segment.
 func (o ordinal) valuePrefix(value string) []byte { return o.indexKey(0, value, "") }
 
-func (o ordinal) indexKey(c cohort, value, key string) []byte {
+func (o ordinal) indexKey(c segment, value, key string) []byte {
 	k := make([]byte, 0, ordinalSize+3+min(len(value), wire.MaxRecordKeyBytes)+len(key))
 	k = append(binary.BigEndian.AppendUint32(k, uint32(o)), byte(c))
 	if len(value) > wire.MaxRecordKeyBytes {
-		// bbolt limits the size of a key. No plain value is empty, which marks a digest.
+		// bbolt limits the size of a key. A length of zero, which no value has, announces a digest.
 		digest := sha256.Sum256([]byte(value))
 		return append(append(append(k, 0), digest[:]...), key...)
 	}
 	return append(appendText(k, value), key...)
 }
 
-// An entry is a record's place in one index.
+// An entry lists a record under one value in one index.
 type entry struct {
 	index ordinal
 	// target is the dictionary that a reference names, and empty in a lookup.
 	target, value string
 }
 
-// indexKey keeps all of a lookup in the first cohort, so that a label is found with one seek.
-func (e entry) indexKey(c cohort, key string) []byte {
+// indexKey keeps all of a lookup in the first segment, so that a label is found with one seek.
+func (e entry) indexKey(c segment, key string) []byte {
 	if e.target == "" {
 		c = 0
 	}
@@ -90,12 +90,12 @@ func (e entry) indexKey(c cohort, key string) []byte {
 // whatever has become of the definition that made them.
 type record struct {
 	version *int64
-	// stamp is the newest link that the record is indexed for.
-	stamp   ordinal
-	serial  serial
-	cohort  cohort
-	entries []entry
-	data    string
+	// newestLink is the highest link index that the record has been entered in. A job enters it in newer ones.
+	newestLink ordinal
+	serial     serial
+	segment    segment
+	entries    []entry
+	data       string
 }
 
 func (r record) encode() []byte {
@@ -103,7 +103,7 @@ func (r record) encode() []byte {
 	for _, e := range r.entries {
 		size += len(e.target) + len(e.value) + 5
 	}
-	b := appendNumbers(appendVersion(make([]byte, 0, size), r.version), int64(r.stamp), int64(r.serial), int64(r.cohort), int64(len(r.entries)))
+	b := appendNumbers(appendVersion(make([]byte, 0, size), r.version), int64(r.newestLink), int64(r.serial), int64(r.segment), int64(len(r.entries)))
 	for _, e := range r.entries {
 		b = appendText(appendText(binary.AppendUvarint(b, uint64(e.index)), e.target), e.value)
 	}
@@ -113,7 +113,7 @@ func (r record) encode() []byte {
 // decodeRecord appends the entries to spare. Its strings die with the transaction.
 func decodeRecord(raw []byte, spare []entry) record {
 	in := reader(raw)
-	r := record{version: in.version(), stamp: ordinal(in.number()), serial: serial(in.number()), cohort: cohort(in.number()), entries: spare[:0]}
+	r := record{version: in.version(), newestLink: ordinal(in.number()), serial: serial(in.number()), segment: segment(in.number()), entries: spare[:0]}
 	for range in.number() {
 		r.entries = append(r.entries, entry{ordinal(in.number()), in.text(), in.text()})
 	}
@@ -180,15 +180,19 @@ func scan(b *bolt.Bucket, prefix []byte, after string) iter.Seq2[string, []byte]
 		c := b.Cursor()
 		k, v := c.Seek(append(prefix[:len(prefix):len(prefix)], after...))
 		for ; k != nil && bytes.HasPrefix(k, prefix); k, v = c.Next() {
-			if rest := text(k[len(prefix):]); (after == "" || rest != after) && !yield(rest, v) {
+			rest := text(k[len(prefix):])
+			if after != "" && rest == after {
+				continue
+			}
+			if !yield(rest, v) {
 				return
 			}
 		}
 	}
 }
 
-// find returns the value under a key, or nil. Unlike Bucket.Get it reuses the cursor's memory, and
-// finds the row after the last one without a search. A write may have moved that row.
+// find returns the value under a key, or nil. Unlike Bucket.Get it reuses the cursor's memory. In a
+// read-only transaction it first tries the next row, which saves a search when keys come in order.
 func find(c *bolt.Cursor, key []byte) []byte {
 	if !c.Bucket().Writable() {
 		if k, v := c.Next(); bytes.Equal(k, key) {

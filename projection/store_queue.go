@@ -13,8 +13,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// A dirtyKey is a record that Valkey must catch up with. Once the record has changed or gone, nothing
-// else remembers its serial, and the references whose fk: sets it has left.
+// A dirtyKey is a record that Valkey must catch up with. It carries the record's serial and the
+// references that it no longer has, because the changed or deleted record cannot tell those.
 type dirtyKey struct {
 	key      string
 	serial   serial
@@ -49,8 +49,8 @@ func (d dirtyKeys) all() iter.Seq[dirtyKey] {
 	}
 }
 
-// A queueItem names its dictionary and not a table: what it leaves in Valkey is whatever that name
-// holds when its turn comes.
+// A queueItem names a dictionary rather than a table. If the dictionary is dropped and defined again
+// while the item waits, the writer writes the new records.
 type queueItem struct {
 	since int64
 	id    wire.DictionaryID
@@ -99,22 +99,24 @@ func queueIsPast(tx *bolt.Tx, sequence uint64) bool {
 // A cascade is a pass over the dependants of one value. A relabel during the pass does not start it
 // over, which might starve its end: one more pass follows, however many relabels came.
 type cascade struct {
-	// since is when it began to wait, and touched the time of its latest relabel, which always rises.
-	since, touched int64
-	// covers is what touched was when this pass began.
-	covers int64
+	// since is when it began to wait.
+	since int64
+	// latest is the time of its latest relabel. It rises with each one, even if the clock does not.
+	latest int64
+	// included is the latest relabel that this pass includes. A newer one forces another pass.
+	included int64
 	// after is the last dependant that this pass has written.
-	after place
+	after indexPosition
 }
 
 func (c cascade) encode() []byte {
-	return append(appendNumbers(nil, c.since, c.touched, c.covers), c.after...)
+	return append(appendNumbers(nil, c.since, c.latest, c.included), c.after...)
 }
 
 func decodeCascade(raw []byte) cascade {
 	in := reader(raw)
-	c := cascade{since: in.number(), touched: in.number(), covers: in.number()}
-	c.after = place(in)
+	c := cascade{since: in.number(), latest: in.number(), included: in.number()}
+	c.after = indexPosition(in)
 	return c
 }
 
@@ -128,7 +130,7 @@ func (ed *edit) startCascades(prefixes [][]byte) error {
 		} else {
 			started++
 		}
-		c.touched = max(now, c.touched+1)
+		c.latest = max(now, c.latest+1)
 		if err := bucket.Put(prefix, c.encode()); err != nil {
 			return err
 		}
@@ -136,11 +138,11 @@ func (ed *edit) startCascades(prefixes [][]byte) error {
 	return ed.countCascades(now, started)
 }
 
-// A cascadeStep is how far one turn has taken a cascade.
+// A cascadeStep is how far one batch has taken a cascade.
 type cascadeStep struct {
 	prefix   string
-	covers   int64
-	after    place
+	included int64
+	after    indexPosition
 	finished bool
 }
 
@@ -150,16 +152,16 @@ func (ed *edit) advanceCascades(steps []cascadeStep) error {
 	for _, step := range steps {
 		key := []byte(step.prefix)
 		c := decodeCascade(bucket.Get(key))
-		c.covers, c.after = step.covers, step.after
+		c.included, c.after = step.included, step.after
 		waiting[c.since]--
-		if step.finished && c.touched == c.covers {
+		if step.finished && c.latest == c.included {
 			if err := bucket.Delete(key); err != nil {
 				return err
 			}
 			continue
 		}
 		if step.finished {
-			c.since, c.after = c.covers, ""
+			c.since, c.after = c.included, ""
 		}
 		waiting[c.since]++
 		if err := bucket.Put(key, c.encode()); err != nil {

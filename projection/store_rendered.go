@@ -11,7 +11,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// A size is what a record came to in Valkey. It has no bytes if the record is not there.
+// A size is how many bytes a record takes in Valkey, in all locales. It is zero if the record is not there.
 type size struct {
 	serial serial
 	bytes  int64
@@ -77,9 +77,11 @@ func (ed *edit) saveMisses(table ordinal, lists []missList) error {
 	return addTally(ed.tx, table, delta)
 }
 
-// swap returns a row's value and gives it another, or removes it for none. An equal one changes no page.
+// swap replaces a row's value and returns the old one. A nil value deletes the row, and an unchanged
+// one writes nothing.
 func swap(c *bolt.Cursor, key, value []byte) (old reader, err error) {
-	switch old = find(c, key); {
+	old = find(c, key)
+	switch {
 	case bytes.Equal(old, value):
 		return old, nil
 	case value == nil:

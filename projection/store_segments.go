@@ -9,26 +9,28 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// A cohort is the records of a range of serials. The index holds their references side by side, so
-// a load changes the pages of one cohort and not those of the whole index, whatever its values.
-type cohort byte
+// A segment is the part of an index that covers one range of serials. New records all fall into the
+// newest segment, so a load changes only that segment's pages, whatever values it refers to.
+type segment byte
 
-// cohort puts 1<<sizeBits records in each of the first eight, and adds only four whenever the serials
-// double, since a search for dependants looks into all of them.
-func (n serial) cohort(sizeBits int) cohort {
+// segment returns the segment of a record. The first eight hold 1<<sizeBits records each. After those
+// there are only four more each time the table doubles, since a search for dependants visits them all.
+func (n serial) segment(sizeBits int) segment {
 	shift := max(bits.Len64(uint64(n))-3, sizeBits)
-	return cohort(4*(shift-sizeBits) + int(n>>shift))
+	return segment(4*(shift-sizeBits) + int(n>>shift))
 }
 
-// A place is a cohort and a key in it. Places sort by cohort.
-type place string
+// An indexPosition is a segment and a record key in it. Positions sort by segment first.
+type indexPosition string
 
-func (c cohort) place(key string) place { return place(append([]byte{byte(c)}, key...)) }
+func (c segment) position(key string) indexPosition {
+	return indexPosition(append([]byte{byte(c)}, key...))
+}
 
-// dependants yields, from beyond a place on, the records that refer to a value. The prefix is the
-// value's in the first cohort.
-func dependants(c *bolt.Cursor, prefix []byte, after place) iter.Seq2[cohort, string] {
-	return func(yield func(cohort, string) bool) {
+// dependants yields, from beyond a position on, the records that refer to a value. The prefix is the
+// value's in the first segment.
+func dependants(c *bolt.Cursor, prefix []byte, after indexPosition) iter.Seq2[segment, string] {
+	return func(yield func(segment, string) bool) {
 		prefix, written := slices.Clip(bytes.Clone(prefix)), ""
 		if after != "" {
 			prefix[ordinalSize], written = after[0], string(after[1:])
@@ -36,7 +38,8 @@ func dependants(c *bolt.Cursor, prefix []byte, after place) iter.Seq2[cohort, st
 		for ; ; written = "" {
 			k, _ := c.Seek(append(prefix, written...))
 			for ; bytes.HasPrefix(k, prefix); k, _ = c.Next() {
-				if key := text(k[len(prefix):]); key != written && !yield(cohort(prefix[ordinalSize]), key) {
+				key := text(k[len(prefix):])
+				if key != written && !yield(segment(prefix[ordinalSize]), key) {
 					return
 				}
 			}

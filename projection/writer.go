@@ -26,15 +26,15 @@ const (
 // A writer is the only thing that writes dictionaries to Valkey.
 type writer struct {
 	*Engine
-	// marks is what Valkey's counter shows. It is nil until that has been compared with the store's.
-	marks     []mark
-	checkedAt time.Time
-	// lost makes the next turn set the counter even if it has nothing else to write.
+	// shardCounters is what Valkey's counter shows. It is nil until that has been compared with the store's.
+	shardCounters []shardCounter
+	checkedAt     time.Time
+	// lost makes the next batch set the counter even if it has nothing else to write.
 	lost bool
 	// abandoned is set when writes may still be on their way.
 	abandoned bool
 
-	// Where the last turn left off, so that every job, cascade and parked set has its share.
+	// Where the last batch left off, so that every job, cascade and parked set has its share.
 	steps                   int
 	lastCascade, lastParked string
 	spare                   chan *chunk
@@ -53,10 +53,11 @@ func (e *Engine) Write(ctx context.Context) error {
 		var busy bool
 		var fatal error
 		_ = e.writing.Retry(ctx, func() (err error) {
-			if busy, err = w.step(ctx); errors.Is(err, store.ErrUnsynced) {
+			busy, err = w.step(ctx)
+			if errors.Is(err, store.ErrUnsynced) {
 				fatal, err = err, nil
 			} else if err != nil {
-				w.marks = nil
+				w.shardCounters = nil
 			}
 			return err
 		})
@@ -64,16 +65,17 @@ func (e *Engine) Write(ctx context.Context) error {
 			return fatal
 		}
 		if !busy {
-			w.rest(ctx)
+			w.waitForWork(ctx)
 		}
 	}
 	return nil
 }
 
-// rest waits for a change. With nothing in Valkey to watch, it sets no timer.
-func (w *writer) rest(ctx context.Context) {
+// waitForWork returns after a change, or when the next check is due.
+// With nothing in Valkey to watch, it sets no timer.
+func (w *writer) waitForWork(ctx context.Context) {
 	var check <-chan time.Time
-	if w.marks != nil {
+	if w.shardCounters != nil {
 		check = time.After(time.Until(w.checkedAt.Add(checkEvery)))
 	}
 	select {
@@ -85,62 +87,66 @@ func (w *writer) rest(ctx context.Context) {
 
 // step does a bounded amount of every kind of work, and reports whether there may be more.
 func (w *writer) step(ctx context.Context) (busy bool, err error) {
-	var hasJobs, usesValkey, leftMarks bool
+	var hasJobs, usesValkey, hasCounter bool
 	err = w.view(func(s snapshot) error {
 		jobs, err := runningJobs(s.tx)
-		hasJobs, leftMarks = len(jobs) > 0, readCounter(s.tx).epoch != ""
+		hasJobs, hasCounter = len(jobs) > 0, readCounter(s.tx).epoch != ""
 		usesValkey = s.anyInValkey() || store.Counter(s.tx, countQueued) > 0 ||
 			slices.ContainsFunc(jobs, func(j *job) bool { return j.Strays != nil })
 		return err
 	})
 	switch {
 	case err != nil:
-	case usesValkey && (w.marks == nil || time.Since(w.checkedAt) >= checkEvery):
+	case usesValkey && (w.shardCounters == nil || time.Since(w.checkedAt) >= checkEvery):
 		err = w.check(ctx)
-	case !usesValkey && leftMarks:
-		err = w.leave(ctx)
+	case !usesValkey && hasCounter:
+		err = w.removeCounter(ctx)
 	}
-	if w.steps++; err == nil && hasJobs {
+	w.steps++
+	if err == nil && hasJobs {
 		err = w.update(func(ed *edit) error { return ed.advanceJobs(w.steps) })
 	}
 	if err != nil {
 		return false, err
 	}
-	busy, err = w.turn(ctx)
+	busy, err = w.writeBatch(ctx)
 	return busy || hasJobs, err
 }
 
 // check compares the write counters, and has every dictionary repaired if they disagree.
 func (w *writer) check(ctx context.Context) error {
-	seen, err := w.readMarks(ctx)
+	seen, err := w.readShardCounters(ctx)
 	if err == nil && w.abandoned {
-		if err = health.Pause(ctx, drainPause); err == nil {
+		err = health.Pause(ctx, drainPause)
+		if err == nil {
 			w.abandoned = false
-			seen, err = w.readMarks(ctx)
+			seen, err = w.readShardCounters(ctx)
 		}
 	}
 	if err != nil {
 		return err
 	}
 	w.checkedAt = time.Now()
-	if w.marks != nil && slices.Equal(seen, w.marks) {
+	if w.shardCounters != nil && slices.Equal(seen, w.shardCounters) {
 		return w.retryParked(ctx)
 	}
 	err = w.update(func(ed *edit) error {
 		c := readCounter(ed.tx)
-		if w.lost = !c.agrees(seen); w.lost {
+		w.lost = !c.agrees(seen)
+		if w.lost {
 			if err := ed.repairAll(); err != nil {
 				return err
 			}
 		}
-		// New numbers, since a turn that failed may have used the last ones.
+		// New numbers, since a batch that failed may have used the last ones.
 		c.epoch, c.next = cmp.Or(c.epoch, rand.Text()), c.next+2
 		return c.save(ed.tx)
 	})
 	if err != nil {
 		return err
 	}
-	if w.marks = seen; w.lost {
+	w.shardCounters = seen
+	if w.lost {
 		w.metrics.repairs.Inc()
 		w.config.Log.Warn().Msg("Valkey does not hold what was written to it; rewriting every dictionary")
 	}
@@ -158,17 +164,18 @@ func (ed *edit) repairAll() error {
 	return nil
 }
 
-// leave removes the counter once nothing else of ours is in Valkey.
-func (w *writer) leave(ctx context.Context) error {
-	seen, err := w.readMarks(ctx)
+// removeCounter removes the write counter once nothing else of ours is in Valkey.
+func (w *writer) removeCounter(ctx context.Context) error {
+	seen, err := w.readShardCounters(ctx)
 	if err != nil {
 		return err
 	}
-	results, err := askEach(ctx, w.Engine, seen, func(b valkey.Builder, m mark) valkey.Completed { return b.Del().Key(m.key).Build() })
+	results, err := askEach(ctx, w.Engine, seen, func(b valkey.Builder, m shardCounter) valkey.Completed { return b.Del().Key(m.key).Build() })
 	for _, result := range results {
 		err = cmp.Or(err, result.Error())
 	}
-	if w.marks, w.lost = nil, false; err != nil {
+	w.shardCounters, w.lost = nil, false
+	if err != nil {
 		return err
 	}
 	return w.update(func(ed *edit) error {
@@ -177,24 +184,24 @@ func (w *writer) leave(ctx context.Context) error {
 	})
 }
 
-// turn renders from one snapshot while Valkey takes what is ready, and then records what is done.
-func (w *writer) turn(ctx context.Context) (busy bool, err error) {
-	var t *turn
+// writeBatch renders from one snapshot while Valkey takes what is ready, and then records what is done.
+func (w *writer) writeBatch(ctx context.Context) (busy bool, err error) {
+	var b *writeBatch
 	err = w.view(func(s snapshot) error {
-		t = w.newTurn(ctx, s)
-		return t.out.finish(t.plan(ctx))
+		b = w.newBatch(ctx, s)
+		return b.out.finish(b.plan(ctx))
 	})
-	if errors.Is(err, errUnchecked) || errors.Is(err, errMarkMoved) {
-		w.marks = nil
+	if errors.Is(err, errUnchecked) || errors.Is(err, errCounterMoved) {
+		w.shardCounters = nil
 		return true, nil
 	}
-	if err != nil || t.idle() {
+	if err != nil || b.idle() {
 		return false, err
 	}
 	w.lost = false
-	if len(t.cascades) > 0 {
+	if len(b.cascades) > 0 {
 		failpoint.Reach("projection", "mid-cascade")
 	}
-	t.count(w.metrics)
-	return true, w.update(t.commit)
+	b.count(w.metrics)
+	return true, w.update(b.commit)
 }

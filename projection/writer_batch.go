@@ -10,26 +10,26 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// A turn is the work between two of the writer's commits. It all comes from one snapshot, so the
+// A writeBatch is the work between two of the writer's commits. It all comes from one snapshot, so the
 // order of its writes does not matter.
-type turn struct {
+type writeBatch struct {
 	snapshot
 	writer  *writer
 	out     *output
 	share   budget
 	counter counter
-	tables  map[*dictionary]*tableTurn
+	tables  map[*dictionary]*tableBatch
 
 	// What the commit needs. None of it points into the snapshot.
 	dequeued     []uint64
 	dequeuedKeys int
 	cascades     []cascadeStep
 	invalidated  map[string]int
-	sweeps       []sweep
+	searches     []strayProgress
 }
 
-// A tableTurn is one dictionary's part in a turn.
-type tableTurn struct {
+// A tableBatch is one dictionary's part in a batch.
+type tableBatch struct {
 	*renderer
 	// prefixes begin the Valkey keys of the dictionary's locales, and retired those of its retired ones.
 	prefixes, retired []string
@@ -38,34 +38,36 @@ type tableTurn struct {
 	missLists         []missList
 }
 
-func (w *writer) newTurn(ctx context.Context, s snapshot) *turn {
+func (w *writer) newBatch(ctx context.Context, s snapshot) *writeBatch {
 	c := readCounter(s.tx)
-	return &turn{
+	return &writeBatch{
 		snapshot: s, writer: w, counter: c, out: w.newOutput(ctx, c),
-		tables: map[*dictionary]*tableTurn{}, invalidated: map[string]int{},
+		tables: map[*dictionary]*tableBatch{}, invalidated: map[string]int{},
 	}
 }
 
-func (t *turn) idle() bool { return len(t.dequeued)+len(t.cascades)+len(t.sweeps) == 0 && !t.out.used }
-
-func (t *turn) plan(ctx context.Context) error {
-	t.share = t.writer.share
-	t.takeQueue()
-	t.share = t.writer.share
-	t.takeCascades()
-	return t.sweepStrays(ctx)
+func (b *writeBatch) idle() bool {
+	return len(b.dequeued)+len(b.cascades)+len(b.searches) == 0 && !b.out.used
 }
 
-func (t *turn) over() bool { return t.share.spent() || t.out.failed() }
+func (b *writeBatch) plan(ctx context.Context) error {
+	b.share = b.writer.share
+	b.takeQueue()
+	b.share = b.writer.share
+	b.takeCascades()
+	return b.removeStrays(ctx)
+}
 
-func (t *turn) table(d *dictionary) *tableTurn {
-	table := t.tables[d]
+func (b *writeBatch) full() bool { return b.share.spent() || b.out.failed() }
+
+func (b *writeBatch) table(d *dictionary) *tableBatch {
+	table := b.tables[d]
 	if table == nil {
-		table = &tableTurn{
-			renderer: t.newRenderer(d, d.locales()), written: map[string]struct{}{},
+		table = &tableBatch{
+			renderer: b.newRenderer(d, d.locales()), written: map[string]struct{}{},
 			prefixes: d.keyPrefixes(d.locales()), retired: d.keyPrefixes(d.RetiredLocales),
 		}
-		t.tables[d] = table
+		b.tables[d] = table
 	}
 	return table
 }
@@ -78,55 +80,56 @@ func (d *dictionary) keyPrefixes(locales []string) []string {
 	return prefixes
 }
 
-func (t *turn) takeQueue() {
-	for sequence, raw := range scan(t.tx.Bucket(queueBucket), nil, "") {
-		if t.over() {
+func (b *writeBatch) takeQueue() {
+	for sequence, raw := range scan(b.tx.Bucket(queueBucket), nil, "") {
+		if b.full() {
 			return
 		}
 		item := decodeQueueItem(raw)
-		table := t.table(t.byName[item.id])
+		table := b.table(b.byName[item.id])
 		for dirty := range item.all() {
-			t.sync(table, dirty)
+			b.sync(table, dirty)
 		}
-		t.dequeued = append(t.dequeued, binary.BigEndian.Uint64([]byte(sequence)))
-		t.dequeuedKeys += item.count
+		b.dequeued = append(b.dequeued, binary.BigEndian.Uint64([]byte(sequence)))
+		b.dequeuedKeys += item.count
 	}
 }
 
 // sync makes all that Valkey holds of one key agree with the store.
-func (t *turn) sync(table *tableTurn, dirty dirtyKey) {
+func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 	d, key := table.d, dirty.key
 	var r record
 	if d.projected() {
 		r = table.read(key)
 	}
-	// The serial may be from before a drop, and by now another record's.
-	if !d.projected() || r.serial != dirty.serial && find(table.records.bodies, d.Table.serialKey(dirty.serial)) == nil {
+	// Forget the size of a record that is gone, unless a drop has given its serial to another record.
+	replaced := r.serial != dirty.serial
+	if !d.projected() || replaced && find(table.records.bodies, d.Table.serialKey(dirty.serial)) == nil {
 		table.sizes = append(table.sizes, size{serial: dirty.serial})
 	}
 	member := d.id.Dictionary + ":" + key
 	for _, e := range dirty.released {
 		if !r.refersTo(e.target, e.value) {
-			t.out.changeSet(set{d, e.target, e.value}, member, false)
+			b.out.changeSet(set{d, e.target, e.value}, member, false)
 		}
 	}
-	if !t.write(table, key, r) {
+	if !b.write(table, key, r) {
 		return
 	}
 	for _, prefix := range table.retired {
-		t.out.remove(prefix + key)
+		b.out.remove(prefix + key)
 	}
-	t.out.changeSet(set{d: d}, member[len(member)-len(key):], r.data != "")
+	b.out.changeSet(set{d: d}, member[len(member)-len(key):], r.data != "")
 	for _, e := range r.entries {
 		if e.target != "" {
-			t.out.changeSet(set{d, e.target, e.value}, member, true)
+			b.out.changeSet(set{d, e.target, e.value}, member, true)
 		}
 	}
 }
 
-// write sets or removes a record's key in each locale, unless the turn has done so already.
-func (t *turn) write(table *tableTurn, key string, r record) (first bool) {
-	t.share.weight--
+// write sets or removes a record's key in each locale, unless the batch has done so already.
+func (b *writeBatch) write(table *tableBatch, key string, r record) (first bool) {
+	b.share.weight--
 	if _, done := table.written[key]; done {
 		return false
 	}
@@ -134,91 +137,91 @@ func (t *turn) write(table *tableTurn, key string, r record) (first bool) {
 	bytes, misses := 0, missList{key: strings.Clone(key)}
 	if r.data == "" {
 		for _, prefix := range table.prefixes {
-			t.out.remove(prefix + key)
+			b.out.remove(prefix + key)
 		}
 	} else {
 		table.split(key, r.data)
-		t.resolve(table, r.stamp)
+		b.resolve(table, r.newestLink)
 		for n, prefix := range table.prefixes {
-			bytes += t.out.setRecord(prefix, table.renderer, n)
+			bytes += b.out.setRecord(prefix, table.renderer, n)
 		}
 		table.sizes, misses.encoded = append(table.sizes, size{r.serial, int64(bytes)}), encodeMisses(table.misses)
 	}
-	t.share.bytes -= bytes + len(misses.encoded)
+	b.share.bytes -= bytes + len(misses.encoded)
 	table.missLists = append(table.missLists, misses)
 	return true
 }
 
-func (t *turn) resolve(table *tableTurn, stamp ordinal) {
+func (b *writeBatch) resolve(table *tableBatch, newestLink ordinal) {
 	if len(table.resolvers) == 0 {
 		return
 	}
 	start := time.Now()
-	table.resolveAll(stamp)
-	t.writer.metrics.resolving.Observe(time.Since(start).Seconds())
+	table.resolveAll(newestLink)
+	b.writer.metrics.resolving.Observe(time.Since(start).Seconds())
 }
 
-// takeCascades goes round the cascades from where the last turn stopped.
-func (t *turn) takeCascades() {
-	bucket, start := t.tx.Bucket(cascadesBucket), t.writer.lastCascade
+// takeCascades goes round the cascades from where the last batch stopped.
+func (b *writeBatch) takeCascades() {
+	bucket, start := b.tx.Bucket(cascadesBucket), b.writer.lastCascade
 	for prefix, raw := range scan(bucket, nil, start) {
-		if t.over() {
+		if b.full() {
 			return
 		}
-		t.takeCascade(strings.Clone(prefix), decodeCascade(raw))
+		b.takeCascade(strings.Clone(prefix), decodeCascade(raw))
 	}
 	for prefix, raw := range scan(bucket, nil, "") {
-		if t.over() || prefix > start {
+		if b.full() || prefix > start {
 			return
 		}
-		t.takeCascade(strings.Clone(prefix), decodeCascade(raw))
+		b.takeCascade(strings.Clone(prefix), decodeCascade(raw))
 	}
 }
 
-func (t *turn) takeCascade(prefix string, c cascade) {
-	step := cascadeStep{prefix: prefix, covers: c.covers, after: c.after, finished: true}
+func (b *writeBatch) takeCascade(prefix string, c cascade) {
+	step := cascadeStep{prefix: prefix, included: c.included, after: c.after, finished: true}
 	if c.after == "" {
-		step.covers = c.touched
+		step.included = c.latest
 	}
-	// A link that is gone has a job rewriting its dictionary.
-	if l, ok := t.linkWith[ordinal(binary.BigEndian.Uint32([]byte(prefix)))]; ok {
-		table, written := t.table(l.from), 0
-		for cohort, key := range dependants(t.tx.Bucket(indexBucket).Cursor(), []byte(prefix), c.after) {
-			if written > 0 && t.over() {
+	// If the link was removed, a job is rewriting its dictionary and the cascade has nothing to do.
+	if l, ok := b.linkWith[ordinal(binary.BigEndian.Uint32([]byte(prefix)))]; ok {
+		table, written := b.table(l.from), 0
+		for segment, key := range dependants(b.tx.Bucket(indexBucket).Cursor(), []byte(prefix), c.after) {
+			if written > 0 && b.full() {
 				step.finished = false
 				break
 			}
-			t.write(table, key, table.read(key))
-			step.after = cohort.place(key)
+			b.write(table, key, table.read(key))
+			step.after = segment.position(key)
 			written++
 		}
-		t.invalidated[l.Dictionary] += written
+		b.invalidated[l.Dictionary] += written
 	}
-	t.share.weight--
-	t.cascades, t.writer.lastCascade = append(t.cascades, step), prefix
+	b.share.weight--
+	b.cascades, b.writer.lastCascade = append(b.cascades, step), prefix
 }
 
-func (t *turn) count(m *metrics) {
-	for d, table := range t.tables {
+func (b *writeBatch) count(m *metrics) {
+	for d, table := range b.tables {
 		for _, res := range table.resolvers {
 			m.resolved.WithLabelValues(d.id.Dictionary, res.Path).Add(float64(res.resolved))
 			m.missed.WithLabelValues(d.id.Dictionary, res.Path).Add(float64(res.missed))
 		}
 	}
-	for trigger, n := range t.invalidated {
+	for trigger, n := range b.invalidated {
 		m.invalidated.WithLabelValues(trigger).Add(float64(n))
 	}
 }
 
-// commit records that Valkey has taken the turn.
-func (t *turn) commit(ed *edit) error {
-	if err := ed.dequeue(t.dequeued, t.dequeuedKeys); err != nil {
+// commit records that Valkey has taken the batch.
+func (b *writeBatch) commit(ed *edit) error {
+	if err := ed.dequeue(b.dequeued, b.dequeuedKeys); err != nil {
 		return err
 	}
-	if err := ed.advanceCascades(t.cascades); err != nil {
+	if err := ed.advanceCascades(b.cascades); err != nil {
 		return err
 	}
-	for d, table := range t.tables {
+	for d, table := range b.tables {
 		if d.dropped() || ed.byName[d.id].Table != d.Table {
 			continue
 		}
@@ -226,11 +229,14 @@ func (t *turn) commit(ed *edit) error {
 			return err
 		}
 	}
-	if err := ed.saveSweeps(t.sweeps); err != nil {
+	if err := ed.saveStrayProgress(b.searches); err != nil {
 		return err
 	}
-	if err := ed.park(t.out.refused); err != nil || !t.out.used {
+	if err := ed.park(b.out.refused); err != nil {
 		return err
 	}
-	return counter{t.counter.epoch, t.counter.next + 1, t.counter.next + 2}.save(ed.tx)
+	if !b.out.used {
+		return nil
+	}
+	return counter{b.counter.epoch, b.counter.next + 1, b.counter.next + 2}.save(ed.tx)
 }

@@ -12,9 +12,9 @@ import (
 
 var counterStateKey = []byte("counter")
 
-// A counter is the store's side of the write counter. A turn of the writer sets Valkey's side to
-// next with its first writes and to next+1 after its last, and only then commits. So a Valkey that
-// has kept every write shows a number from done to next+1, whenever the worker has crashed.
+// A counter is the store's copy of the write counter, which shows whether Valkey has lost writes.
+// A batch sets Valkey's copy to next with its first writes and to next+1 after its last, and only
+// then commits. So wherever the worker crashed, a Valkey that lost nothing shows done to next+1.
 type counter struct {
 	// epoch tells this store from any other that has written to the same Valkey.
 	epoch      string
@@ -30,10 +30,10 @@ func (c counter) save(tx *bolt.Tx) error {
 	return tx.Bucket(writerBucket).Put(counterStateKey, append(appendNumbers(nil, c.done, c.next), c.epoch...))
 }
 
-func (c counter) spell(n int64) string { return c.epoch + ":" + strconv.FormatInt(n, 10) }
+func (c counter) format(n int64) string { return c.epoch + ":" + strconv.FormatInt(n, 10) }
 
 // agrees reports whether every shard shows a number that the store expects.
-func (c counter) agrees(seen []mark) bool {
+func (c counter) agrees(seen []shardCounter) bool {
 	for _, m := range seen {
 		epoch, digits, _ := strings.Cut(m.value, ":")
 		n, _ := strconv.ParseInt(digits, 10, 64)
@@ -45,43 +45,43 @@ func (c counter) agrees(seen []mark) bool {
 	return true
 }
 
-// A mark is one shard's side of the write counter. Its value is "" if the key is absent.
-type mark struct{ key, value string }
+// A shardCounter is one shard's copy of the write counter. Its value is "" if the key is absent.
+type shardCounter struct{ key, value string }
 
-func (e *Engine) readMarks(ctx context.Context) ([]mark, error) {
+func (e *Engine) readShardCounters(ctx context.Context) ([]shardCounter, error) {
 	keys, err := e.shards(ctx)
 	if err != nil {
 		return nil, err
 	}
 	results, err := askEach(ctx, e, keys, func(b valkey.Builder, key string) valkey.Completed { return b.Get().Key(key).Build() })
-	marks := make([]mark, len(results))
+	shardCounters := make([]shardCounter, len(results))
 	for i, result := range results {
 		value, err := result.ToString()
 		if err != nil && !valkey.IsValkeyNil(err) {
 			return nil, err
 		}
-		marks[i] = mark{keys[i], value}
+		shardCounters[i] = shardCounter{keys[i], value}
 	}
-	return marks, err
+	return shardCounters, err
 }
 
-// advanceMark moves a mark on only from the value that is expected. Otherwise it spoils the mark,
-// so that the loss is still plain after a crash, and so that writes which arrive late over an
-// abandoned connection give themselves away.
-const advanceMark = `local kept = (redis.call('GET', KEYS[1]) or '') == ARGV[1]
+// advanceScript sets a shard's counter if it has the expected value, and otherwise sets it to "lost".
+// The loss is then still seen after a crash. Writes that arrive late over an abandoned connection
+// are noticed the same way.
+const advanceScript = `local kept = (redis.call('GET', KEYS[1]) or '') == ARGV[1]
 redis.call('SET', KEYS[1], kept and ARGV[2] or 'lost')
 return kept and 1 or 0`
 
-var errMarkMoved = errors.New("the write counter in Valkey has changed")
+var errCounterMoved = errors.New("the write counter in Valkey has changed")
 
-func (m mark) advance(b valkey.Builder, to string) valkey.Completed {
-	return b.Eval().Script(advanceMark).Numkeys(1).Key(m.key).Arg(m.value, to).Build()
+func (m shardCounter) advance(b valkey.Builder, to string) valkey.Completed {
+	return b.Eval().Script(advanceScript).Numkeys(1).Key(m.key).Arg(m.value, to).Build()
 }
 
 func checkAdvanced(result valkey.ValkeyResult) error {
 	kept, err := result.AsInt64()
 	if err == nil && kept == 0 {
-		return errMarkMoved
+		return errCounterMoved
 	}
 	return err
 }

@@ -12,8 +12,9 @@ type budget struct{ weight, bytes int }
 
 func (b *budget) spent() bool { return b.weight <= 0 || b.bytes <= 0 }
 
-// advanceJobs finishes the jobs that are through, and queues a page for the others, beginning with
-// the nth so that each gets its share. A fresh change thus waits behind one page at most.
+// advanceJobs finishes the jobs that are complete, and queues one page of keys for the others. It does
+// nothing until the last page is in Valkey, so a fresh change waits behind one page at most. It begins
+// with the nth job, so that all of them advance.
 func (ed *edit) advanceJobs(n int) error {
 	jobs, err := runningJobs(ed.tx)
 	if err != nil {
@@ -89,13 +90,13 @@ func (ed *edit) walk(j *job, page *budget) error {
 }
 
 func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	bodies, stamp := ed.tx.Bucket(bodiesBucket), d.stamp()
+	bodies, newestLink := ed.tx.Bucket(bodiesBucket), d.newestLink()
 	for _, row := range rows {
-		dirty.add(row.serial, row.key, ed.reindex(d, row.cohort, row.key, row.entries, row.wanted))
-		if row.stamp == stamp && slices.Equal(row.entries, row.wanted) {
+		dirty.add(row.serial, row.key, ed.reindex(d, row.segment, row.key, row.entries, row.wanted))
+		if row.newestLink == newestLink && slices.Equal(row.entries, row.wanted) {
 			continue
 		}
-		row.stamp, row.entries = stamp, row.wanted
+		row.newestLink, row.entries = newestLink, row.wanted
 		if err := bodies.Put(table.serialKey(row.serial), row.encode()); err != nil {
 			return dirty, err
 		}
@@ -107,7 +108,7 @@ func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (d
 func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
 	keys := ed.tx.Bucket(keysBucket)
 	for _, row := range rows {
-		dirty.add(row.serial, row.key, ed.reindex(d, row.cohort, row.key, row.entries, nil))
+		dirty.add(row.serial, row.key, ed.reindex(d, row.segment, row.key, row.entries, nil))
 		if err := keys.Delete(table.key(row.key)); err != nil {
 			return dirty, err
 		}

@@ -45,7 +45,7 @@ type setChange struct {
 // A chunk owns its bytes: a client that has timed out may read them after the snapshot is gone.
 type chunk struct {
 	arena []byte
-	// pairs are keys and their values in turn.
+	// pairs are keys and their values, alternating.
 	pairs   []string
 	removed []string
 	sets    []*setChange
@@ -55,7 +55,7 @@ type chunk struct {
 
 func (c *chunk) size() int { return len(c.pairs)/2 + len(c.removed) + len(c.sets) + c.members/8 }
 
-// An output gathers a turn's writes into chunks, and sends them while the next are rendered.
+// An output gathers a batch's writes into chunks, and sends them while the next are rendered.
 type output struct {
 	ctx     context.Context
 	writer  *writer
@@ -119,7 +119,8 @@ func (o *output) changeSet(s set, member string, present bool) {
 	} else {
 		change.remove = append(change.remove, member)
 	}
-	if o.members++; o.members >= heldMembers {
+	o.members++
+	if o.members >= heldMembers {
 		o.releaseSets()
 	}
 }
@@ -153,7 +154,8 @@ func (o *output) send() {
 func (o *output) finish(planErr error) error {
 	if planErr == nil {
 		o.releaseSets()
-		if o.chunk.last = o.used || o.chunk.size() > 0 || o.writer.lost; o.chunk.last {
+		o.chunk.last = o.used || o.chunk.size() > 0 || o.writer.lost
+		if o.chunk.last {
 			o.send()
 		} else {
 			o.recycle(o.chunk)
@@ -172,7 +174,8 @@ func (o *output) deliverAll() {
 		if o.err != nil {
 			continue
 		}
-		if o.err = o.deliver(c); o.err != nil {
+		o.err = o.deliver(c)
+		if o.err != nil {
 			o.broken.Store(true)
 		} else {
 			o.recycle(c)
@@ -194,8 +197,8 @@ func (o *output) recycle(c *chunk) {
 
 // deliver sends a chunk and, behind it on each shard, the write counter.
 func (o *output) deliver(c *chunk) error {
-	marks, number := o.writer.marks, o.counter.next
-	if marks == nil {
+	shardCounters, number := o.writer.shardCounters, o.counter.next
+	if shardCounters == nil {
 		return errUnchecked
 	}
 	if c.last {
@@ -206,8 +209,8 @@ func (o *output) deliver(c *chunk) error {
 		commands := c.keyCommands(client)
 		firstSet = len(commands)
 		commands = c.appendSetCommands(commands, client.B())
-		for _, m := range marks {
-			commands = append(commands, m.advance(client.B(), o.counter.spell(number)))
+		for _, m := range shardCounters {
+			commands = append(commands, m.advance(client.B(), o.counter.format(number)))
 		}
 		return commands
 	})
@@ -220,18 +223,18 @@ func (o *output) deliver(c *chunk) error {
 			return err
 		}
 	}
-	firstMark := len(results) - len(marks)
-	for _, result := range results[:firstMark] {
+	firstCounter := len(results) - len(shardCounters)
+	for _, result := range results[:firstCounter] {
 		if err := result.Error(); err != nil && !isWrongType(err) {
 			return fmt.Errorf("valkey refuses a write: %w", err)
 		}
 	}
-	o.noteRefusals(c.sets, results[firstSet:firstMark])
-	for i, result := range results[firstMark:] {
+	o.noteRefusals(c.sets, results[firstSet:firstCounter])
+	for i, result := range results[firstCounter:] {
 		if err := checkAdvanced(result); err != nil {
 			return err
 		}
-		marks[i].value = o.counter.spell(number)
+		shardCounters[i].value = o.counter.format(number)
 	}
 	return nil
 }
@@ -268,7 +271,8 @@ func (c *chunk) appendSetCommands(commands valkey.Commands, b valkey.Builder) va
 	return commands
 }
 
-// noteRefusals reads the results of appendSetCommands. What is no set has no member to remove.
+// noteRefusals reads the results of appendSetCommands. Only a refused addition parks a set: a key of
+// another type has no member to remove.
 func (o *output) noteRefusals(sets []*setChange, results []valkey.ValkeyResult) {
 	for _, s := range sets {
 		if len(s.add) > 0 && results[0].Error() != nil {

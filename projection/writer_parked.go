@@ -77,7 +77,8 @@ func (w *writer) retryParked(ctx context.Context) error {
 		unwanted = slices.DeleteFunc(slices.Clone(parked), s.wanted)
 		return err
 	})
-	if w.lastParked = ""; err != nil || len(parked) == 0 {
+	w.lastParked = ""
+	if err != nil || len(parked) == 0 {
 		return err
 	}
 	if len(parked) == parkedPerCheck {
@@ -98,7 +99,7 @@ func (w *writer) retryParked(ctx context.Context) error {
 				return err
 			}
 		}
-		// A record that wants one of them by now is on the queue, and will park it again.
+		// If a record has come to need one of these sets meanwhile, it is on the queue and parks the set again.
 		return ed.unpark(slices.Concat(unwanted, free))
 	})
 }

@@ -40,7 +40,7 @@ func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.Projecti
 func (e *Engine) probe(ctx context.Context, before counter) error {
 	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout)
 	defer cancel()
-	seen, err := e.readMarks(ctx)
+	seen, err := e.readShardCounters(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,8 @@ const (
 	scanKeys = 1000
 	// firstMembers is the page of a set that is read for all of a page's sets at once.
 	firstMembers = 128
-	// sweepTime is how much of a turn the search for strays may take.
-	sweepTime = 50 * time.Millisecond
+	// straySearchTime is how much of a batch the search for strays may take.
+	straySearchTime = 50 * time.Millisecond
 )
 
 // The phases of a search for strays.
@@ -124,7 +124,9 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 			s.found(stray{key: key})
 		}
 	}
-	if c.Scan = page.Cursor; c.Scan == 0 {
+	c.Scan = page.Cursor
+	if c.Scan == 0 {
+		// This sorts just after the finished shard, so the search goes on with the next.
 		c.Shard += " "
 	}
 	return s.readSets(ctx)
@@ -170,51 +172,54 @@ func (s straySearch) readSets(ctx context.Context) error {
 	return err
 }
 
-// A sweep is how far one turn has taken a repair's search.
-type sweep struct {
+// A strayProgress is how far one batch has taken a repair's search.
+type strayProgress struct {
 	number  uint64
 	run     int
 	cursor  *strayCursor
 	removed int
 }
 
-// sweepStrays removes strays as part of a turn. A record that arrives meanwhile is written in a
-// later turn, so it is safe from this one.
-func (t *turn) sweepStrays(ctx context.Context) error {
-	jobs, err := runningJobs(t.tx)
-	until := time.Now().Add(sweepTime)
+// removeStrays removes strays as part of a batch. A record that arrives meanwhile is written in a
+// later batch, so it is safe from this one.
+func (b *writeBatch) removeStrays(ctx context.Context) error {
+	jobs, err := runningJobs(b.tx)
+	until := time.Now().Add(straySearchTime)
 	for i := range jobs {
-		j := jobs[(t.writer.steps+i)%len(jobs)]
+		j := jobs[(b.writer.steps+i)%len(jobs)]
 		if j.Strays == nil || time.Now().After(until) {
 			continue
 		}
-		done := sweep{number: j.Number, run: j.Run, cursor: j.Strays}
-		err := t.writer.searchStrays(ctx, t.snapshot, t.byName[j.id()], j.Strays, until, func(s stray) {
-			if done.removed++; s.inSet == nil {
-				t.out.remove(s.key)
+		done := strayProgress{number: j.Number, run: j.Run, cursor: j.Strays}
+		err := b.writer.searchStrays(ctx, b.snapshot, b.byName[j.id()], j.Strays, until, func(s stray) {
+			done.removed++
+			if s.inSet == nil {
+				b.out.remove(s.key)
 			} else {
-				t.out.changeSet(*s.inSet, s.member, false)
+				b.out.changeSet(*s.inSet, s.member, false)
 			}
 		})
 		if err != nil {
 			return err
 		}
-		t.sweeps = append(t.sweeps, done)
+		b.searches = append(b.searches, done)
 	}
 	return err
 }
 
-func (ed *edit) saveSweeps(sweeps []sweep) error {
-	if len(sweeps) == 0 {
+func (ed *edit) saveStrayProgress(searches []strayProgress) error {
+	if len(searches) == 0 {
 		return nil
 	}
 	jobs, err := runningJobs(ed.tx)
 	for _, j := range jobs {
-		at := slices.IndexFunc(sweeps, func(s sweep) bool { return s.number == j.Number && s.run == j.Run })
+		at := slices.IndexFunc(searches, func(s strayProgress) bool { return s.number == j.Number && s.run == j.Run })
 		if at < 0 {
 			continue
 		}
-		if j.Removed, j.Strays = j.Removed+sweeps[at].removed, sweeps[at].cursor; j.Strays.done() {
+		j.Removed += searches[at].removed
+		j.Strays = searches[at].cursor
+		if j.Strays.done() {
 			j.Strays = nil
 		}
 		if err := ed.saveJob(j); err != nil {

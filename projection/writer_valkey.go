@@ -52,7 +52,8 @@ func isCluster(client valkey.Client) bool { return client.Mode() == valkey.Clien
 func (e *Engine) shards(ctx context.Context) ([]string, error) {
 	var builder valkey.Builder
 	results, err := e.pipeline(ctx, func(client valkey.Client) valkey.Commands {
-		if builder = client.B(); !isCluster(client) {
+		builder = client.B()
+		if !isCluster(client) {
 			return nil
 		}
 		return valkey.Commands{builder.ClusterSlots().Build().SetSlot(counterKey)}

@@ -82,7 +82,9 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 		if err := e.compare(ctx, expected, v); err != nil {
 			return err
 		}
-		if v.Checked, cursor.After = v.Checked+records, last; records == 0 {
+		v.Checked += records
+		cursor.After = last
+		if records == 0 {
 			cursor.Strays = &strayCursor{}
 		} else if time.Now().After(until) {
 			return nil
@@ -109,7 +111,8 @@ func (r *renderer) expect(after string) (expected []expectation, records int, la
 		expected = append(expected, expectation{set{d: d}.key(), key, true})
 		listed := map[set]bool{}
 		for _, e := range d.entries(&r.doc, data) {
-			if in := (set{d, e.target, e.value}); e.target != "" && !listed[in] {
+			in := set{d, e.target, e.value}
+			if e.target != "" && !listed[in] {
 				expected, listed[in] = append(expected, expectation{in.key(), d.id.Dictionary + ":" + key, true}), true
 			}
 		}
@@ -144,7 +147,8 @@ func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Ve
 }
 
 func note(f *wire.Findings, x expectation) {
-	if f.Count++; len(f.Samples) == wire.MaxOutcomeList {
+	f.Count++
+	if len(f.Samples) == wire.MaxOutcomeList {
 		return
 	}
 	if x.member {
