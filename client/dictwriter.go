@@ -215,7 +215,7 @@ func (w *ChangeWriter) collect(ctx context.Context) error {
 }
 
 func appendChange(out []byte, change wire.Change) []byte {
-	out = gjson.AppendJSONString(append(out, `{"key":`...), change.Key)
+	out = wire.AppendJSONString(append(out, `{"key":`...), change.Key)
 	if len(change.Data) > 0 {
 		out = append(append(out, `,"data":`...), change.Data...)
 	}

@@ -59,8 +59,8 @@ type TriggerCache struct {
 	markLoaded func()
 	started    atomic.Bool
 
-	// turns is how an event asks Run for the trigger as it now is.
-	turns   chan *triggerListener
+	// lookups is where an event asks Run for the current state of its trigger.
+	lookups chan *triggerListener
 	stopped chan struct{}
 	// listening counts the subscriptions that may still call the handler.
 	listening sync.WaitGroup
@@ -69,7 +69,7 @@ type TriggerCache struct {
 	listeners     map[string]*triggerListener
 	announcements chan *nats.Msg
 	reconnects    uint64
-	// fetches tells the answer to an unprompted fetch from one that a later fetch has overtaken.
+	// fetches numbers the fetches, so that the answer to any but the latest is dropped.
 	fetches uint64
 	timer   *time.Timer
 	// stopping is set once no new subscription may be made.
@@ -84,7 +84,7 @@ func (c *Client) NewTriggerCache(config TriggerCacheConfig) *TriggerCache {
 	tc := &TriggerCache{
 		client: c, config: config,
 		loaded: make(chan struct{}), stopped: make(chan struct{}),
-		turns: make(chan *triggerListener), listeners: map[string]*triggerListener{},
+		lookups: make(chan *triggerListener), listeners: map[string]*triggerListener{},
 		announcements: make(chan *nats.Msg, 1024), retry: firstTriggerRetry,
 	}
 	tc.set.Store(&wire.ActiveSet{})
@@ -126,11 +126,11 @@ func (tc *TriggerCache) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-tc.announcements:
-			tc.giveTurns(ctx, true)
+			tc.answerLookups(ctx, true)
 		case <-status:
-			tc.giveTurns(ctx, false)
-		case listener := <-tc.turns:
-			tc.giveTurns(ctx, false, listener)
+			tc.answerLookups(ctx, false)
+		case listener := <-tc.lookups:
+			tc.answerLookups(ctx, false, listener)
 		case <-tc.timer.C:
 			// Nothing says that the set has changed, so events do not wait for this fetch.
 			tc.fetches++
@@ -144,11 +144,11 @@ func (tc *TriggerCache) Run(ctx context.Context) error {
 	return nats.ErrConnectionClosed
 }
 
-// giveTurns lets the waiting events go on, after a fetch if the set may be outdated.
-func (tc *TriggerCache) giveTurns(ctx context.Context, announced bool, waiting ...*triggerListener) {
+// answerLookups gives the waiting events their triggers, after a fetch if the set may be outdated.
+func (tc *TriggerCache) answerLookups(ctx context.Context, announced bool, waiting ...*triggerListener) {
 	for more := true; more; {
 		select {
-		case listener := <-tc.turns:
+		case listener := <-tc.lookups:
 			waiting = append(waiting, listener)
 		default:
 			more = false
@@ -163,7 +163,7 @@ func (tc *TriggerCache) giveTurns(ctx context.Context, announced bool, waiting .
 		tc.refresh(context.WithoutCancel(ctx))
 	}
 	for _, listener := range waiting {
-		listener.turn <- listener.trigger
+		listener.current <- listener.trigger
 	}
 }
 

@@ -17,13 +17,13 @@ import (
 type triggerListener struct {
 	// firing makes the handler's calls take turns, also while an old and a new topic are both heard.
 	firing sync.Mutex
-	// turn answers the one event that holds firing with the trigger, or with nil if it is off.
-	turn chan *wire.Trigger
+	// current answers the one event that holds firing with the trigger, or with nil if it is off.
+	current chan *wire.Trigger
 
 	// These belong to Run's goroutine.
 	trigger *wire.Trigger
 	topic   string
-	// subs end with the subscription to topic. Those before it are about to end.
+	// The last of subs is the subscription to topic. Earlier ones are to former topics, and end shortly.
 	subs []*nats.Subscription
 }
 
@@ -48,7 +48,7 @@ func (tc *TriggerCache) listenTo(triggers []wire.Trigger) (err error) {
 	for _, t := range triggers {
 		listener := tc.listeners[t.ID]
 		if listener == nil {
-			listener = &triggerListener{turn: make(chan *wire.Trigger, 1)}
+			listener = &triggerListener{current: make(chan *wire.Trigger, 1)}
 		}
 		next[t.ID], listener.trigger = listener, &t
 		if !tc.stopping && listener.topic != t.Topic {
@@ -91,22 +91,22 @@ func (tc *TriggerCache) subscribe(listener *triggerListener) error {
 	return nil
 }
 
-// fire judges an event by the trigger as it is when the event's turn comes, so that switching a
+// fire judges an event by the trigger as it is when the handler is free, so that switching a
 // trigger off also stops the events that wait behind a slow handler.
 func (tc *TriggerCache) fire(listener *triggerListener, event *nats.Msg) {
 	listener.firing.Lock()
 	defer listener.firing.Unlock()
 	select {
-	case tc.turns <- listener:
+	case tc.lookups <- listener:
 	case <-tc.stopped:
 		return
 	}
-	if t := <-listener.turn; t != nil && wire.TopicMatches(t.Topic, event.Subject) {
+	if t := <-listener.current; t != nil && wire.TopicMatches(t.Topic, event.Subject) {
 		tc.config.Handler(Firing{Trigger: *t, Event: event})
 	}
 }
 
-// stopListening leaves every queue group and gives the events that have arrived their turns.
+// stopListening leaves every queue group and fires the events that have arrived.
 func (tc *TriggerCache) stopListening() {
 	tc.stopping = true
 	for _, listener := range tc.listeners {
@@ -126,8 +126,8 @@ func (tc *TriggerCache) stopListening() {
 	}()
 	for overdue := time.After(triggerStopTimeout); ; {
 		select {
-		case listener := <-tc.turns:
-			tc.giveTurns(context.Background(), false, listener)
+		case listener := <-tc.lookups:
+			tc.answerLookups(context.Background(), false, listener)
 		case <-quiet:
 			return
 		case <-overdue:

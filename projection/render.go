@@ -1,8 +1,6 @@
 package projection
 
 import (
-	"strings"
-
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -159,7 +157,7 @@ func (r *renderer) resolveAll(newestLink ordinal) {
 
 // appendRecord appends the loaded record in the nth locale.
 func (r *renderer) appendRecord(b []byte, n int) []byte {
-	b = appendQuoted(append(b, `{"`+wire.FieldBusinessKey+`":`...), r.key)
+	b = wire.AppendJSONString(append(b, `{"`+wire.FieldBusinessKey+`":`...), r.key)
 	for _, p := range r.pieces {
 		switch {
 		case p.picks == plain && (p.text == "}" || p.text == "]"):
@@ -212,12 +210,4 @@ func separate(b []byte) []byte {
 		return b
 	}
 	return append(b, ',')
-}
-
-func appendQuoted(b []byte, s string) []byte {
-	if strings.ContainsFunc(s, func(c rune) bool { return c < ' ' || c == '"' || c == '\\' }) {
-		quoted, _ := wire.Encode(s)
-		return append(b, quoted...)
-	}
-	return append(append(append(b, '"'), s...), '"')
 }

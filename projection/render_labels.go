@@ -98,7 +98,7 @@ type resolver struct {
 }
 
 func (r *renderer) newResolver(l link) *resolver {
-	res := &resolver{link: l, name: string(appendQuoted(nil, l.Path)) + ":", known: map[string]label{}}
+	res := &resolver{link: l, name: string(wire.AppendJSONString(nil, l.Path)) + ":", known: map[string]label{}}
 	if target := r.byName[l.from.sibling(l.Dictionary)]; target != nil && !target.dropped() {
 		res.target, res.chains = target, l.from.chains(r.locales, target)
 	}

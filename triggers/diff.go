@@ -30,25 +30,32 @@ func Diff(from, to wire.Trigger) []wire.FieldChange {
 	changes.note("name", from.Name, to.Name)
 	changes.note("topic", from.Topic, to.Topic)
 	changes.note("script", from.Script, to.Script)
-	if each := diffParams(from.Params, to.Params); len(each) > 0 && len(each) <= maxShownParams {
-		changes = append(changes, each...)
-	} else {
-		changes.note("params", string(from.Params), string(to.Params))
-	}
+	changes = append(changes, diffParams(from.Params, to.Params)...)
 	changes.note("enabled", strconv.FormatBool(from.Enabled), strconv.FormatBool(to.Enabled))
 	return changes
 }
 
 // diffParams compares parameter by parameter, so that a change deep in long params still shows.
 func diffParams(from, to json.RawMessage) (changes fieldChanges) {
-	var before, after map[string]json.RawMessage
-	if string(from) == string(to) || json.Unmarshal(from, &before) != nil || json.Unmarshal(to, &after) != nil {
+	if wire.SameJSON(from, to) {
 		return nil
+	}
+	var whole fieldChanges
+	whole.note("params", string(from), string(to))
+	var before, after map[string]json.RawMessage
+	if json.Unmarshal(from, &before) != nil || json.Unmarshal(to, &after) != nil {
+		return whole
 	}
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, name := range slices.Sorted(maps.Keys(either)) {
-		changes.note("params."+name, string(before[name]), string(after[name]))
+		was, is := before[name], after[name]
+		if was == nil || is == nil || !wire.SameJSON(was, is) {
+			changes.note("params."+name, string(was), string(is))
+		}
+	}
+	if len(changes) > maxShownParams {
+		return whole
 	}
 	return changes
 }

@@ -48,7 +48,7 @@ func (e *edit) create(c *wire.NewTrigger, m *consumer.Message) (any, error) {
 	return wire.TriggerOutcome{Result: wire.Accepted, Trigger: t}, err
 }
 
-// derivedID takes in the time, since a stream that is made anew gives out its sequences again.
+// derivedID hashes the time too, because a stream that is made anew repeats its sequence numbers.
 func derivedID(sequence uint64, stored time.Time) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d/%d", sequence, stored.UnixNano()))
 	return fmt.Sprintf("trg-%x", sum[:6])
@@ -64,12 +64,12 @@ func (e *edit) update(u *wire.TriggerUpdate, m *consumer.Message) (any, error) {
 	assign(&t.Topic, u.Topic)
 	assign(&t.Script, u.Script)
 	assign(&t.Enabled, u.Enabled)
-	if u.Params != nil {
+	if u.Params != nil && !wire.SameJSON(u.Params, t.Params) {
 		t.Params = storedParams(u.Params)
 	}
 	changes := Diff(before, t)
 	if len(changes) == 0 {
-		return wire.TriggerOutcome{Result: wire.Accepted, Trigger: t, Unchanged: true}, nil
+		return wire.TriggerOutcome{Result: wire.Accepted, Trigger: before, Unchanged: true}, nil
 	}
 	t.Revision, t.UpdatedAt = t.Revision+1, m.Time.UTC()
 	change := wire.TriggerChange{Action: wire.ActionUpdate, Attribution: u.Attribution, Trigger: t, Changes: changes}
@@ -111,7 +111,8 @@ func (e *edit) find(id string, ifRevision *uint64) (t wire.Trigger, err error) {
 
 // write stores a change that makes the set grow by so many bytes, or refuses it and stores nothing.
 func (e *edit) write(change wire.TriggerChange, m *consumer.Message, growth int) error {
-	if size := int(store.Counter(e.tx, countBytes)) + growth; size > wire.MaxTriggerSetBytes {
+	size := int(store.Counter(e.tx, countBytes)) + growth
+	if size > wire.MaxTriggerSetBytes {
 		return wire.Errorf(wire.TooLarge, "all triggers together would take %d bytes and may take %d; delete some or shorten their params",
 			size, wire.MaxTriggerSetBytes)
 	}

@@ -98,8 +98,8 @@ func (s *Service) flagged(t wire.Trigger) wire.Trigger {
 	return t
 }
 
-// awaitListable lets people see what is stored while NATS is down, marked as stale. No runtime can
-// ask then. While NATS is up, a store that is behind shows nothing.
+// awaitListable waits until the store has caught up with the stream. While NATS is down it cannot,
+// so listings show what is stored and are marked as stale.
 func (s *Service) awaitListable(ctx context.Context) (stale bool, err error) {
 	if !s.config.Connected() {
 		return true, nil

@@ -172,7 +172,7 @@ func (r Run) MarshalJSON() ([]byte, error) {
 		type plain Run
 		return Encode(plain(r))
 	}
-	b := appendString(append(make([]byte, 0, len(r.Written)+64), `{"id":`...), r.ID)
+	b := AppendJSONString(append(make([]byte, 0, len(r.Written)+64), `{"id":`...), r.ID)
 	b = appendWritten(b, r.Written)
 	if r.Stalled {
 		b = append(b, `,"stalled":true`...)
@@ -189,7 +189,7 @@ func (r Row) MarshalJSON() ([]byte, error) {
 	b := strconv.AppendInt(append(make([]byte, 0, len(r.Written)+len(r.ExecutionID)+64), `{"seq":`...), int64(r.Seq), 10)
 	b = appendWritten(b, r.Written)
 	b = strconv.AppendInt(append(b, `,"depth":`...), int64(r.Depth), 10)
-	b = appendString(append(b, `,"executionId":`...), r.ExecutionID)
+	b = AppendJSONString(append(b, `,"executionId":`...), r.ExecutionID)
 	if r.Interrupted {
 		b = append(b, `,"interrupted":true`...)
 	}
@@ -197,10 +197,10 @@ func (r Row) MarshalJSON() ([]byte, error) {
 		b = strconv.AppendInt(append(b, `,"gapBefore":`...), int64(r.GapBefore), 10)
 	}
 	if r.Link != "" {
-		b = appendString(append(b, `,"link":`...), r.Link)
+		b = AppendJSONString(append(b, `,"link":`...), r.Link)
 	}
 	if r.PairedChild != "" {
-		b = appendString(append(b, `,"pairedChild":`...), r.PairedChild)
+		b = AppendJSONString(append(b, `,"pairedChild":`...), r.PairedChild)
 	}
 	return append(appendOmitted(b, r.Omitted), '}'), nil
 }
@@ -218,7 +218,7 @@ func appendOmitted(dst []byte, omitted map[string]int) []byte {
 	}
 	dst = append(dst, `,"omitted":{`...)
 	for _, name := range slices.Sorted(maps.Keys(omitted)) {
-		dst = append(strconv.AppendInt(append(appendString(dst, name), ':'), int64(omitted[name]), 10), ',')
+		dst = append(strconv.AppendInt(append(AppendJSONString(dst, name), ':'), int64(omitted[name]), 10), ',')
 	}
 	return append(dst[:len(dst)-1], '}')
 }

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"math"
 	"strconv"
-	"unicode/utf8"
 )
 
 // A member is one "name":value of a JSON object. Its parts are slices of that object.
@@ -135,15 +134,4 @@ func mapOf[V any](m member, read func(member) V) (values map[string]V) {
 		values[string(inner.name)] = read(inner)
 	}
 	return values
-}
-
-// appendString appends s as a JSON string.
-func appendString(dst []byte, s string) []byte {
-	for _, c := range []byte(s) {
-		if c < ' ' || c == '"' || c == '\\' || c >= utf8.RuneSelf {
-			quoted, _ := Encode(s)
-			return append(dst, quoted...)
-		}
-	}
-	return append(append(append(dst, '"'), s...), '"')
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 )
 
@@ -53,7 +54,7 @@ func (r *cellReader) appendValue(out []byte, c column, cell string) ([]byte, err
 func (r *cellReader) appendScalar(out []byte, k kind, text string) ([]byte, error) {
 	switch k {
 	case kindText:
-		return appendString(out, text), nil
+		return wire.AppendJSONString(out, text), nil
 	case kindNumber, kindInteger:
 		number, err := r.numbers.read(text)
 		// Data frames write 1998.0, which a reader's integer type would refuse.

@@ -29,7 +29,7 @@ func writeChanges(w io.Writer, records Records, opening, between, closing string
 		if err != nil {
 			return err
 		}
-		line = appendString(append(append(line, before...), `{"key":`...), record.Key)
+		line = wire.AppendJSONString(append(append(line, before...), `{"key":`...), record.Key)
 		if record.Version != nil {
 			line = strconv.AppendInt(append(line, `,"version":`...), *record.Version, 10)
 		}

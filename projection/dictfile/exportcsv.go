@@ -101,7 +101,7 @@ func (f *flattener) flatten(record wire.Record) []cell {
 	if fitsCell(record.Key) {
 		f.cells = append(f.cells, cell{wire.FieldBusinessKey, guard(record.Key)})
 	} else {
-		f.cells = append(f.cells, cell{wire.FieldBusinessKey + jsonSuffix, string(appendString(nil, record.Key))})
+		f.cells = append(f.cells, cell{wire.FieldBusinessKey + jsonSuffix, string(wire.AppendJSONString(nil, record.Key))})
 	}
 	if data := gjson.ParseBytes(record.Data); !f.spread(f.root, data) {
 		f.cells = append(f.cells, cell{wholeRecord, data.Raw})
@@ -158,7 +158,7 @@ func (f *flattener) plainText(c column, value gjson.Result) (text string, ok boo
 		if !fitsCell(value.Str) {
 			return "", false
 		}
-		f.buf = appendString(f.buf[:0], value.Str)
+		f.buf = wire.AppendJSONString(f.buf[:0], value.Str)
 		text, want = guard(value.Str), string(f.buf)
 	}
 	reader := cellReader{}

@@ -202,7 +202,7 @@ func (l *layout) appendChildren(out []byte, n *node, cells []string) (_ []byte, 
 	opener := byte('{')
 	for _, child := range n.children {
 		start := len(out)
-		out = append(appendString(append(out, opener), child.name), ':')
+		out = append(wire.AppendJSONString(append(out, opener), child.name), ':')
 		named := len(out)
 		if out, err = l.appendNode(out, child, cells); err != nil {
 			return nil, err

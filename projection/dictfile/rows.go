@@ -109,17 +109,6 @@ func parseVersion(text string) (*int64, error) {
 // quote shows a user's value in a message.
 func quote(text string) string { return strconv.Quote(wire.Clip(text, 80)) }
 
-func appendString(out []byte, s string) []byte {
-	for i := range len(s) {
-		if c := s[i]; c < ' ' || c == '"' || c == '\\' {
-			// A string always encodes.
-			quoted, _ := wire.Encode(s)
-			return append(out, quoted...)
-		}
-	}
-	return append(append(append(out, '"'), s...), '"')
-}
-
 var errRowTooLarge = fmt.Errorf("a row is longer than %d MiB; is a quote left open?", maxRowBytes>>20)
 
 // A tape keeps what a parser has read and not yet finished with, which gives each row's own text

@@ -1,10 +1,8 @@
 package triggerfile
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -26,8 +24,8 @@ type Step struct {
 // A Plan leads from the stored triggers to a file's.
 type Plan struct {
 	Steps []Step
-	// FirstGrowing parts the steps that make room from those that take it. If the former go first,
-	// in any order, the set fits its limit all the way.
+	// FirstGrowing is the index of the first step that makes the set larger. The steps before it must
+	// finish first, or the set could pass its size limit on the way.
 	FirstGrowing int
 	// Unchanged counts the declared triggers that are stored as they are declared.
 	Unchanged int
@@ -87,7 +85,8 @@ func pair(declared []Declaration, stored []wire.Trigger, prune bool) ([]*wire.Tr
 	byID, byName := map[string]*wire.Trigger{}, map[string][]*wire.Trigger{}
 	byLowerID := map[string]string{}
 	for _, t := range stored {
-		if byID[t.ID] = &t; !claimed[t.ID] {
+		byID[t.ID] = &t
+		if !claimed[t.ID] {
 			byLowerID[strings.ToLower(t.ID)] = t.ID
 			byName[t.Name] = append(byName[t.Name], &t)
 		}
@@ -95,11 +94,12 @@ func pair(declared []Declaration, stored []wire.Trigger, prune bool) ([]*wire.Tr
 	counterparts := make([]*wire.Trigger, len(declared))
 	var faults []error
 	for i, d := range declared {
-		switch namesakes, lookalike := byName[d.Name], byLowerID[strings.ToLower(d.ID)]; {
-		case byID[d.ID] == nil && lookalike != "" && !prune:
+		namesakes, otherCaseID := byName[d.Name], byLowerID[strings.ToLower(d.ID)]
+		switch {
+		case byID[d.ID] == nil && otherCaseID != "" && !prune:
 			// Creating it would make each event start the workflow twice.
 			faults = append(faults, wire.Errorf(wire.BadRequest, "line %d: the id %q differs from the stored %q only in letter case; spell it the same, or replace that one with --prune",
-				d.Line, d.ID, lookalike))
+				d.Line, d.ID, otherCaseID))
 		case d.ID != "":
 			counterparts[i] = byID[d.ID]
 		case len(namesakes) == 1:
@@ -117,22 +117,10 @@ func stepTo(want wire.Trigger, stored *wire.Trigger) Step {
 		return Step{Action: wire.ActionCreate, Trigger: want, growth: triggers.Size(want)}
 	}
 	want.ID, want.Revision = stored.ID, stored.Revision
-	if sameJSON(want.Params, stored.Params) {
+	if wire.SameJSON(want.Params, stored.Params) {
 		want.Params = stored.Params
 	}
 	return Step{Action: wire.ActionUpdate, Trigger: want, Changes: triggers.Diff(*stored, want), growth: triggers.Size(want) - triggers.Size(*stored)}
-}
-
-// sameJSON disregards the order of fields and the spelling of strings. Numbers differ if their digits do.
-func sameJSON(a, b json.RawMessage) bool {
-	decode := func(raw json.RawMessage) (v any) {
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.UseNumber()
-		// Absent params fail to decode, and stay nil.
-		_ = decoder.Decode(&v)
-		return v
-	}
-	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
 }
 
 // Command returns the step as a message. An update or a delete is refused if the trigger has

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bytes"
 	"encoding/json"
 	"html/template"
 	"slices"
@@ -108,7 +107,7 @@ func (p *comparePage) present(r *request) error {
 	if p.With == "" {
 		p.Sides[0].Role = "Last good run"
 	}
-	if !bytes.Equal(p.Before.Params, p.After.Params) {
+	if !wire.SameJSON(p.Before.Params, p.After.Params) {
 		p.Params = []difference{newDifference("params", formatJSON(p.Before.Params), formatJSON(p.After.Params))}
 	}
 	nodes := p.Nodes

@@ -164,7 +164,7 @@ func withMember(document gjson.Result, path []string, value string) string {
 		return "[" + strings.Join(parts, ",") + "]"
 	}
 	if !found {
-		parts = append(parts, string(gjson.AppendJSONString(nil, path[0]))+":"+value)
+		parts = append(parts, string(wire.AppendJSONString(nil, path[0]))+":"+value)
 	}
 	return "{" + strings.Join(parts, ",") + "}"
 }

@@ -123,7 +123,8 @@ func (c *Console) loadTrigger(r *request, id string) (data *triggerPage, err err
 
 func (c *Console) editPage(r *request, data *triggerPage, failure error) (page, error) {
 	p, err := c.formPage(r, data, failure)
-	if p.Title, p.LiveURL = data.Form.ID, link("/trigger", "id", data.Form.ID); data.Stored != nil {
+	p.Title, p.LiveURL = data.Form.ID, link("/trigger", "id", data.Form.ID)
+	if data.Stored != nil {
 		p.Title = data.Stored.Name
 	}
 	return p, err
@@ -183,8 +184,9 @@ func (f triggerForm) changes(r *request, stored *triggerRow) (wire.TriggerUpdate
 		update.IfRevision = &revision
 	}
 	params, err := f.params()
-	if !bytes.Equal(params, shown.Params) {
-		if update.Params = params; params == nil {
+	if !wire.SameJSON(params, shown.Params) {
+		update.Params = params
+		if params == nil {
 			update.Params = json.RawMessage("null")
 		}
 	}

@@ -109,7 +109,8 @@ func (o outboxView) row(r *request, t wire.Trigger, back string) triggerRow {
 		if edit.ID != t.ID {
 			continue
 		}
-		if row.Queued = true; edit.Enabled != nil {
+		row.Queued = true
+		if edit.Enabled != nil {
 			row.On = *edit.Enabled
 		}
 		if edit.isUpdate {
@@ -183,7 +184,7 @@ func (r *request) attribution() wire.Attribution {
 	return wire.Attribution{Actor: actor, Reason: strings.TrimSpace(r.get("reason"))}
 }
 
-// switchTrigger sets a position and does not toggle, so it is right whatever else has happened.
+// switchTrigger sets on or off and does not toggle, so a click on an outdated page does what it says.
 func (c *Console) switchTrigger(r *request) (page, error) {
 	to := r.get("to")
 	if to != "on" && to != "off" {

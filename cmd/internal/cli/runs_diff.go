@@ -199,7 +199,7 @@ func jsonChangesAt(path string, a, b json.RawMessage) (changes []string) {
 		for i := range n {
 			changes = append(changes, jsonChangesAt(path+"["+strconv.Itoa(i)+"]", arrayA[i], arrayB[i])...)
 		}
-	case string(a) != string(b):
+	case (a == nil) != (b == nil) || !wire.SameJSON(a, b):
 		changes = []string{path + ": " + cmp.Or(string(a), "(none)") + " → " + cmp.Or(string(b), "(none)")}
 	}
 	return changes

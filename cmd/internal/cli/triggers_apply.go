@@ -158,7 +158,8 @@ func (a *app) carryOut(ctx context.Context, plan triggerfile.Plan, by wire.Attri
 			_ = sending.Wait()
 		}
 		sending.Go(func() error {
-			if reports[i].Status = stepSkipped; silent.Load() {
+			if silent.Load() {
+				reports[i].Status = stepSkipped
 				return nil
 			}
 			subject, command := step.Command(by)

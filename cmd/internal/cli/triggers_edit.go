@@ -108,7 +108,8 @@ func (a *app) runEdits(cmd *cobra.Command, ids []string, subject string, command
 		if last != nil {
 			cmd.PrintErrln("rp-dag:", term.Printable(last.Error()))
 		}
-		if last = err; len(ids) > 1 {
+		last = err
+		if len(ids) > 1 {
 			last = fmt.Errorf("%s: %w", id, err)
 		}
 	}

@@ -1,10 +1,7 @@
 package analysis
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"reflect"
 	"regexp"
 	"time"
 
@@ -105,8 +102,8 @@ func (s Source) compareFields(ctx context.Context, n *NodeDiff) (err error) {
 	shorter, longer := min(n.BeforeMs, n.AfterMs), max(n.BeforeMs, n.AfterMs)
 	note(FieldState, a.State == b.State && a.Interrupted == b.Interrupted)
 	note(FieldError, a.Error == b.Error)
-	note(FieldInput, sameJSON(a.Input, b.Input))
-	note(FieldResult, sameJSON(a.Result, b.Result))
+	note(FieldInput, wire.SameJSON(a.Input, b.Input))
+	note(FieldResult, wire.SameJSON(a.Result, b.Result))
 	note(FieldDuration, longer-shorter < max(100, shorter/2))
 	return nil
 }
@@ -118,17 +115,6 @@ func needsWhole(a, b map[string]int) bool {
 		}
 	}
 	return false
-}
-
-// sameJSON ignores spacing and the order of members, and takes an absent value for null.
-func sameJSON(a, b json.RawMessage) bool {
-	decode := func(raw []byte) (v any) {
-		dec := json.NewDecoder(bytes.NewReader(raw))
-		dec.UseNumber()
-		_ = dec.Decode(&v) // Entries are valid JSON, so only an absent value fails.
-		return v
-	}
-	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
 }
 
 // A side is one of the two trees.
