@@ -24,13 +24,7 @@ const startTimeout = 10 * time.Minute
 type embedded struct {
 	options *server.Options
 	log     zerolog.Logger
-	current atomic.Pointer[embeddedRun]
-}
-
-// An embeddedRun is the server from one start to its shutdown.
-type embeddedRun struct {
-	*server.Server
-	syncing *syncSwitch
+	current atomic.Pointer[server.Server]
 }
 
 func startEmbedded(config Config, log zerolog.Logger) (*embedded, error) {
@@ -78,8 +72,10 @@ func embeddedOptions(config Config) (*server.Options, error) {
 		Username:      c.User,
 		Password:      c.Password,
 
-		JetStream:  true,
-		StoreDir:   config.Dir,
+		JetStream: true,
+		StoreDir:  config.Dir,
+		// Every message is fsynced before it is acknowledged. The server's only exemption, AsyncPersistMode,
+		// also defers the write, so that even a killed process would lose acknowledged messages.
 		SyncAlways: true,
 		// By default the limit is a share of the space that is free at start, and streams that once
 		// fitted would not be opened again on a fuller disk.
@@ -95,12 +91,11 @@ func embeddedOptions(config Config) (*server.Options, error) {
 }
 
 func (e *embedded) start() error {
-	options := e.options.Clone()
-	s, err := server.NewServer(options)
+	s, err := server.NewServer(e.options.Clone())
 	if err != nil {
 		return err
 	}
-	logger := &serverLogger{log: e.log, syncing: &syncSwitch{options: options}, fatal: make(chan error, 1)}
+	logger := &serverLogger{log: e.log, fatal: make(chan error, 1)}
 	s.SetLogger(logger, false, false)
 	s.Start()
 	for deadline := time.Now().Add(startTimeout); err == nil; {
@@ -108,7 +103,7 @@ func (e *embedded) start() error {
 		case err = <-logger.fatal:
 		default:
 			if s.ReadyForConnections(50 * time.Millisecond) {
-				e.current.Store(&embeddedRun{s, logger.syncing})
+				e.current.Store(s)
 				return nil
 			}
 			if time.Now().After(deadline) {
@@ -152,18 +147,15 @@ func (e *embedded) stop() {
 
 // serverLogger passes on the server's warnings, and catches the fatal error that Start does not return.
 type serverLogger struct {
-	log     zerolog.Logger
-	syncing *syncSwitch
-	fatal   chan error
+	log   zerolog.Logger
+	fatal chan error
 }
 
 func (l *serverLogger) Noticef(format string, v ...any) {
-	l.syncing.follow(format, v)
 	l.log.Debug().Msgf(format, v...)
 }
 
 func (l *serverLogger) Warnf(format string, v ...any) {
-	l.syncing.follow(format, v)
 	l.log.Warn().Msgf(format, v...)
 }
 

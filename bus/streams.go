@@ -12,6 +12,9 @@ import (
 	"github.com/rp-dag/rp-dag/internal/disk"
 )
 
+// LeaseStream holds the owner of each partition.
+const LeaseStream = "DAG_OWNERS"
+
 const (
 	logStreamAge   = 48 * time.Hour
 	logStreamBytes = 1 << 30
@@ -91,9 +94,6 @@ func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig)
 		}
 		// The stores share this disk.
 		declared.MaxBytes = min(declared.MaxBytes, max(usage.Total/16, minStreamBytes))
-		// A caller that gave up would end the stream's turn before the server has opened it.
-		ctx = context.WithoutCancel(ctx)
-		defer b.embedded.current.Load().syncing.open(declared.Name)()
 	}
 	for {
 		stream, err := b.JetStream.CreateStream(ctx, declared)

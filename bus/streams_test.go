@@ -9,10 +9,16 @@ import (
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-func TestADeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {
+func openEmbedded(t *testing.T) *Bus {
+	t.Parallel()
 	b, err := Open(Config{Listen: "127.0.0.1:0", Dir: t.TempDir(), Replicas: 1}, zerolog.Nop())
 	require.NoError(t, err)
-	defer b.Close()
+	t.Cleanup(b.Close)
+	return b
+}
+
+func TestADeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {
+	b := openEmbedded(t)
 	declared := LogStream(0)
 	ensure := func() error {
 		_, err := b.EnsureStream(t.Context(), declared)
@@ -23,7 +29,7 @@ func TestADeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {
 		require.NoError(t, b.JetStream.DeleteStream(t.Context(), declared.Name))
 		require.ErrorIs(t, ensure(), errJustDeleted)
 		testenv.Eventually(t, ensure)
-		_, err = b.JetStream.Publish(t.Context(), declared.Subjects[0], nil)
+		_, err := b.JetStream.Publish(t.Context(), declared.Subjects[0], nil)
 		require.NoError(t, err)
 	}
 }
