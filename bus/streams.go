@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -106,16 +109,30 @@ func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig)
 	}
 }
 
-// RaiseReplicas gives a stream the configured number of copies if it has fewer, and changes nothing else.
-func (b *Bus) RaiseReplicas(ctx context.Context, name string) error {
-	stream, err := b.JetStream.Stream(ctx, name)
-	if err == nil && stream.CachedInfo().Config.Replicas < b.config.Replicas {
-		tuned := stream.CachedInfo().Config
-		tuned.Replicas = b.config.Replicas
-		_, err = b.JetStream.UpdateStream(ctx, tuned)
-	}
+// CompleteStream gives a stream that exists what an earlier version or start did not ask for: the declared
+// subjects that it does not cover, and the configured number of copies if it has fewer. It changes nothing else.
+func (b *Bus) CompleteStream(ctx context.Context, declared jetstream.StreamConfig) error {
+	stream, err := b.EnsureStream(ctx, declared)
 	if err != nil {
-		return fmt.Errorf("stream %s: %w", name, err)
+		return err
+	}
+	tuned := stream.CachedInfo().Config
+	missing := missingSubjects(tuned.Subjects, declared.Subjects)
+	if len(missing) == 0 && tuned.Replicas >= b.config.Replicas {
+		return nil
+	}
+	tuned.Subjects = append(tuned.Subjects, missing...)
+	tuned.Replicas = max(tuned.Replicas, b.config.Replicas)
+	if _, err := b.JetStream.UpdateStream(ctx, tuned); err != nil {
+		return fmt.Errorf("stream %s needs the subjects %s and %d replicas: %w",
+			declared.Name, strings.Join(tuned.Subjects, ","), tuned.Replicas, b.Explain(err))
 	}
 	return nil
+}
+
+// missingSubjects returns those of wanted that no subject in present covers, by name or by a wildcard.
+func missingSubjects(present, wanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(wanted), func(subject string) bool {
+		return slices.ContainsFunc(present, func(filter string) bool { return server.SubjectMatchesFilter(subject, filter) })
+	})
 }

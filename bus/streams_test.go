@@ -2,7 +2,9 @@ package bus
 
 import (
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
@@ -32,4 +34,27 @@ func TestADeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {
 		_, err := b.JetStream.Publish(t.Context(), declared.Subjects[0], nil)
 		require.NoError(t, err)
 	}
+}
+
+func TestAStreamGainsWhatItLacksAndKeepsWhatWasTuned(t *testing.T) {
+	b := openEmbedded(t)
+	stream, err := b.JetStream.CreateStream(t.Context(), jetstream.StreamConfig{
+		Name: "OLD", Subjects: []string{"old.a", "wide.*", "operators.own"},
+		MaxAge: time.Hour, MaxBytes: 5 << 20, Compression: jetstream.S2Compression,
+	})
+	require.NoError(t, err)
+	want := stream.CachedInfo().Config
+	want.Subjects = append(want.Subjects, "old.b")
+	declared := jetstream.StreamConfig{Name: "OLD", Subjects: []string{"old.a", "old.b", "wide.c"}}
+	for range 2 {
+		require.NoError(t, b.CompleteStream(t.Context(), declared))
+		info, err := stream.Info(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, want, info.Config)
+	}
+
+	_, err = b.JetStream.CreateStream(t.Context(), jetstream.StreamConfig{Name: "OTHER", Subjects: []string{"taken"}})
+	require.NoError(t, err)
+	declared.Subjects = []string{"taken"}
+	require.ErrorContains(t, b.CompleteStream(t.Context(), declared), "needs the subjects old.a,wide.*,operators.own,old.b,taken")
 }

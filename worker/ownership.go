@@ -49,18 +49,12 @@ func (w *Worker) createStreams(ctx context.Context) error {
 	return nil
 }
 
-// raiseReplicas brings streams that were made with fewer copies up to --replicas.
-func (w *Worker) raiseReplicas(ctx context.Context) error {
-	if w.config.NATS.Replicas == 1 {
-		return nil
-	}
-	_ = health.NewMonitor(w.log, "raising the streams' replicas").Retry(ctx, func() error {
-		err := w.bus.RaiseReplicas(ctx, lease.StreamName)
+// completeStreams gives streams that exist the subjects and the copies that they lack.
+func (w *Worker) completeStreams(ctx context.Context) error {
+	_ = health.NewMonitor(w.log, "completing the streams").Retry(ctx, func() error {
+		err := w.bus.CompleteStream(ctx, lease.Stream)
 		for _, stream := range w.streams {
-			if _, ensureErr := w.bus.EnsureStream(ctx, stream); ensureErr != nil {
-				return ensureErr
-			}
-			err = errors.Join(err, w.bus.RaiseReplicas(ctx, stream.Name))
+			err = errors.Join(err, w.bus.CompleteStream(ctx, stream))
 		}
 		return err
 	})

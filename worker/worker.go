@@ -105,7 +105,7 @@ func (w *Worker) wire(logStore *store.DB) error {
 	w.start(func(ctx context.Context) error {
 		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: logStore, Now: time.Now})
 	})
-	w.start(w.raiseReplicas)
+	w.start(w.completeStreams)
 	w.holdTasksForOwner()
 
 	w.start(w.createStreams)

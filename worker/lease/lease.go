@@ -177,7 +177,7 @@ func (l *Lease) read(ctx context.Context) (Record, error) {
 		ctx, cancel = context.WithTimeout(ctx, rereadTimeout)
 		defer cancel()
 	}
-	stream, err := l.config.Bus.EnsureStream(ctx, declaredStream)
+	stream, err := l.config.Bus.EnsureStream(ctx, Stream)
 	if err != nil {
 		return Record{}, err
 	}

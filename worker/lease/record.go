@@ -25,8 +25,8 @@ const (
 	pingPrefix   = "dag.owner.ping."
 )
 
-// declaredStream allows no direct reads, which a replica that lags could answer.
-var declaredStream = jetstream.StreamConfig{
+// Stream declares the stream of the records. It allows no direct reads, which a replica that lags could answer.
+var Stream = jetstream.StreamConfig{
 	Name:              StreamName,
 	Description:       "rp-dag: the worker and the stores that own each partition",
 	Subjects:          []string{recordPrefix + "*"},
