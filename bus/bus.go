@@ -135,7 +135,8 @@ func (b *Bus) Err() error {
 
 // Explain adds the likely cause to the error of a call, if the server has just denied a subject.
 func (b *Bus) Explain(err error) error {
-	if d := b.denial.Load(); err != nil && d != nil && time.Since(d.at) < 15*time.Second {
+	d := b.denial.Load()
+	if err != nil && d != nil && time.Since(d.at) < 15*time.Second {
 		return fmt.Errorf("%w (%w)", err, d.err)
 	}
 	return err

@@ -124,7 +124,8 @@ func checkURLs(list string) error {
 		}
 		u, err := url.Parse(one)
 		if err != nil || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") || !natsSchemes[u.Scheme] {
-			return errors.New("--nats must be one or more URLs such as nats://host:4222, separated by commas, with any password percent-encoded")
+			return errors.New("--nats must be one or more URLs such as nats://host:4222, separated by commas, " +
+				"with any password percent-encoded")
 		}
 	}
 	return nil

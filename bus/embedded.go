@@ -38,7 +38,8 @@ func startEmbedded(config Config, log zerolog.Logger) (*embedded, error) {
 	calm := zerolog.LevelSampler{WarnSampler: calmSampler(), ErrorSampler: calmSampler()}
 	e := &embedded{options: options, log: log.With().Str("from", "nats").Logger().Sample(calm)}
 	if err := e.start(); err != nil {
-		return nil, fmt.Errorf("cannot start the embedded NATS on %s: %w; choose another address with --nats-listen, or use a running server with --nats", config.Listen, err)
+		return nil, fmt.Errorf("cannot start the embedded NATS on %s: %w; "+
+			"choose another address with --nats-listen, or use a running server with --nats", config.Listen, err)
 	}
 	// A later start takes the same port, also if this one was chosen by the system.
 	options.Port = e.current.Load().Addr().(*net.TCPAddr).Port
@@ -59,8 +60,10 @@ func embeddedOptions(config Config) (*server.Options, error) {
 	if err != nil {
 		return nil, err
 	}
-	if loopback := host == "localhost" || net.ParseIP(host).IsLoopback(); !loopback && c.Token+c.User+c.NKey == "" {
-		return nil, fmt.Errorf("--nats-listen %s is open to other machines, so it needs credentials: set --nats-token, --nats-user and --nats-password, or --nats-nkey", config.Listen)
+	loopback := host == "localhost" || net.ParseIP(host).IsLoopback()
+	if !loopback && c.Token+c.User+c.NKey == "" {
+		return nil, fmt.Errorf("--nats-listen %s is open to other machines, so it needs credentials: "+
+			"set --nats-token, --nats-user and --nats-password, or --nats-nkey", config.Listen)
 	}
 	options := &server.Options{
 		ServerName: "rp-dag",
@@ -115,7 +118,7 @@ func (e *embedded) start() error {
 	return err
 }
 
-// InProcessConn is how the worker's own connection dials, and dials again.
+// InProcessConn connects the worker to the server that runs now, which after a restart is a new one.
 func (e *embedded) InProcessConn() (net.Conn, error) {
 	run := e.current.Load()
 	if !run.Running() {
@@ -131,7 +134,8 @@ func (e *embedded) revive() error {
 	if run.Running() && run.JetStreamEnabled() && !strings.Contains(run.Healthz(nil).Error, "write error") {
 		return nil
 	}
-	if usage, err := disk.Measure(e.options.StoreDir); err != nil || usage.Free < usage.Reserve()/4 {
+	usage, err := disk.Measure(e.options.StoreDir)
+	if err != nil || usage.Free < usage.Reserve()/4 {
 		return errors.Join(errors.New("it cannot write, and will restart when the disk has room"), err)
 	}
 	e.log.Warn().Msg("restarting the embedded NATS after a failed write")

@@ -70,7 +70,8 @@ func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig)
 	}
 	stream, err := b.JetStream.Stream(ctx, declared.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if err = errJustDeleted; b.mayCreate(declared.Name) {
+		err = errJustDeleted
+		if b.mayCreate(declared.Name) {
 			stream, err = b.createStream(ctx, declared)
 		}
 	}

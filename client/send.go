@@ -61,12 +61,17 @@ func (c *Client) Submit(ctx context.Context, subject string, req Message, outcom
 	var unanswered error
 	for resend := firstResend; ; {
 		wait := publishRetry
-		switch err := c.publish(ctx, subject, body); {
+		err := c.publish(ctx, subject, body)
+		switch {
 		case err == nil:
-			unanswered, wait, resend = ErrQueued, resend, resend*2
+			unanswered, wait = ErrQueued, resend
+			resend *= 2
 		case errors.Is(err, nats.ErrMaxPayload):
 			return c.tooLarge(body)
-		case !errors.Is(unanswered, ErrQueued) && (unanswered == nil || ctx.Err() == nil):
+		case errors.Is(unanswered, ErrQueued):
+			// The stream has an earlier copy, whatever became of this one.
+		case unanswered == nil || ctx.Err() == nil:
+			// An attempt that ctx cut short says less about the cause than the one before it.
 			unanswered = wire.Errorf(wire.Unavailable, "no stream confirmed the command on %s: %v", subject, err)
 		}
 		if msg := nextWithin(ctx, sub, wait); msg != nil {

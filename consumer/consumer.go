@@ -61,8 +61,8 @@ type Consumer struct {
 	repeating atomic.Bool
 	settled   atomic.Uint64
 
-	caughtUp     chan struct{}
-	markCaughtUp func()
+	caughtUp       chan struct{}
+	signalCaughtUp func()
 }
 
 // New returns a Consumer that does nothing until Run.
@@ -81,7 +81,7 @@ func New(config Config) *Consumer {
 		settling:  health.NewMonitor(log, "finishing stored messages"),
 		caughtUp:  make(chan struct{}),
 	}
-	c.markCaughtUp = sync.OnceFunc(func() { close(c.caughtUp) })
+	c.signalCaughtUp = sync.OnceFunc(func() { close(c.caughtUp) })
 	return c
 }
 
@@ -97,26 +97,13 @@ func (c *Consumer) Repeating() bool { return c.repeating.Load() && c.Err() == ni
 // only when the store can no longer be trusted.
 func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 	for {
-		var s *session
-		var fatal error
-		lost := time.Now()
-		if c.fetching.Retry(ctx, func() (err error) {
-			patience := apiTimeout
-			if c.config.Conn.ConnectedClusterName() != "" && time.Since(lost) < electionTime {
-				patience = electionPatience
-			}
-			ctx, cancel := context.WithTimeout(ctx, patience)
-			defer cancel()
-			if s, err = c.openSession(ctx, feed); errors.Is(err, store.ErrUnsynced) {
-				fatal, err = err, nil
-			}
+		s, err := c.awaitSession(ctx, feed)
+		if s == nil {
 			return err
-		}) != nil || fatal != nil {
-			return fatal
 		}
 		started := time.Now()
 		c.consuming.Store(true)
-		err := s.run(ctx)
+		err = s.run(ctx)
 		c.consuming.Store(false)
 		if errors.Is(err, store.ErrUnsynced) {
 			return err
@@ -128,6 +115,27 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 		// A fault that ends every session at once must not make a busy loop.
 		_ = health.Pause(ctx, time.Second/2-time.Since(started))
 	}
+}
+
+// awaitSession tries to open a session until that succeeds. It returns none if ctx ends first, or with the
+// error of a store that can no longer be trusted.
+func (c *Consumer) awaitSession(ctx context.Context, feed Feed) (s *session, fatal error) {
+	lost := time.Now()
+	_ = c.fetching.Retry(ctx, func() (err error) {
+		patience := apiTimeout
+		if c.config.Conn.ConnectedClusterName() != "" && time.Since(lost) < electionTime {
+			patience = electionPatience
+		}
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		s, err = c.openSession(ctx, feed)
+		if errors.Is(err, store.ErrUnsynced) {
+			fatal = err
+			return nil
+		}
+		return err
+	})
+	return s, fatal
 }
 
 // Err says why messages are not flowing, or is nil.

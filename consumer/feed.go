@@ -22,7 +22,7 @@ type Message struct {
 	Sequence uint64
 	// Time is when the stream stored the message. It is the same on every replay.
 	Time time.Time
-	// Repeat marks a message that is applied already, and is back only because its after-commit step
+	// Repeat is true of a message that is applied already, and is back only because its after-commit step
 	// may not have run. Only a feed with Config.RepeatUnsettled sees one.
 	Repeat bool
 

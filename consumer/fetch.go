@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,12 +31,12 @@ type session struct {
 	// reconnects is the connection's count when the session began.
 	reconnects uint64
 	inbox      *inbox
-	// lookalikes come before the first delivery.
-	lookalikes []*Message
+	// undeliverable holds messages that had to be read by sequence. They come before the first delivery.
+	undeliverable []*Message
 	// delivered is the consumer sequence of the latest delivery, and received its stream sequence.
 	delivered, received atomic.Uint64
-	// suspect is the delivery that the last inspection found overdue, or zero.
-	suspect uint64
+	// overdue is the delivery that the last inspection found overdue, or zero.
+	overdue uint64
 }
 
 // openSession puts the JetStream consumer at the stored position.
@@ -45,7 +44,8 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err := c.config.Permit(); err != nil {
 		return nil, err
 	}
-	s := &session{Consumer: c, feed: feed, inbox: newInbox(c.config.GroupBytes), reconnects: c.config.Conn.Stats().Reconnects}
+	s := &session{Consumer: c, feed: feed, inbox: newInbox(c.config.GroupBytes)}
+	s.reconnects = c.config.Conn.Stats().Reconnects
 	stream, err := c.config.EnsureStream(ctx)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 		from = s.start.Settled
 	}
 	c.settled.Store(from)
-	if from, err = s.readLookalikes(ctx, from); err != nil {
+	if from, err = s.readUndeliverable(ctx, from); err != nil {
 		return nil, err
 	}
 	s.received.Store(from)
@@ -81,12 +81,16 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err != nil {
 		return nil, fmt.Errorf("create the consumer: %w", err)
 	}
-	if now, err := stream.Info(ctx); err != nil || !now.Created.Equal(reconciled.Created) {
+	now, err := stream.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !now.Created.Equal(reconciled.Created) {
 		// In a stream that was made anew meanwhile, the consumer would start beyond unseen messages.
-		return nil, cmp.Or(err, errors.New("the stream was replaced while its consumer was made"))
+		return nil, errors.New("the stream was replaced while its consumer was made")
 	}
 	if s.start.Sequence >= s.tail {
-		c.markCaughtUp()
+		c.signalCaughtUp()
 	}
 	return s, nil
 }
@@ -95,7 +99,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 func (s *session) fetch(ctx context.Context) error {
 	defer s.inbox.close()
 	defer context.AfterFunc(ctx, s.inbox.close)()
-	for _, m := range s.lookalikes {
+	for _, m := range s.undeliverable {
 		s.inbox.put(m)
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
@@ -161,7 +165,8 @@ func (s *session) receive(delivery jetstream.Msg) error {
 	return nil
 }
 
-// inspect checks that a session is quiet because nothing waits, or because it is busy.
+// inspect is called when no message has arrived for a while. It fails if the JetStream consumer is gone, or has
+// had a message to deliver at two inspections in a row while the session was idle.
 func (s *session) inspect(ctx context.Context) error {
 	delivered := s.delivered.Load()
 	if s.settled.Load() != s.received.Load() {
@@ -179,17 +184,18 @@ func (s *session) inspect(ctx context.Context) error {
 	behind := info.NumPending > 0 || info.Delivered.Consumer != delivered
 	if !behind {
 		// The messages that were awaited, or that were failing, may have left the stream.
-		s.markCaughtUp()
+		s.signalCaughtUp()
 		s.repeating.Store(false)
 		s.preparing.Report(nil)
 		s.applying.Report(nil)
 		s.settling.Report(nil)
 	}
-	if behind && s.suspect == delivered+1 {
+	if behind && s.overdue == delivered+1 {
 		return errors.New("deliveries have stopped coming")
 	}
-	if s.suspect = 0; behind {
-		s.suspect = delivered + 1
+	s.overdue = 0
+	if behind {
+		s.overdue = delivered + 1
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// maxLookalikes bounds what one session reads by sequence before its deliveries begin.
-const maxLookalikes = 256
+// maxUndeliverable bounds what one session reads by sequence before its deliveries begin.
+const maxUndeliverable = 256
 
 // A storedMessage is a message as the stream keeps it.
 type storedMessage struct {
@@ -43,11 +43,11 @@ func (c *Consumer) messageFrom(ctx context.Context, sequence uint64) (*storedMes
 	return reply.Message, nil
 }
 
-// readLookalikes takes the messages after a sequence that have no body and a header named Status, and
+// readUndeliverable takes the messages after a sequence that have no body and a header named Status, and
 // returns the sequence of the last. The client library takes such a message for a notice of the
 // server's and never hands it over. That ends the session, and would end each later one as well.
-func (s *session) readLookalikes(ctx context.Context, after uint64) (uint64, error) {
-	for after < s.tail && len(s.lookalikes) < maxLookalikes {
+func (s *session) readUndeliverable(ctx context.Context, after uint64) (uint64, error) {
+	for after < s.tail && len(s.undeliverable) < maxUndeliverable {
 		msg, err := s.messageFrom(ctx, after+1)
 		if msg == nil || len(msg.Data) > 0 || len(msg.Header) == 0 {
 			return after, err
@@ -56,7 +56,9 @@ func (s *session) readLookalikes(ctx context.Context, after uint64) (uint64, err
 			break
 		}
 		after = msg.Sequence
-		s.lookalikes = append(s.lookalikes, &Message{Subject: msg.Subject, Sequence: after, Time: msg.Time, Repeat: after <= s.start.Sequence})
+		s.undeliverable = append(s.undeliverable, &Message{
+			Subject: msg.Subject, Sequence: after, Time: msg.Time, Repeat: after <= s.start.Sequence,
+		})
 	}
 	return after, nil
 }

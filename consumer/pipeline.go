@@ -87,7 +87,8 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 			}
 			return s.advance(tx)
 		})
-		if s.applying.Report(err); err != nil {
+		s.applying.Report(err)
+		if err != nil {
 			return err
 		}
 		failpoint.Reach(s.config.Stream, "after-fsync")
@@ -95,7 +96,7 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 			applied = next.messages[n-1].Sequence
 			s.repeating.Store(applied < s.start.Sequence)
 			if applied >= s.tail {
-				s.markCaughtUp()
+				s.signalCaughtUp()
 			}
 		}
 		for _, o := range tx.outcomes {

@@ -78,7 +78,8 @@ func (c *Consumer) whatHappened(ctx context.Context, info *jetstream.StreamInfo,
 			return "", err
 		}
 		if msg != nil && msg.Sequence == p.Sequence {
-			if intact = msg.Time.UnixNano() == p.Time; intact {
+			intact = msg.Time.UnixNano() == p.Time
+			if intact {
 				return "", nil
 			}
 		}
@@ -142,7 +143,8 @@ func (c *Consumer) countTrimmed(tx *bolt.Tx, n uint64) error {
 	return store.Count(tx, countTrimmed, int(n))
 }
 
-// saveSettled records that the last batch is settled, which otherwise rides on the next one.
+// saveSettled stores how far the after-commit steps have got. Each transaction stores that for the batches
+// before it, so only the last batch before a pause or a stop needs this.
 func (c *Consumer) saveSettled() error {
 	p, err := c.config.Store.Position()
 	if err != nil || !c.config.RepeatUnsettled || p.Settled >= c.settled.Load() || c.config.Permit() != nil {
