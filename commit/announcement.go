@@ -15,12 +15,6 @@ type item struct {
 	name string
 	// reason is why the key was not committed, if it was not.
 	reason string
-	// size is the value's length in Valkey while it is too long to have been read with the others.
-	size int
-	// probed is set once Valkey has been asked for the key.
-	probed bool
-	// watch is set if the key was read under one.
-	watch *watch
 	// namedBy is the last announcement to name the key, counted from one.
 	namedBy int
 }

@@ -1,11 +1,11 @@
 package commit
 
 import (
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/commit/source"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
@@ -17,16 +17,16 @@ type batch struct {
 	all, items    []item
 	announcements []announcement
 	checking      sync.WaitGroup
-	// closed is what may leave Valkey after the fsync, by the watch that it was read under.
-	closed []*closedEntries
+	// read has the values of the items, and clears them from Valkey after the fsync.
+	read *source.Batch
 }
 
 // checkInlineBytes is less work than handing it to another goroutine.
 const checkInlineBytes = 64 << 10
 
-// startChecking parses the values, which have this size, while Valkey answers for the next batch.
-func (b *batch) startChecking(size int) {
-	if size <= checkInlineBytes {
+// startChecking parses the values while Valkey answers for the next batch.
+func (b *batch) startChecking() {
+	if b.read.Bytes <= checkInlineBytes {
 		b.check()
 	} else {
 		b.checking.Go(b.check)
@@ -35,12 +35,14 @@ func (b *batch) startChecking(size int) {
 
 func (b *batch) check() {
 	for i := range b.items {
-		switch it := &b.items[i]; {
+		it, read := &b.items[i], &b.read.Values[i]
+		it.Raw, it.reason = read.Raw, read.Reason
+		switch {
 		case it.reason != "":
 		case len(strings.TrimPrefix(it.Raw, wire.EntryMagic)) > wire.MaxEntrySize:
-			it.Raw, it.reason = "", wire.ReasonTooLarge
+			it.Raw, read.Raw, it.reason = "", "", wire.ReasonTooLarge
 		case !it.Parse():
-			it.Raw, it.reason = "", wire.ReasonBadEntry
+			it.Raw, read.Raw, it.reason = "", "", wire.ReasonBadEntry
 		}
 	}
 }
@@ -95,29 +97,11 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 	}
 }
 
-// keepOnlyClosed takes the values out of the items, which live as long as the whole group.
+// keepOnlyClosed lets go of all values but those to delete from Valkey, since the items live as long
+// as the whole group.
 func (b *batch) keepOnlyClosed() {
-	var c *closedEntries
+	b.read.Select(func(i int) bool { return b.items[i].Flags&runlog.Closed != 0 && !b.feed.config.KeepCache })
 	for i := range b.items {
-		it := &b.items[i]
-		if c == nil || c.watch != it.watch {
-			c = b.closedUnder(it.watch)
-		}
-		if it.Flags&runlog.Closed != 0 && !b.feed.config.KeepCache {
-			c.keys, c.values, c.bytes = append(c.keys, it.name), append(c.values, it.Raw), c.bytes+len(it.Raw)
-		}
-		it.Value = runlog.Value{}
+		b.items[i].Value = runlog.Value{}
 	}
-}
-
-func (b *batch) closedUnder(w *watch) *closedEntries {
-	if i := slices.IndexFunc(b.closed, func(c *closedEntries) bool { return c.watch == w }); i >= 0 {
-		return b.closed[i]
-	}
-	c := &closedEntries{watch: w}
-	if w != nil {
-		c.keys, c.values = make([]string, 0, w.keys), make([]string, 0, w.keys)
-	}
-	b.closed = append(b.closed, c)
-	return c
 }

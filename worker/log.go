@@ -10,6 +10,7 @@ import (
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit"
+	"github.com/rp-dag/rp-dag/commit/source"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
@@ -28,8 +29,8 @@ func (w *Worker) wireLog(db *store.DB) {
 	// Listeners also poll, so a lost event only delays them.
 	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
 	feed := commit.New(commit.Config{
-		Log: log, Valkey: w.valkey, Bounded: w.cache.Bounded, CloseBounded: w.cache.CloseBounded,
-		KeepCache: w.config.KeepCache, Metrics: w.metrics,
+		Log: log, KeepCache: w.config.KeepCache, Metrics: w.metrics,
+		Source: source.New(source.Config{Client: w.valkey, Bounded: w.cache.Bounded, CloseBounded: w.cache.CloseBounded}),
 		Stored: func(stored runlog.Stored) {
 			keeper.Saw(stored.NewRuns)
 			events.Changed(stored.IDs)

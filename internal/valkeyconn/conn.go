@@ -14,9 +14,6 @@ import (
 	"github.com/rp-dag/rp-dag/internal/health"
 )
 
-// CallTimeout bounds one round trip to Valkey, however many commands it carries.
-const CallTimeout = 15 * time.Second
-
 const (
 	pingEvery   = 500 * time.Millisecond
 	pingTimeout = 3 * time.Second

@@ -1,4 +1,4 @@
-package commit
+package source
 
 import (
 	"errors"
@@ -10,7 +10,6 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
@@ -31,23 +30,23 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 	write(after, "{}")
 
 	// read changes the key before one round trip, and reports whether there were that many.
-	read := func(feed *Feed, was, becomes string, trip int) (changed bool) {
+	read := func(s *Source, was, becomes string, trip int) (changed bool) {
 		write(key, was)
-		feed.config.Valkey = func() (valkey.Client, error) {
+		s.config.Client = func() (valkey.Client, error) {
 			if trip--; trip == 0 {
 				write(key, becomes)
 			}
 			return kv.Client()
 		}
-		items, _ := parseGroup([]*consumer.Message{{Data: []byte(`{"keys":["` + before + `","` + key + `","` + after + `"]}`)}})
-		for next := 0; next < len(items); {
-			n, _, err := feed.read(t.Context(), items[next:])
+		values := []Value{{Key: before}, {Key: key}, {Key: after}}
+		for next := 0; next < len(values); {
+			n, _, err := s.readLeading(t.Context(), values[next:])
 			require.NoError(t, err)
 			next += n
 		}
-		require.Equal(t, []string{long, "{}"}, []string{items[0].Raw, items[2].Raw})
-		require.Contains(t, []string{was, becomes}, items[1].Raw)
-		require.Equal(t, map[bool]string{true: wire.ReasonMissing}[items[1].Raw == ""], items[1].reason)
+		require.Equal(t, []string{long, "{}"}, []string{values[0].Raw, values[2].Raw})
+		require.Contains(t, []string{was, becomes}, values[1].Raw)
+		require.Equal(t, map[bool]string{true: wire.ReasonMissing}[values[1].Raw == ""], values[1].Reason)
 		return trip <= 0
 	}
 	refused := func() (valkey.Client, error) { return nil, errors.New("refused") }
@@ -55,9 +54,9 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 		for _, usualSize := range []int64{0, wire.MaxEntrySize} {
 			for _, change := range [][2]string{{long, longer}, {long, "{}"}, {long, ""}, {"", "{}"}, {"", long}} {
 				for trip, more := 1, true; more; trip++ {
-					feed := &Feed{config: Config{Bounded: bounded, CloseBounded: kv.CloseBounded}}
-					feed.usualSize.Store(usualSize)
-					more = read(feed, change[0], change[1], trip)
+					s := &Source{config: Config{Bounded: bounded, CloseBounded: kv.CloseBounded}}
+					s.usualSize.Store(usualSize)
+					more = read(s, change[0], change[1], trip)
 				}
 			}
 		}
@@ -70,19 +69,19 @@ func TestAFailureFreesTheConnectionsThatWatchesLeftIdle(t *testing.T) {
 	require.NoError(t, err)
 	defer kv.Close()
 	usual := server.Connect()
-	feed := &Feed{config: Config{Valkey: func() (valkey.Client, error) { return usual, nil }, Bounded: kv.Bounded, CloseBounded: kv.CloseBounded}}
-	feed.watching.on = true
+	s := &Source{config: Config{Client: func() (valkey.Client, error) { return usual, nil }, Bounded: kv.Bounded, CloseBounded: kv.CloseBounded}}
+	s.watching.on = true
 	server.Command("SET", "key", "{}")
-	first, second := &item{name: "key"}, &item{name: "key"}
-	require.Empty(t, feed.readWatched(t.Context(), []*item{first}))
-	require.Empty(t, feed.readWatched(t.Context(), []*item{second}))
-	require.True(t, feed.deleteWatched(t.Context(), first.watch, nil))
+	first, second := &Value{Key: "key"}, &Value{Key: "key"}
+	require.Empty(t, s.readWatched(t.Context(), []*Value{first}))
+	require.Empty(t, s.readWatched(t.Context(), []*Value{second}))
+	require.True(t, s.deleteWatched(t.Context(), first.watch, nil))
 	require.Contains(t, server.Command("CLIENT", "LIST"), "name=watcher")
 
 	server.Command("ACL", "SETUSER", "default", "-exec")
-	require.False(t, feed.deleteWatched(t.Context(), second.watch, []string{"key"}))
+	require.False(t, s.deleteWatched(t.Context(), second.watch, []string{"key"}))
 	require.Equal(t, "{}", server.Command("GET", "key"))
-	require.False(t, feed.watching.on)
+	require.False(t, s.watching.on)
 	testenv.Eventually(t, func() error {
 		if clients := server.Command("CLIENT", "LIST"); strings.Contains(clients, "name=watcher") {
 			return errors.New(clients)

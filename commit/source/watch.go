@@ -1,4 +1,4 @@
-package commit
+package source
 
 import (
 	"context"
@@ -44,7 +44,7 @@ type watching struct {
 func (w *watching) ready(ctx context.Context, client valkey.Client) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.on || client.Mode() == valkey.ClientModeCluster || time.Since(w.failedAt) < watchRetryAfter {
+	if w.on || valkeyconn.IsCluster(client) || time.Since(w.failedAt) < watchRetryAfter {
 		return w.on
 	}
 	hello, _ := client.Do(ctx, client.B().Hello().Build()).AsMap()
@@ -53,60 +53,66 @@ func (w *watching) ready(ctx context.Context, client valkey.Client) bool {
 	release, _ := version.ToString()
 	var major, minor int
 	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
-	w.on, w.failedAt = name == "valkey" && slices.Compare([]int{major, minor}, []int{9, 1}) >= 0, time.Now()
+	w.on = name == "valkey" && slices.Compare([]int{major, minor}, []int{9, 1}) >= 0
+	w.failedAt = time.Now()
 	return w.on
 }
 
 // stopWatching follows any failure. It gives up the idle connections, which may be the last that
 // Valkey's maxclients allows, and which reading by key cannot use.
-func (f *Feed) stopWatching() {
-	f.watching.mu.Lock()
-	f.watching.on, f.watching.failedAt = false, time.Now()
-	f.watching.mu.Unlock()
-	f.config.CloseBounded()
+func (s *Source) stopWatching() {
+	s.watching.mu.Lock()
+	s.watching.on, s.watching.failedAt = false, time.Now()
+	s.watching.mu.Unlock()
+	s.config.CloseBounded()
 }
 
-// readWatched reads what it can with one MGET, and returns the other items: those that hold no
-// string, or all of them if the reply is too large or anything fails. The watch ends with ctx at the latest.
-func (f *Feed) readWatched(ctx context.Context, items []*item) (unread []*item) {
-	if len(items) == 0 {
+// readWatched reads what it can with one MGET, and returns the other values: those that hold no
+// string, or all of them if the reply is too large or anything fails.
+// The watch ends with ctx at the latest.
+func (s *Source) readWatched(ctx context.Context, values []*Value) (unread []*Value) {
+	if len(values) == 0 {
 		return nil
 	}
 	call, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
 	defer cancel()
-	client, err := f.config.Valkey()
-	if err != nil || !f.watching.ready(call, client) {
-		return items
+	client, err := s.config.Client()
+	if err != nil || !s.watching.ready(call, client) {
+		return values
 	}
-	if client, err = f.config.Bounded(); err != nil {
-		f.stopWatching()
-		return items
+	client, err = s.config.Bounded()
+	if err != nil {
+		s.stopWatching()
+		return values
 	}
-	keys := make([]string, len(items))
-	for i, it := range items {
-		keys[i] = it.name
+	keys := make([]string, len(values))
+	for i, v := range values {
+		keys[i] = v.Key
 	}
 	w := newWatch(ctx, client, len(keys))
 	conn := w.conn
-	// MULTI goes now: sent along with the DEL, its refusal would leave that unconditional.
-	replies := conn.DoMulti(call, conn.B().Watch().Key(keys...).Build().Pin(), conn.B().Mget().Key(keys...).Build().Pin(), conn.B().Multi().Build())
-	values, _ := replies[1].ToArray()
-	if err := firstError(replies); err != nil {
+	// MULTI is sent now. If it went with the DEL and Valkey refused it, the DEL would run unguarded.
+	replies := conn.DoMulti(call,
+		conn.B().Watch().Key(keys...).Build().Pin(),
+		conn.B().Mget().Key(keys...).Build().Pin(),
+		conn.B().Multi().Build())
+	raws, _ := replies[1].ToArray()
+	if err := valkeyconn.FirstError(replies); err != nil {
 		if !errors.Is(err, valkeyconn.ErrReplyTooLarge) {
-			f.stopWatching()
+			s.stopWatching()
 		}
 		w.drop()
-		return items
+		return values
 	}
-	for i, it := range items {
-		if raw, err := values[i].ToString(); err == nil {
-			it.Raw, it.size, it.watch = raw, 0, w
+	for i, v := range values {
+		if raw, err := raws[i].ToString(); err == nil {
+			v.Raw, v.size, v.watch = raw, 0, w
 		} else {
-			unread = append(unread, it)
+			unread = append(unread, v)
 		}
 	}
-	if len(unread) == len(items) {
-		f.deleteWatched(call, w, nil)
+	if len(unread) == len(values) {
+		s.deleteWatched(call, w, nil)
 	}
 	return unread
 }
@@ -122,7 +128,7 @@ func newWatch(ctx context.Context, client valkey.Client, keys int) *watch {
 }
 
 // deleteWatched ends the watch, and reports whether the keys are gone.
-func (f *Feed) deleteWatched(ctx context.Context, w *watch, keys []string) bool {
+func (s *Source) deleteWatched(ctx context.Context, w *watch, keys []string) bool {
 	if !w.claim() {
 		return false
 	}
@@ -130,12 +136,12 @@ func (f *Feed) deleteWatched(ctx context.Context, w *watch, keys []string) bool 
 	if len(keys) > 0 {
 		commands = append(commands, w.conn.B().Del().Key(keys...).Build().Pin())
 	}
-	err := firstError(w.conn.DoMulti(ctx, append(commands, w.conn.B().Exec().Build())...))
+	err := valkeyconn.FirstError(valkeyconn.Call(ctx, w.conn, append(commands, w.conn.B().Exec().Build())...))
 	if err == nil || valkey.IsValkeyNil(err) {
 		w.release()
 	} else {
 		w.conn.Close()
-		f.stopWatching()
+		s.stopWatching()
 	}
 	return err == nil
 }

@@ -1,0 +1,91 @@
+// Package source does all of the log's work on Valkey: it reads the values of announced keys in
+// batches of bounded size, and deletes those that have been stored unless they were written again.
+package source
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
+)
+
+// batchBytes bounds the values of one Batch, but for a single larger one.
+const batchBytes = 4 << 20
+
+// Config says how a Source reaches Valkey.
+type Config struct {
+	// Client is asked before each round trip.
+	Client valkeyconn.Connect
+	// Bounded gives a client for the same server that refuses replies over valkeyconn.ReplyBytes.
+	Bounded valkeyconn.Connect
+	// CloseBounded ends that client's connections. Bounded may be asked again afterwards.
+	CloseBounded func()
+}
+
+// A Source is the Valkey that runtimes write log entries to. One goroutine may call Read while another
+// clears the batches, in the order in which they were read.
+type Source struct {
+	config   Config
+	watching watching
+	// usualSize is the mean size of the values that were asked for lately.
+	usualSize atomic.Int64
+	// refusesDelIfEq is set for servers older than Valkey 9. Only clearing uses it.
+	refusesDelIfEq bool
+}
+
+// New returns a Source that has not connected yet.
+func New(config Config) *Source {
+	s := &Source{config: config}
+	s.usualSize.Store(copiedBytes)
+	return s
+}
+
+// A Value is a key to read, and what Valkey held under it.
+type Value struct {
+	Key string
+	Raw string
+	// Reason is why there is no Raw, as one of wire's reasons. A key that has one beforehand is not read.
+	Reason string
+
+	// size is the value's length in Valkey while it is too long to have been read with the others.
+	size int
+	// probed is set once Valkey has been asked for the key.
+	probed bool
+	// watch is set if the key was read under one.
+	watch *watch
+}
+
+// A Batch is the next part of the values that were given to Read.
+type Batch struct {
+	Values []Value
+	// Bytes is about the size of the values.
+	Bytes int
+
+	source *Source
+	// stored is what Clear has yet to delete, by the watch that it was read under.
+	stored []*storedValues
+}
+
+// Read fills in the values, whose keys must be distinct, and emits them in order: a batch whenever it
+// holds enough, and a last one that may be empty.
+func (s *Source) Read(ctx context.Context, values []Value, emit func(*Batch) error) error {
+	var emitted, held int
+	for next := 0; next < len(values); {
+		if held >= batchBytes {
+			if err := emit(&Batch{Values: values[emitted:next], Bytes: held, source: s}); err != nil {
+				return err
+			}
+			emitted, held = next, 0
+		}
+		n, size, err := s.readLeading(ctx, values[next:])
+		if err != nil {
+			for _, v := range values[emitted:] {
+				v.watch.drop()
+			}
+			s.stopWatching()
+			return err
+		}
+		next, held = next+n, held+size
+	}
+	return emit(&Batch{Values: values[emitted:], Bytes: held, source: s})
+}
