@@ -7,7 +7,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TESTFLAGS ?=
 BENCH ?= .
 
-.PHONY: run build test lint bench bench-peers soak fuzz dist clean valkey
+.PHONY: run build test test-older-valkey lint bench bench-peers soak fuzz dist clean valkey
 
 run: build ## Start the demo
 	bin/rp-dag demo
@@ -17,6 +17,11 @@ build: ## Build bin/rp-dag
 
 test: valkey ## Run every test, on real NATS and Valkey; TESTFLAGS=-race adds the race detector
 	go test -timeout 30m $(TESTFLAGS) ./...
+
+test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which is read in another way
+	@.ci/need valkey-older
+	RPDAG_TEST_VALKEY=valkey-older go test -timeout 30m $(TESTFLAGS) ./commit/... ./internal/valkeyconn
+	RPDAG_TEST_VALKEY=valkey-older go test -timeout 30m $(TESTFLAGS) ./client ./integration -run 'Commit|Record(er|ed)|Recover|Replay'
 
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint
@@ -42,7 +47,7 @@ dist: ## Build release archives in dist/
 	@set -e; rm -rf dist; for platform in $(PLATFORMS); do \
 		name=rp-dag-$(VERSION)-$$(echo $$platform | tr / -); \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o dist/$$name/rp-dag ./cmd/rp-dag; \
-		cp -RL README.md CHANGELOG.md docs dist/$$name/; \
+		cp -RL README.md CONTRIBUTING.md CHANGELOG.md docs dist/$$name/; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; echo dist/$$name.tar.gz; \
 	done
 
