@@ -9,8 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/valkey-io/valkey-go"
-	"golang.org/x/text/language"
 
+	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -84,24 +84,20 @@ func (r *DictReader) keyPrefix(locale string) (string, error) {
 
 func (r *DictReader) servedLocale(asked string) (string, error) {
 	d := &r.definition
-	tag, err := language.Deprecated.Parse(asked)
+	tag, err := locale.Canonical(asked)
 	if err != nil {
-		return "", wire.Errorf(wire.BadRequest, "locale %q is not a BCP 47 language tag such as en or pt-BR", asked)
+		return "", err
 	}
-	locale := tag.String()
-	if len(d.Locales) == 0 || slices.Contains(d.Locales, locale) {
-		return locale, nil
+	if len(d.Locales) == 0 || slices.Contains(d.Locales, tag) {
+		return tag, nil
 	}
 	if d.Fallback != nil && !*d.Fallback {
-		return "", wire.Errorf(wire.NotFound, "%s has no locale %s, and no fallback", d.ID(), locale)
+		return "", wire.Errorf(wire.NotFound, "%s has no locale %s, and no fallback", d.ID(), tag)
 	}
-	for cut := strings.LastIndexByte(locale, '-'); cut > 0; cut = strings.LastIndexByte(locale, '-') {
-		if locale = locale[:cut]; slices.Contains(d.Locales, locale) {
-			return locale, nil
+	for _, candidate := range locale.Chain(tag, d.DefaultLocale) {
+		if slices.Contains(d.Locales, candidate) {
+			return candidate, nil
 		}
-	}
-	if slices.Contains(d.Locales, d.DefaultLocale) {
-		return d.DefaultLocale, nil
 	}
 	return d.Locales[0], nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
@@ -48,12 +49,12 @@ func (e *Engine) viewDictionary(bundle, name string, fn func(snapshot, *dictiona
 // A presenter copies records out of a snapshot, and renders them if a locale was asked for.
 type presenter struct{ renderer *renderer }
 
-func (s snapshot) newPresenter(d *dictionary, locale string) (presenter, error) {
-	if locale == "" {
+func (s snapshot) newPresenter(d *dictionary, asked string) (presenter, error) {
+	if asked == "" {
 		return presenter{}, nil
 	}
-	locale, err := dictschema.CanonicalLocale(locale)
-	return presenter{s.newRenderer(d, []string{locale})}, err
+	tag, err := locale.Canonical(asked)
+	return presenter{s.newRenderer(d, []string{tag})}, err
 }
 
 func (p presenter) present(key string, raw []byte) wire.Record {

@@ -7,17 +7,17 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // chains lists, for each of these locales, the locales that d tries in order for a value of source.
 func (d *dictionary) chains(locales []string, source *dictionary) [][]string {
 	chains := make([][]string, len(locales))
-	for i, locale := range locales {
-		chains[i] = []string{locale}
+	for i, tag := range locales {
+		chains[i] = []string{tag}
 		if *d.Definition.Fallback {
-			chains[i] = append(dictschema.Lineage(locale), source.Definition.DefaultLocale)
+			chains[i] = locale.Chain(tag, source.Definition.DefaultLocale)
 		}
 	}
 	return chains
@@ -33,12 +33,12 @@ func (d *dictionary) labelOf(data string) string {
 type localeNames map[string]string
 
 func (names localeNames) canonical(name string) string {
-	locale, known := names[name]
+	tag, known := names[name]
 	if !known {
-		locale, _ = dictschema.CanonicalLocale(name)
-		names[name] = locale
+		tag, _ = locale.Canonical(name)
+		names[name] = tag
 	}
-	return locale
+	return tag
 }
 
 // appendPicks appends the JSON that each chain takes from a localized value, or "" if it finds none.

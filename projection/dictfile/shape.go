@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
@@ -56,7 +57,7 @@ type column struct {
 
 func (c column) blame(err error) error { return fmt.Errorf("column %s: %w", quote(c.name), err) }
 
-// A shape is a definition as files see it.
+// A shape maps the names in a file to the fields of a definition.
 type shape struct {
 	*dictschema.Schema
 	// closed says that the schema refuses fields that it does not describe.
@@ -66,19 +67,22 @@ type shape struct {
 func newShape(definition wire.Definition) (*shape, error) {
 	schema, err := dictschema.Compile(definition)
 	root := gjson.ParseBytes(definition.Schema)
-	return &shape{schema, root.Get("additionalProperties").Type == gjson.False && !root.Get("patternProperties").Exists()}, err
+	closed := root.Get("additionalProperties").Type == gjson.False && !root.Get("patternProperties").Exists()
+	return &shape{schema, closed}, err
 }
 
 // column finds a field by its dotted path or, failing that, as people would write it:
 // "Launch year" for launch.year, "Name (RU)" for name.ru.
 func (s *shape) column(name string) column {
 	c := column{name: name}
-	if name, c.isJSON = strings.CutSuffix(name, jsonSuffix); name == "" {
+	name, c.isJSON = strings.CutSuffix(name, jsonSuffix)
+	if name == "" {
 		return c
 	}
 	path, field := s.locate(s.Root, name)
 	if path == nil {
-		if path = splitPath(name); fold(path[0]) == fold(s.Definition.LabelField) {
+		path = splitPath(name)
+		if fold(path[0]) == fold(s.Definition.LabelField) {
 			path[0] = s.Definition.LabelField
 		}
 	}
@@ -106,9 +110,9 @@ func (s *shape) locate(parent *dictschema.Field, name string) ([]string, *dictsc
 		if path, inner := s.locate(field, rest); path != nil {
 			return append([]string{found}, path...), inner
 		}
-		locale, err := dictschema.CanonicalLocale(rest)
-		if field.Localized && err == nil && (r == '.' || slices.Contains(s.Definition.Locales, locale)) {
-			return []string{found, locale}, oneLocale(field)
+		tag, err := locale.Canonical(rest)
+		if field.Localized && err == nil && (r == '.' || slices.Contains(s.Definition.Locales, tag)) {
+			return []string{found, tag}, oneLocale(field)
 		}
 		if r == '.' && len(splitPath(name)) > 1 {
 			return append([]string{found}, splitPath(name[i+1:])...), nil
@@ -171,7 +175,9 @@ func (s *shape) keepsKey(c column) bool {
 func (s *shape) countKnown(cells []string, options ReadOptions) (n int) {
 	keys := keyCandidates(cells, options.Key)
 	for i, cell := range cells {
-		if c := s.column(cell); c.known || slices.Contains(keys, i) || len(c.path) > 0 && c.path[0] == s.Definition.LabelField {
+		c := s.column(cell)
+		isLabel := len(c.path) > 0 && c.path[0] == s.Definition.LabelField
+		if c.known || isLabel || slices.Contains(keys, i) {
 			n++
 		}
 	}

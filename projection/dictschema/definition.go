@@ -5,12 +5,11 @@ package dictschema
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
-	"golang.org/x/text/language"
 
+	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -81,33 +80,14 @@ func settleLocales(def *wire.Definition) (err error) {
 	}
 	def.Locales = nil
 	for _, spelt := range declared {
-		locale, err := CanonicalLocale(spelt)
+		tag, err := locale.Canonical(spelt)
 		if err != nil {
 			return err
 		}
-		if !slices.Contains(def.Locales, locale) {
-			def.Locales = append(def.Locales, locale)
+		if !slices.Contains(def.Locales, tag) {
+			def.Locales = append(def.Locales, tag)
 		}
 	}
-	def.DefaultLocale, err = CanonicalLocale(cmp.Or(def.DefaultLocale, declared[0]))
+	def.DefaultLocale, err = locale.Canonical(cmp.Or(def.DefaultLocale, declared[0]))
 	return err
-}
-
-// CanonicalLocale spells a locale as Valkey keys do: pt_br is pt-BR.
-func CanonicalLocale(locale string) (string, error) {
-	tag, err := language.Deprecated.Parse(locale)
-	if err != nil {
-		return "", wire.Errorf(wire.BadRequest, "locale %q is not a BCP 47 language tag such as en or pt-BR", locale)
-	}
-	return tag.String(), nil
-}
-
-// Lineage lists a canonical locale and then its parents: zh-Hant-TW, zh-Hant, zh.
-func Lineage(locale string) []string {
-	lineage := []string{locale}
-	for cut := strings.LastIndexByte(locale, '-'); cut > 0; cut = strings.LastIndexByte(locale, '-') {
-		locale = locale[:cut]
-		lineage = append(lineage, locale)
-	}
-	return lineage
 }

@@ -25,7 +25,6 @@ func TestDefaultsAndLocales(t *testing.T) {
 	require.Equal(t, wire.Definition{
 		Bundle: "b", Name: "d", Locales: []string{"pt-BR", "en", "zh-Hant-TW"}, DefaultLocale: "pt-BR", LabelField: "name", Fallback: new(true),
 	}, s.Definition)
-	require.Equal(t, []string{"zh-Hant-TW", "zh-Hant", "zh"}, Lineage("zh-Hant-TW"))
 
 	for cause, def := range map[string]wire.Definition{
 		"bundle must be":   {Bundle: "a:b", Name: "d"},
