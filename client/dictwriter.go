@@ -83,7 +83,8 @@ func (w *ChangeWriter) Write(ctx context.Context, change wire.Change) error {
 		return nil
 	}
 	if w.open != nil && len(w.open.body)+1+len(w.encoded) > min(changeMessageBytes, w.maxBody()) {
-		if w.err = w.send(ctx); w.err != nil {
+		w.err = w.send(ctx)
+		if w.err != nil {
 			return w.err
 		}
 	}
@@ -158,7 +159,8 @@ func (w *ChangeWriter) add(more wire.ChangesOutcome) {
 // send returns when the stream has the open message. The worker ignores a repeat of its requestId.
 func (w *ChangeWriter) send(ctx context.Context) (err error) {
 	m := w.open
-	if m.results, err = w.client.nc.SubscribeSync(wire.ResultPrefix + m.requestID); err != nil {
+	m.results, err = w.client.nc.SubscribeSync(wire.ResultPrefix + m.requestID)
+	if err != nil {
 		return err
 	}
 	w.open, w.waiting = nil, append(w.waiting, m)

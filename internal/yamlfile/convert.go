@@ -11,7 +11,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// maxDepth also ends an alias that holds itself.
+// maxDepth bounds nesting. It also stops an alias that contains itself.
 const maxDepth = 200
 
 // A converter writes YAML nodes as JSON, in the file's order.
@@ -164,7 +164,8 @@ func jsonNode(text []byte) *yaml.Node {
 		node := &yaml.Node{Kind: yaml.ScalarNode, Line: line}
 		switch token := token.(type) {
 		case json.Delim:
-			if node.Kind = yaml.MappingNode; token == '[' {
+			node.Kind = yaml.MappingNode
+			if token == '[' {
 				node.Kind = yaml.SequenceNode
 			}
 			for decoder.More() {

@@ -11,7 +11,8 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// mistakes are what the parser's complaints mean when a line looks the part.
+// mistakes are common causes of syntax errors. One applies if the parser's complaint and a line of
+// the file both match it.
 var mistakes = []struct {
 	complaint, line *regexp.Regexp
 	advice          string

@@ -23,7 +23,8 @@ func newCellReader(separator rune, options ReadOptions) cellReader {
 	return cellReader{null: options.Null, numbers: numberReader{decimal: options.Decimal, commaLikely: separator == ';'}}
 }
 
-// isEmpty takes a database's words for no value only where they cannot be text.
+// isEmpty reports whether a cell holds no value. NULL and \N, which databases write, count only in
+// a column that is not text: in one that is, they may be the value.
 func (r *cellReader) isEmpty(k kind, cell string) bool {
 	return cell == "" || cell == r.null || k != kindText && (cell == `\N` || strings.EqualFold(cell, "null"))
 }
@@ -103,7 +104,10 @@ func (r *cellReader) appendList(out []byte, item kind, cell string) (_ []byte, e
 		}
 		if text == nil {
 			out = append(out, "null"...)
-		} else if out, err = r.appendScalar(out, item, *text); err != nil {
+			continue
+		}
+		out, err = r.appendScalar(out, item, *text)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -144,7 +148,9 @@ func plainItems(cell string, item kind) (items []*string, _ error) {
 	parts := strings.Split(cell, separator)
 	for i, part := range parts {
 		text := strings.TrimSpace(part)
-		if separator == "," && len(parts) > 1 && (strings.Contains(text, " ") || (item == kindNumber || item == kindInteger) && i > 0 && text == part) {
+		isPhrase := strings.Contains(text, " ")
+		mayBeDecimals := (item == kindNumber || item == kindInteger) && i > 0 && text == part
+		if separator == "," && len(parts) > 1 && (isPhrase || mayBeDecimals) {
 			return nil, fmt.Errorf("%s may be one item or several; put | between items, or write a JSON array", quote(cell))
 		}
 		if text != "" {
@@ -154,7 +160,7 @@ func plainItems(cell string, item kind) (items []*string, _ error) {
 	return items, nil
 }
 
-// isFormula reports whether a spreadsheet would compute the text, apostrophes before it aside.
+// isFormula reports whether a spreadsheet would compute the text, once leading apostrophes are gone.
 func isFormula(text string) bool {
 	text = strings.TrimLeft(text, "'")
 	return text != "" && strings.IndexByte("=+-@", text[0]) >= 0

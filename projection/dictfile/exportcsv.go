@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/csv"
-	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -18,7 +17,7 @@ import (
 )
 
 const (
-	// maxColumnsInField stops an object whose fields are data from taking a column for each.
+	// maxColumnsInField bounds the columns of one object. A map with many names is written as JSON.
 	maxColumnsInField = 256
 	wholeRecord       = jsonSuffix
 )
@@ -31,14 +30,14 @@ func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrde
 	if err != nil {
 		return err
 	}
-	f := &flattener{fields: fields, root: &place{}, places: map[string]int{wire.FieldBusinessKey: 0}}
+	f := &flattener{fields: fields, root: &fieldPath{}, indexes: map[string]int{wire.FieldBusinessKey: 0}}
 	for record, err := range records {
 		if err != nil {
 			return err
 		}
 		for _, c := range f.flatten(record) {
-			if _, ok := f.places[c.column]; !ok {
-				f.places[c.column] = len(f.places)
+			if _, ok := f.indexes[c.column]; !ok {
+				f.indexes[c.column] = len(f.indexes)
 			}
 		}
 	}
@@ -48,12 +47,15 @@ func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrde
 		line[0] = "\ufeff" + line[0]
 	}
 	for record, err := range records {
-		if err = errors.Join(err, out.Write(line)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := out.Write(line); err != nil {
 			return err
 		}
 		clear(line)
 		for _, c := range f.flatten(record) {
-			i, ok := f.places[c.column]
+			i, ok := f.indexes[c.column]
 			if !ok {
 				return wire.Errorf(wire.Conflict, "record %s gained a field during the export; run it again", quote(record.Key))
 			}
@@ -65,7 +67,7 @@ func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrde
 
 // header orders the columns as they were met, but keeps those of one field together.
 func (f *flattener) header() []string {
-	names := slices.SortedFunc(maps.Keys(f.places), func(a, b string) int { return f.places[a] - f.places[b] })
+	names := slices.SortedFunc(maps.Keys(f.indexes), func(a, b string) int { return f.indexes[a] - f.indexes[b] })
 	first := map[string]int{}
 	fieldOf := func(name string) string { return name[:strings.IndexAny(name+".", ".:")] }
 	for i, name := range slices.Backward(names) {
@@ -73,7 +75,7 @@ func (f *flattener) header() []string {
 	}
 	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(first[fieldOf(a)], first[fieldOf(b)]) })
 	for i, name := range names {
-		f.places[name], names[i] = i, guard(name)
+		f.indexes[name], names[i] = i, guard(name)
 	}
 	return names
 }
@@ -84,16 +86,17 @@ type cell struct{ column, text string }
 // come back as it is.
 type flattener struct {
 	fields *shape
-	root   *place
-	places map[string]int
-	cells  []cell
-	buf    []byte
+	root   *fieldPath
+	// indexes gives each column's position, by its name.
+	indexes map[string]int
+	cells   []cell
+	buf     []byte
 }
 
-// A place is a path in the records that has a column name of its own.
-type place struct {
+// A fieldPath is a path in the records that has a column name of its own.
+type fieldPath struct {
 	column   column
-	children map[string]*place
+	children map[string]*fieldPath
 }
 
 func (f *flattener) flatten(record wire.Record) []cell {
@@ -113,7 +116,7 @@ func (f *flattener) flatten(record wire.Record) []cell {
 }
 
 // spread adds cells for all of an object's fields, or none if one of them cannot have a column.
-func (f *flattener) spread(p *place, object gjson.Result) bool {
+func (f *flattener) spread(p *fieldPath, object gjson.Result) bool {
 	start := len(f.cells)
 	for name, value := range object.ForEach {
 		child := f.child(p, name.Str)
@@ -134,7 +137,7 @@ func (f *flattener) spread(p *place, object gjson.Result) bool {
 }
 
 // child returns nil unless the dotted path, as a column's name, leads back to this field.
-func (f *flattener) child(p *place, name string) *place {
+func (f *flattener) child(p *fieldPath, name string) *fieldPath {
 	child, ok := p.children[name]
 	if ok || len(p.children) >= maxColumnsInField {
 		return child
@@ -143,10 +146,10 @@ func (f *flattener) child(p *place, name string) *place {
 	c := f.fields.column(strings.Join(path, "."))
 	reserved := c.name == wire.FieldBusinessKey || strings.EqualFold(c.name, versionColumn)
 	if slices.Equal(c.path, path) && fitsCell(c.name) && !c.isJSON && !reserved {
-		child = &place{column: c}
+		child = &fieldPath{column: c}
 	}
 	if p.children == nil {
-		p.children = map[string]*place{}
+		p.children = map[string]*fieldPath{}
 	}
 	p.children[name] = child
 	return child

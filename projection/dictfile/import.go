@@ -61,7 +61,7 @@ func (f RowFailure) Error() string {
 type importer struct {
 	ImportOptions
 	fields *shape
-	ledger *ledger
+	stored *storedRecords
 	writer *client.ChangeWriter
 	report Report
 }
@@ -75,13 +75,13 @@ func Import(ctx context.Context, c *client.Client, dictionary wire.Dictionary, f
 	}
 	im := &importer{
 		ImportOptions: options, fields: fields, writer: c.NewChangeWriter(dictionary.ID()),
-		ledger: &ledger{client: c.WithQueryTimeout(options.Timeout), id: dictionary.ID(), entries: map[string]entry{}},
+		stored: &storedRecords{client: c.WithQueryTimeout(options.Timeout), id: dictionary.ID(), entries: map[string]entry{}},
 		report: Report{Failed: []RowFailure{}, PrunedKeys: []string{}, DryRun: options.DryRun},
 	}
 	defer im.writer.Close()
 	im.writer.Timeout = options.Timeout
 	if !options.Prune {
-		im.ledger.lookupsLeft = dictionary.Records / recordsPerLookup
+		im.stored.lookupsLeft = dictionary.Records / recordsPerLookup
 	}
 	readErr := readRows(file, fields, options.ReadOptions, func(r row) error { return im.take(ctx, r) })
 	err = im.settle(ctx)
@@ -111,17 +111,17 @@ func (im *importer) take(ctx context.Context, r row) error {
 		im.fail(r.line, r.Key, r.fault.Error())
 		return nil
 	}
-	before, err := im.ledger.get(ctx, r.Key)
+	before, err := im.stored.get(ctx, r.Key)
 	if err != nil {
 		return err
 	}
-	after, isNews, fault := im.judge(r, before)
-	// A key may be a part of its row's text, which it would keep in memory.
-	im.ledger.entries[strings.Clone(r.Key)] = after
+	after, differs, fault := im.judge(r, before)
+	// The key may point into its row's text. Without the copy, every row would stay in memory.
+	im.stored.entries[strings.Clone(r.Key)] = after
 	if fault != nil {
 		im.fail(r.line, r.Key, fault.Error())
 	}
-	if !isNews {
+	if !differs {
 		return nil
 	}
 	im.report.Changed++
@@ -130,7 +130,7 @@ func (im *importer) take(ctx context.Context, r row) error {
 
 // judge returns the key's entry after the row, and whether the worker needs the row. It counts a
 // row that is unchanged or stale.
-func (im *importer) judge(r row, before entry) (after entry, isNews bool, fault error) {
+func (im *importer) judge(r row, before entry) (after entry, differs bool, fault error) {
 	if before.line != 0 && (!before.lineVersioned || r.Version == nil || *r.Version == before.lineVersion) {
 		return before, false, fmt.Errorf("line %d has the same key", before.line)
 	}
@@ -139,7 +139,8 @@ func (im *importer) judge(r row, before entry) (after entry, isNews bool, fault 
 		before.lineVersion = *r.Version
 	}
 	after = before
-	if after.exists = !r.Delete; after.exists {
+	after.exists = !r.Delete
+	if after.exists {
 		after.digest = digest(r.Data)
 	}
 	if r.Version != nil {
@@ -156,7 +157,8 @@ func (im *importer) judge(r row, before entry) (after entry, isNews bool, fault 
 	case compared && after.version == before.version:
 		return before, false, fmt.Errorf("the record differs from the stored one, which has version %d too; raise the version, or pass --ignore-versions", before.version)
 	}
-	if fault = im.writer.Check(r.Change); fault == nil && !r.Delete {
+	fault = im.writer.Check(r.Change)
+	if fault == nil && !r.Delete {
 		fault = im.fields.Validate(r.Data)
 	}
 	if fault != nil {
@@ -174,7 +176,8 @@ func (im *importer) send(ctx context.Context, change wire.Change) error {
 
 func (im *importer) fail(line int, key, reason string) {
 	failure := RowFailure{Line: line, Key: wire.Clip(key, wire.MaxRecordKeyBytes), Reason: reason}
-	if im.report.FailedCount++; len(im.report.Failed) < wire.MaxOutcomeList {
+	im.report.FailedCount++
+	if len(im.report.Failed) < wire.MaxOutcomeList {
 		im.report.Failed = append(im.report.Failed, failure)
 	}
 	if im.Failed != nil {
@@ -182,8 +185,8 @@ func (im *importer) fail(line int, key, reason string) {
 	}
 }
 
-// settle lets the worker have the last word: it knows the versions of deleted records, and what
-// others changed meanwhile.
+// settle waits for the worker's outcomes and corrects the report by them. Only the worker knows the
+// versions of deleted records, and what others changed meanwhile.
 func (im *importer) settle(ctx context.Context) error {
 	outcome, err := im.writer.Flush(ctx)
 	if !im.DryRun {
@@ -193,7 +196,7 @@ func (im *importer) settle(ctx context.Context) error {
 	im.report.Stale += outcome.Stale
 	im.report.FailedCount += outcome.FailedCount - len(outcome.Failed)
 	for _, failure := range outcome.Failed {
-		im.fail(int(im.ledger.entries[failure.Key].line), failure.Key, failure.Reason)
+		im.fail(int(im.stored.entries[failure.Key].line), failure.Key, failure.Reason)
 	}
 	return err
 }
@@ -201,7 +204,7 @@ func (im *importer) settle(ctx context.Context) error {
 // prune spares a record that was created after the import listed the dictionary.
 func (im *importer) prune(ctx context.Context) error {
 	var absent []string
-	for key, e := range im.ledger.entries {
+	for key, e := range im.stored.entries {
 		if e.line == 0 {
 			absent = append(absent, key)
 		}

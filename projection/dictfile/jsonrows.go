@@ -44,7 +44,7 @@ func readJSON(text *bufio.Reader, head []byte, fields *shape, options ReadOption
 	if list == "" && jsonLines.Match(head) {
 		return r.readLines(text)
 	}
-	t := &tape{source: text}
+	t := &rawText{source: text}
 	decoder := json.NewDecoder(t)
 	err := r.readValues(decoder, t, list, bytes.TrimSpace(head)[0] == '[')
 	_, isSyntax := errors.AsType[*json.SyntaxError](err)
@@ -76,7 +76,7 @@ func (r *jsonReader) listName(head []byte) (list string) {
 	return list
 }
 
-// readLines lets a broken line cost only itself.
+// readLines reads JSON Lines. A broken line fails alone, and the lines below it are still read.
 func (r *jsonReader) readLines(text io.Reader) error {
 	lines := bufio.NewScanner(text)
 	lines.Buffer(nil, maxRowBytes)
@@ -95,7 +95,7 @@ func (r *jsonReader) readLines(text io.Reader) error {
 }
 
 // readValues reads an array, an object around the named list, or objects that follow each other.
-func (r *jsonReader) readValues(decoder *json.Decoder, t *tape, list string, isArray bool) (err error) {
+func (r *jsonReader) readValues(decoder *json.Decoder, t *rawText, list string, isArray bool) (err error) {
 	members := func() error {
 		for decoder.More() {
 			var object json.RawMessage
@@ -120,9 +120,11 @@ func (r *jsonReader) readValues(decoder *json.Decoder, t *tape, list string, isA
 	if err != nil {
 		return err
 	}
-	if _, err = decoder.Token(); errors.Is(err, io.EOF) {
+	_, err = decoder.Token()
+	if errors.Is(err, io.EOF) {
 		return nil
-	} else if err == nil {
+	}
+	if err == nil {
 		t.advance(decoder.InputOffset())
 		return badFile("line %d: more follows the list of records", t.lines+1)
 	}
@@ -195,7 +197,8 @@ func (r *jsonReader) fill(result *row, object gjson.Result) error {
 		r.key, r.keepsKey = names[key], r.fields.keepsKey(r.fields.column(names[key]))
 		r.keepsVersion = r.fields.column(options.Version).known
 	}
-	if result.Key, err = keyText(members[key].value); err != nil {
+	result.Key, err = keyText(members[key].value)
+	if err != nil {
 		return fmt.Errorf("field %s: %w", quote(r.key), err)
 	}
 	if version >= 0 {

@@ -28,8 +28,8 @@ func fold(name string) string {
 
 func isPunctuation(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("_-.:/()[]", r) }
 
-// keyCandidates returns the places of the names that could be the key.
-func keyCandidates(names []string, asked string) (places []int) {
+// keyCandidates returns the indexes of the names that could be the key.
+func keyCandidates(names []string, asked string) (indexes []int) {
 	if exact := slices.Index(names, cmp.Or(asked, wire.FieldBusinessKey)); exact >= 0 {
 		return []int{exact}
 	}
@@ -40,17 +40,17 @@ func keyCandidates(names []string, asked string) (places []int) {
 	for _, rank := range ranks {
 		for i, name := range names {
 			if slices.Contains(rank, fold(name)) {
-				places = append(places, i)
+				indexes = append(indexes, i)
 			}
 		}
-		if len(places) > 0 {
+		if len(indexes) > 0 {
 			break
 		}
 	}
-	return places
+	return indexes
 }
 
-// findKeyAndVersion returns their places among the names; that of the version may be -1.
+// findKeyAndVersion returns their indexes among the names; that of the version may be -1.
 func findKeyAndVersion(names []string, options ReadOptions) (key, version int, _ error) {
 	keys := keyCandidates(names, options.Key)
 	switch {

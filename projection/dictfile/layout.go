@@ -21,7 +21,7 @@ type layout struct {
 	size    int
 }
 
-// A node is a place in the record, with the columns that fill it and the places inside it.
+// A node is a field of the record, with the columns that fill it and the fields inside it.
 type node struct {
 	name     string
 	columns  []int
@@ -65,7 +65,7 @@ func newLayout(h header, fields *shape, options ReadOptions) (*layout, error) {
 		if name == "" || options.skips(name) || isKey && !fields.keepsKey(c) || i == version && !c.known {
 			continue
 		}
-		if err := l.place(i); err != nil {
+		if err := l.addColumn(i); err != nil {
 			return nil, err
 		}
 		if fields.refuses(c) {
@@ -89,7 +89,7 @@ func (l *layout) markNullable(fields *shape) {
 	}
 }
 
-func (l *layout) place(i int) error {
+func (l *layout) addColumn(i int) error {
 	c := l.columns[i]
 	n := l.root.descend(c.path)
 	for _, other := range n.columns {
@@ -116,10 +116,12 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 	cells := r.cells
 	cells = append(cells, make([]string, max(0, len(l.columns)-len(r.cells)))...)
 	for _, i := range l.key {
-		if result.Key == "" {
-			if result.Key, err = l.cells.key(l.columns[i], cells[i]); err != nil {
-				return l.columns[i].blame(err)
-			}
+		if result.Key != "" {
+			break
+		}
+		result.Key, err = l.cells.key(l.columns[i], cells[i])
+		if err != nil {
+			return l.columns[i].blame(err)
 		}
 	}
 	if result.Key == "" {
@@ -129,7 +131,8 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 		return errors.New("this looks like a row of totals; remove it, or give the record a name")
 	}
 	if l.version >= 0 && !l.cells.isEmpty(kindNumber, cells[l.version]) {
-		if result.Version, err = parseVersion(cells[l.version]); err != nil {
+		result.Version, err = parseVersion(cells[l.version])
+		if err != nil {
 			return l.columns[l.version].blame(err)
 		}
 	}
@@ -172,7 +175,7 @@ func (l *layout) checkWidth(r tableRow) error {
 	return nil
 }
 
-// appendNode appends a place's value, or nothing if all its cells are empty.
+// appendNode appends a field's value, or nothing if all its cells are empty.
 func (l *layout) appendNode(out []byte, n *node, cells []string) ([]byte, error) {
 	start := len(out)
 	out, err := l.appendChildren(out, n, cells)
@@ -181,10 +184,12 @@ func (l *layout) appendNode(out []byte, n *node, cells []string) ([]byte, error)
 	}
 	for _, i := range n.columns {
 		c, end := l.columns[i], len(out)
-		if out, err = l.cells.appendValue(out, c, cells[i]); err != nil {
+		out, err = l.cells.appendValue(out, c, cells[i])
+		if err != nil {
 			return nil, c.blame(err)
 		}
-		// What someone typed into an export wins over the blank that the export put beside it.
+		// An export may give a field two columns, such as name and name:json. If someone fills one,
+		// that value wins over a null or "" in the other.
 		switch {
 		case end == start:
 		case isBlank(out[end:]):
@@ -204,7 +209,8 @@ func (l *layout) appendChildren(out []byte, n *node, cells []string) (_ []byte, 
 		start := len(out)
 		out = append(wire.AppendJSONString(append(out, opener), child.name), ':')
 		named := len(out)
-		if out, err = l.appendNode(out, child, cells); err != nil {
+		out, err = l.appendNode(out, child, cells)
+		if err != nil {
 			return nil, err
 		}
 		if len(out) == named && child.nullIfEmpty {

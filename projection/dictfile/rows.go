@@ -40,7 +40,7 @@ type ReadOptions struct {
 	Null string
 	// Encoding names the character set of a file without a byte-order mark, if it is not UTF-8.
 	Encoding string
-	// Note is told how the file was understood, where that may surprise.
+	// Note is called with remarks on how the file was understood, where that may surprise.
 	Note func(text string)
 }
 
@@ -61,8 +61,8 @@ type row struct {
 	fault error
 }
 
-// readRows passes on each row, faulty ones too. It returns an error if the file as a whole cannot
-// be read, or if each does.
+// readRows calls each with every row, faulty ones too. It stops with an error if the file as a whole
+// cannot be read, or if each returns one.
 func readRows(r io.Reader, fields *shape, options ReadOptions, each func(row) error) error {
 	var decoder transform.Transformer = transform.Nop
 	if options.Encoding != "" {
@@ -111,9 +111,9 @@ func quote(text string) string { return strconv.Quote(wire.Clip(text, 80)) }
 
 var errRowTooLarge = fmt.Errorf("a row is longer than %d MiB; is a quote left open?", maxRowBytes>>20)
 
-// A tape keeps what a parser has read and not yet finished with, which gives each row's own text
-// and line.
-type tape struct {
+// A rawText passes a file on to a parser, and keeps the text that the parser has not finished with.
+// That gives each row its own text and line number, which the parsers do not report.
+type rawText struct {
 	source io.Reader
 	kept   []byte
 	offset int64
@@ -121,7 +121,7 @@ type tape struct {
 	lines int
 }
 
-func (t *tape) Read(p []byte) (int, error) {
+func (t *rawText) Read(p []byte) (int, error) {
 	if len(t.kept) > maxRowBytes {
 		return 0, errRowTooLarge
 	}
@@ -131,7 +131,7 @@ func (t *tape) Read(p []byte) (int, error) {
 }
 
 // advance returns the text up to the parser's offset, and forgets it.
-func (t *tape) advance(offset int64) []byte {
+func (t *rawText) advance(offset int64) []byte {
 	text := t.kept[:offset-t.offset]
 	t.kept, t.offset = t.kept[len(text):], offset
 	t.lines += bytes.Count(text, []byte("\n"))

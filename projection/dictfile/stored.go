@@ -23,9 +23,9 @@ type entry struct {
 	lineVersioned, exists, versioned bool
 }
 
-// A ledger knows what the worker holds for each key. It asks key by key until that has cost as much
+// storedRecords knows what the worker holds for each key. It asks key by key until that has cost as much
 // as listing all would, so a short file is quick whatever the size of the dictionary.
-type ledger struct {
+type storedRecords struct {
 	client *client.Client
 	id     wire.DictionaryID
 
@@ -34,11 +34,12 @@ type ledger struct {
 	complete    bool
 }
 
-func (l *ledger) get(ctx context.Context, key string) (entry, error) {
+func (l *storedRecords) get(ctx context.Context, key string) (entry, error) {
 	if e, ok := l.entries[key]; ok || l.complete {
 		return e, nil
 	}
-	if l.lookupsLeft--; l.lookupsLeft < 0 {
+	l.lookupsLeft--
+	if l.lookupsLeft < 0 {
 		err := l.listAll(ctx)
 		return l.entries[key], err
 	}
@@ -49,7 +50,7 @@ func (l *ledger) get(ctx context.Context, key string) (entry, error) {
 	return entryOf(record), err
 }
 
-func (l *ledger) listAll(ctx context.Context) error {
+func (l *storedRecords) listAll(ctx context.Context) error {
 	for record, err := range l.client.Records(ctx, l.id) {
 		if err != nil {
 			return err
@@ -70,7 +71,8 @@ func entryOf(record wire.Record) entry {
 	return e
 }
 
-// The seed differs in each process, so no pair of records collides twice.
+// The seed differs in each process. If two records ever had the same digest, the next import would
+// tell them apart.
 var digestSeed = maphash.MakeSeed()
 
 // digest is equal for JSON values that differ only in white space, escapes or the order of fields.
@@ -87,13 +89,15 @@ func digestOf(value gjson.Result, levels int) uint64 {
 	case value.Type != gjson.JSON || levels == 0:
 		return ^maphash.String(digestSeed, value.Raw)
 	}
-	sum, place := uint64(value.Raw[0]), uint64(0)
+	// A member counts with its index in an array, and with the hash of its name in an object.
+	sum, position := uint64(value.Raw[0]), uint64(0)
 	isObject := value.IsObject()
 	for name, member := range value.ForEach {
-		if place++; isObject {
-			place = maphash.String(digestSeed, name.Str)
+		position++
+		if isObject {
+			position = maphash.String(digestSeed, name.Str)
 		}
-		sum += maphash.Comparable(digestSeed, [2]uint64{place, digestOf(member, levels-1)})
+		sum += maphash.Comparable(digestSeed, [2]uint64{position, digestOf(member, levels-1)})
 	}
 	return sum
 }

@@ -22,8 +22,8 @@ var separatorLine = regexp.MustCompile(`(?i)^"?sep=([^"\r\n])`)
 
 // A tableReader reads the rows of CSV that hold anything, with their cells trimmed.
 type tableReader struct {
-	csv  *csv.Reader
-	tape *tape
+	csv *csv.Reader
+	raw *rawText
 }
 
 type tableRow struct {
@@ -35,8 +35,8 @@ type tableRow struct {
 }
 
 func newTableReader(r io.Reader, separator rune) *tableReader {
-	t := &tape{source: r}
-	return &tableReader{csv: newCSVReader(t, separator), tape: t}
+	t := &rawText{source: r}
+	return &tableReader{csv: newCSVReader(t, separator), raw: t}
 }
 
 func newCSVReader(r io.Reader, separator rune) *csv.Reader {
@@ -50,11 +50,11 @@ func (t *tableReader) next() (tableRow, error) {
 		cells, err := t.csv.Read()
 		parseErr, broken := errors.AsType[*csv.ParseError](err)
 		if errors.Is(err, errRowTooLarge) {
-			return tableRow{}, badFile("line %d: %v", t.tape.lines+1, err)
+			return tableRow{}, badFile("line %d: %v", t.raw.lines+1, err)
 		} else if err != nil && !broken {
 			return tableRow{}, err
 		}
-		text := t.tape.advance(t.csv.InputOffset())
+		text := t.raw.advance(t.csv.InputOffset())
 		r := tableRow{cells: cells, unended: !bytes.HasSuffix(text, []byte("\n"))}
 		if broken {
 			r.line = parseErr.StartLine
@@ -103,7 +103,7 @@ type header struct {
 	separator rune
 	// known counts the cells that name the key or a field.
 	known int
-	// above counts the rows before it, and widestAbove the cells of the fullest.
+	// above counts the rows before this one. widestAbove is the most filled cells that one of them has.
 	above, widestAbove int
 }
 
@@ -120,7 +120,8 @@ func findHeader(head []byte, fields *shape, options ReadOptions) (best header) {
 		table, h := newTableReader(bytes.NewReader(head), separator), header{separator: separator}
 		for range maxTitleRows {
 			var err error
-			if h.tableRow, err = table.next(); err != nil {
+			h.tableRow, err = table.next()
+			if err != nil {
 				break
 			}
 			if declared != nil && h.line == 1 {
@@ -178,7 +179,7 @@ func readTable(text *bufio.Reader, head []byte, fields *shape, options ReadOptio
 		} else if err != nil {
 			return err
 		}
-		// The header comes again where files were joined.
+		// Skip the header, also where it comes again because files were joined.
 		if r.line <= h.line || len(h.cells) > 1 && slices.Equal(r.cells, h.cells) {
 			continue
 		}

@@ -30,7 +30,7 @@ func findAnnotation[T comparable](w *walker, parts []*jsonschema.Schema, keyword
 	return a, true
 }
 
-// misspellings would otherwise pass as someone else's extensions, and silently do nothing.
+// misspellings are refused. JSON Schema ignores unknown keywords, so they would silently do nothing.
 var misspellings = [][2]string{
 	{"x-localised", KeywordLocalized}, {"x-localize", KeywordLocalized}, {"x_localized", KeywordLocalized},
 	{"x-reference", KeywordReferences}, {"x_references", KeywordReferences},

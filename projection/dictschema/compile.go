@@ -38,11 +38,13 @@ func (s *Schema) compileSchema() error {
 	if err := errors.Join(compiler.AddResource(schemaURL, doc), compiler.AddResource(blankURL, blank)); err != nil {
 		return err
 	}
-	if s.validator, err = compiler.Compile(schemaURL); err != nil {
+	s.validator, err = compiler.Compile(schemaURL)
+	if err != nil {
 		return explainCompile(err)
 	}
 	w := &walker{doc: doc, blank: compiler.MustCompile(blankURL), open: map[*jsonschema.Schema]bool{}}
-	if s.Root, err = w.record(s.validator); err != nil {
+	s.Root, err = w.record(s.validator)
+	if err != nil {
 		return err
 	}
 	s.Definition.Schema, s.References = source, w.references

@@ -23,7 +23,7 @@ const (
 // maxFields bounds the fields of a schema with every $ref written out.
 const maxFields = 20_000
 
-// A Field is what a schema says of one place in a record, through $ref, allOf, anyOf and oneOf.
+// A Field is what a schema says of one value in a record, through $ref, allOf, anyOf and oneOf.
 type Field struct {
 	// Types are the JSON Schema types that it names or that its enum has. None means any.
 	Types     []string
@@ -64,8 +64,8 @@ type walker struct {
 	recursions          map[*jsonschema.Schema]bool
 	// arrayLabels holds x-resolve-label of arrays whose items have the x-references, by path.
 	arrayLabels map[string]annotation[bool]
-	// loosen changes the validator once the walk is over.
-	loosen []func()
+	// afterWalk holds changes to the validator. They must wait, because the walk reads it.
+	afterWalk []func()
 }
 
 func (w *walker) record(schema *jsonschema.Schema) (*Field, error) {
@@ -83,21 +83,22 @@ func (w *walker) record(schema *jsonschema.Schema) (*Field, error) {
 		if !slices.Equal(outer.Steps, inner.Steps) || outer.Dictionary != inner.Dictionary || outer.TargetField != inner.TargetField {
 			return nil, fieldFault(inner.Steps, "two different references have this path")
 		}
-		// An array and its items say the same.
+		// An array and its items declare the same reference. Keep one.
 		if inner.ResolveLabel {
 			*outer = *inner
 		}
 		w.references = slices.Delete(w.references, i, i+1)
 	}
-	for _, change := range w.loosen {
+	for _, change := range w.afterWalk {
 		change()
 	}
 	return root, nil
 }
 
-// field describes the place that all of these schemas apply to.
+// field describes the value that all of these schemas apply to.
 func (w *walker) field(schemas []*jsonschema.Schema, path []string) (*Field, error) {
-	if w.fields++; w.fields > maxFields {
+	w.fields++
+	if w.fields > maxFields {
 		return nil, wire.Errorf(wire.TooLarge, "schema: more than %d fields once every $ref is written out", maxFields)
 	}
 	var parts []*jsonschema.Schema
@@ -175,12 +176,13 @@ func (w *walker) descend(f *Field, parts []*jsonschema.Schema, path []string) (e
 		f.Properties[name], f.HoldsLocalized = child, f.HoldsLocalized || child.HoldsLocalized
 	}
 	if items != nil {
-		if f.Items, err = w.field(items, path); err != nil {
+		f.Items, err = w.field(items, path)
+		if err != nil {
 			return err
 		}
 		f.HoldsLocalized = f.HoldsLocalized || f.Items.HoldsLocalized
 	}
-	w.loosen = append(w.loosen, func() { acceptLocales(f, parts, w.blank) })
+	w.afterWalk = append(w.afterWalk, func() { acceptLocales(f, parts, w.blank) })
 	return w.refuseAnnotations(unnamed, path)
 }
 

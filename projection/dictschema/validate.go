@@ -207,9 +207,11 @@ type localized struct{ schema *jsonschema.Schema }
 func (l localized) Validate(ctx *jsonschema.ValidatorContext, v any) {
 	byLocale, isObject := v.(map[string]any)
 	var whole error
-	// Saying why an object is no string would cost more than the rest of the check.
+	// An object cannot fit as a whole if the schema wants another type. Skip that try: building its
+	// error would cost more than the rest of the check.
 	if !isObject || l.schema.Types == nil || slices.Contains(l.schema.Types.ToStrings(), "object") {
-		if whole = ctx.Validate(l.schema, v, nil); whole == nil {
+		whole = ctx.Validate(l.schema, v, nil)
+		if whole == nil {
 			return
 		}
 	}

@@ -129,7 +129,8 @@ func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file input, f dictI
 		cmd.PrintErrln(term.Printable(f.path + ": " + text))
 	}
 	f.Failed = func(failure dictfile.RowFailure) {
-		if failures++; f.allErrors || failures <= dictFailuresShown && !d.json {
+		failures++
+		if f.allErrors || failures <= dictFailuresShown && !d.json {
 			f.Note(failure.Error())
 		}
 	}
