@@ -25,8 +25,8 @@ func (w *Worker) wireDictionaries() error {
 		// A listener that misses an event has projectionStatus.
 		Announce: func(job wire.Job) { _ = w.bus.Announce(wire.SubjectBackfillEvents, job) },
 	})
-	w.start(func(ctx context.Context) error { return commands.Run(ctx, engine) })
-	w.start(engine.Write)
+	w.startAsOwner(func(ctx context.Context) error { return commands.Run(ctx, engine) })
+	w.startAsOwner(engine.Write)
 
 	query.Handle(w.table, wire.ListDictionaries, engine.Dictionaries)
 	query.Handle(w.table, wire.ListRecords, engine.Records)

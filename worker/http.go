@@ -44,7 +44,7 @@ func (w *Worker) wireHTTP() error {
 		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler()}),
 		Console:  pages,
 	})
-	w.start(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })
+	w.startAtOnce(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })
 	return nil
 }
 
@@ -62,7 +62,7 @@ func (w *Worker) startOutbox() (_ *outbox.Outbox, err error) {
 	if err != nil {
 		return nil, err
 	}
-	w.start(commands.Run)
+	w.startAtOnce(commands.Run)
 	return commands, w.metrics.Register(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "rpdag_outbox_edits", Help: "Trigger edits that wait on disk for the bus."},
 		func() float64 { return float64(commands.Len()) }))

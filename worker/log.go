@@ -36,9 +36,9 @@ func (w *Worker) wireLog(db *store.DB) {
 			events.Changed(stored.IDs)
 		},
 	})
-	w.start(func(ctx context.Context) error { return intake.Run(ctx, feed) })
-	w.start(keeper.Run)
-	w.start(events.Run)
+	w.startAsOwner(func(ctx context.Context) error { return intake.Run(ctx, feed) })
+	w.startAsOwner(keeper.Run)
+	w.startAsOwner(events.Run)
 
 	command := wire.CommitLog
 	command.Subject = wire.LogSubject(w.config.Partition)

@@ -10,27 +10,17 @@ import (
 	"github.com/rp-dag/rp-dag/worker/lease"
 )
 
-// awaitOwnership reports whether the worker has won its partition before ctx ended.
-func (w *Worker) awaitOwnership(ctx context.Context) bool {
-	select {
-	case <-w.lease.Won():
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// holdTasksForOwner makes the tasks added so far wait for the lease, so that a worker started by
-// mistake answers nothing, announces nothing and evicts nothing.
-func (w *Worker) holdTasksForOwner() {
-	for i, task := range w.tasks {
-		w.tasks[i] = func(ctx context.Context) error {
-			if !w.awaitOwnership(ctx) {
-				return nil
-			}
-			return task(ctx)
+// startAsOwner adds a task that waits until the worker has won its partition, so that a worker started
+// by mistake answers nothing, announces nothing and evicts nothing.
+func (w *Worker) startAsOwner(t task) {
+	w.startAtOnce(func(ctx context.Context) error {
+		select {
+		case <-w.lease.Won():
+			return t(ctx)
+		case <-ctx.Done():
+			return nil
 		}
-	}
+	})
 }
 
 // createStreams lets publishers in without waiting for the lease. Each consumer tries again, and

@@ -14,7 +14,7 @@ func (w *Worker) wireQueries() error {
 		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
 		Reader: w.logReader, Log: w.log, Metrics: w.metrics,
 	})
-	w.start(func(ctx context.Context) error {
+	w.startAsOwner(func(ctx context.Context) error {
 		return group.Run(ctx, func() error { return w.serveQueries(ctx) })
 	})
 	return nil

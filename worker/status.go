@@ -65,7 +65,7 @@ func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) 
 		status.Stores = append(status.Stores, wire.StoreStatus{Name: db.Name(), Bytes: size, FreeBytes: db.FreeBytes()})
 		status.StoreBytes += size
 	}
-	err := w.stores[0].View(func(tx *bolt.Tx) error {
+	err := w.logStore.View(func(tx *bolt.Tx) error {
 		status.FailedKeys = commit.FailedKeys(tx)
 		return nil
 	})

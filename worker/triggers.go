@@ -34,8 +34,8 @@ func (w *Worker) wireTriggers() error {
 		return err
 	}
 	w.bus.OnReconnect(service.Announce)
-	w.start(func(ctx context.Context) error { return commands.Run(ctx, service) })
-	w.start(func(ctx context.Context) error {
+	w.startAsOwner(func(ctx context.Context) error { return commands.Run(ctx, service) })
+	w.startAsOwner(func(ctx context.Context) error {
 		for _, ready := range []<-chan struct{}{w.answering, commands.CaughtUp()} {
 			select {
 			case <-ready:

@@ -41,12 +41,13 @@ type Worker struct {
 	bus       *bus.Bus
 	cache     *valkeyconn.Conn
 	lease     *lease.Lease
+	logStore  *store.DB
 	logReader *logread.Reader
 	stores    []*store.DB
 	streams   []jetstream.StreamConfig
 	storeOf   map[string]*store.DB
 	consumers []*consumer.Consumer
-	tasks     []func(context.Context) error
+	tasks     []task
 	// outboxStore is no feed's, and so has no place in status, backups or the lease.
 	outboxStore *store.DB
 	// answering is closed once the queries are served over NATS.
@@ -59,8 +60,11 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 		return nil, err
 	}
 	config.NATS.Dir = filepath.Join(config.Data, "nats")
-	w := &Worker{config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(), storeOf: map[string]*store.DB{}}
-	w.table, w.answering = query.NewTable(log, w.metrics), make(chan struct{})
+	w := &Worker{
+		config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(),
+		storeOf: map[string]*store.DB{}, answering: make(chan struct{}),
+	}
+	w.table = query.NewTable(log, w.metrics)
 	if err := w.open(); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
@@ -74,8 +78,7 @@ func (w *Worker) open() (err error) {
 	if w.folder, err = store.Lock(w.config.Data); err != nil {
 		return err
 	}
-	logStore, err := w.openStore(runlog.Format)
-	if err != nil {
+	if w.logStore, err = w.openStore(runlog.Format); err != nil {
 		return err
 	}
 	if w.listener, err = net.Listen("tcp", w.config.HTTP); err != nil {
@@ -92,25 +95,23 @@ func (w *Worker) open() (err error) {
 		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
 		Folder: folder, Stores: w.storeOf, Adopt: w.config.Adopt, Log: w.log,
 	})
-	return w.wire(logStore)
+	return w.wire()
 }
 
-func (w *Worker) wire(logStore *store.DB) error {
-	w.wireLog(logStore)
+func (w *Worker) wire() error {
+	w.wireLog(w.logStore)
 	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries} {
 		if err := wire(); err != nil {
 			return err
 		}
 	}
-	w.start(func(ctx context.Context) error {
-		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: logStore, Now: time.Now})
+	w.startAsOwner(func(ctx context.Context) error {
+		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: w.logStore, Now: time.Now})
 	})
-	w.start(w.completeStreams)
-	w.holdTasksForOwner()
-
-	w.start(w.createStreams)
-	w.start(w.bus.Watch)
-	w.start(func(ctx context.Context) error {
+	w.startAsOwner(w.completeStreams)
+	w.startAtOnce(w.createStreams)
+	w.startAtOnce(w.bus.Watch)
+	w.startAtOnce(func(ctx context.Context) error {
 		w.cache.Watch(ctx)
 		return nil
 	})
@@ -146,12 +147,14 @@ func (w *Worker) valkey() (valkey.Client, error) {
 	return w.cache.Client()
 }
 
-// start adds a task to Run. A task returns nil when its context ends; an error stops the worker.
-func (w *Worker) start(task func(context.Context) error) { w.tasks = append(w.tasks, task) }
+// A task is a part of Run. It returns nil when its context ends; an error stops the worker.
+type task func(context.Context) error
+
+// startAtOnce adds a task that runs whether or not the worker owns its partition.
+func (w *Worker) startAtOnce(t task) { w.tasks = append(w.tasks, t) }
 
 // Run works until ctx ends, then stops intake and commits what it holds.
 func (w *Worker) Run(ctx context.Context) error {
-	collectSeldom()
 	group, ctx := errgroup.WithContext(ctx)
 	// The lease is kept until the last task has finished.
 	leased, release := context.WithCancel(context.WithoutCancel(ctx))

@@ -65,6 +65,7 @@ func runDemo(ctx context.Context, config worker.Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	collectSeldom()
 	w, err := worker.Open(config, log)
 	if err != nil {
 		return err

@@ -89,6 +89,7 @@ func addValkeyCredentialFlags(flags *pflag.FlagSet, c *valkeyconn.Credentials) {
 }
 
 func serve(ctx context.Context, config worker.Config, log zerolog.Logger) error {
+	collectSeldom()
 	w, err := worker.Open(config, log)
 	if err != nil {
 		return err

@@ -1,11 +1,10 @@
-package worker
+package cli
 
 import (
 	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync"
 )
 
 // heapFloor is how far the heap may grow before a collection, however little of it is live. Each
@@ -13,12 +12,13 @@ import (
 const heapFloor = 80 << 20
 
 // collectSeldom applies heapFloor for the life of the process, unless GOGC is set.
-var collectSeldom = sync.OnceFunc(func() {
+func collectSeldom() {
 	if os.Getenv("GOGC") == "" {
 		afterEachCollection(struct{}{})
 	}
-})
+}
 
+// afterEachCollection sets the target for the next collection, and has itself called after that one.
 func afterEachCollection(struct{}) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
