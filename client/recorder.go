@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/valkey-io/valkey-go"
+
+	"github.com/rp-dag/rp-dag/client/retry"
 )
 
 // Bounds of a Recorder's queue, unless its RecorderConfig sets others.
@@ -47,7 +49,7 @@ type Recorder struct {
 	// valkey is set once connected is closed.
 	valkey     valkey.Client
 	connected  chan struct{}
-	connecting fault
+	connecting retry.Loop
 
 	stop         context.CancelFunc
 	writing      sync.WaitGroup
@@ -88,10 +90,10 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Recorder{client: c, config: config, stop: stop, connected: make(chan struct{}), disconnected: make(chan struct{})}
-	r.connecting.notify = config.OnError
+	r.connecting.Tell = config.tellFailure
 	for range max(config.Partitions, 1) {
 		queue := newEntryQueue(cmp.Or(config.QueueEntries, DefaultQueueEntries), cmp.Or(config.QueueBytes, DefaultQueueBytes))
-		l := &lane{recorder: r, queue: queue, fault: fault{notify: config.OnError}}
+		l := &lane{recorder: r, queue: queue, fault: retry.Loop{Tell: config.tellFailure}}
 		r.lanes = append(r.lanes, l)
 		r.writing.Go(func() { l.run(ctx) })
 	}
@@ -102,7 +104,7 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 // holdConnection dials until Valkey answers, and hangs up when the lanes have stopped.
 func (r *Recorder) holdConnection(ctx context.Context) {
 	defer close(r.disconnected)
-	connected := r.connecting.retry(ctx, func() (err error) {
+	err := r.connecting.Retry(ctx, func() (err error) {
 		if r.valkey, err = valkey.NewClient(r.config.Valkey); err == nil {
 			return nil
 		}
@@ -111,7 +113,7 @@ func (r *Recorder) holdConnection(ctx context.Context) {
 		}
 		return fmt.Errorf("connect to Valkey: %w", err)
 	})
-	if connected {
+	if err == nil {
 		close(r.connected)
 		r.writing.Wait()
 		r.valkey.Close()
@@ -134,7 +136,7 @@ func (r *Recorder) Flush(ctx context.Context) error {
 		select {
 		case <-flushed[i]:
 		case <-ctx.Done():
-			if cause := cmp.Or(r.connecting.current(), l.fault.current()); cause != nil {
+			if cause := cmp.Or(r.connecting.Err(), l.fault.Err()); cause != nil {
 				return fmt.Errorf("flush the log: %w: %w", ctx.Err(), cause)
 			}
 			return fmt.Errorf("flush the log: %w", ctx.Err())

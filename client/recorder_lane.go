@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -26,7 +26,7 @@ const (
 type lane struct {
 	recorder *Recorder
 	queue    *entryQueue
-	fault    fault
+	fault    retry.Loop
 }
 
 func (l *lane) run(ctx context.Context) {
@@ -45,7 +45,7 @@ func (l *lane) run(ctx context.Context) {
 		case <-l.queue.urgent:
 		case <-time.After(linger):
 		}
-		l.fault.retry(ctx, func() error { return l.writeBatch(ctx) })
+		_ = l.fault.Retry(ctx, func() error { return l.writeBatch(ctx) })
 	}
 }
 
@@ -106,7 +106,7 @@ func (l *lane) announceUntilAcked(ctx context.Context, entries []*entry) bool {
 	}
 	attempt := func() error { return l.announce(ctx, wire.LogSubject(entries[0].partition), keys) }
 	// A success at the first try must not clear a fault of Valkey's that other keys still meet.
-	return attempt() == nil || l.fault.retry(ctx, attempt)
+	return attempt() == nil || l.fault.Retry(ctx, attempt) == nil
 }
 
 func (l *lane) announce(ctx context.Context, subject string, keys []string) error {
@@ -126,46 +126,9 @@ func (l *lane) announce(ctx context.Context, subject string, keys []string) erro
 	return nil
 }
 
-// A fault is the failure that one of the Recorder's goroutines is retrying through.
-type fault struct {
-	notify   func(error)
-	notified time.Time
-
-	mu  sync.Mutex
-	err error
-}
-
-func (f *fault) current() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.err
-}
-
-func (f *fault) report(err error) {
-	f.mu.Lock()
-	isNew := f.err == nil
-	f.err = err
-	f.mu.Unlock()
-	if err != nil && f.notify != nil && (isNew || time.Since(f.notified) >= time.Minute) {
-		f.notified = time.Now()
-		f.notify(err)
+// tellFailure passes the start of an outage, and each reminder of it, to OnError.
+func (c *RecorderConfig) tellFailure(o retry.Outage) {
+	if o.Err != nil && c.OnError != nil {
+		c.OnError(o.Err)
 	}
-}
-
-// retry calls attempt until it succeeds, and reports false if ctx ended first.
-func (f *fault) retry(ctx context.Context, attempt func() error) bool {
-	for delay := 20 * time.Millisecond; ctx.Err() == nil; delay = min(2*delay, time.Second) {
-		err := attempt()
-		if err == nil || ctx.Err() == nil {
-			f.report(err)
-		}
-		if err == nil {
-			return true
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
-	}
-	return false
 }
