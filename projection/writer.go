@@ -14,6 +14,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/failpoint"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 const (
@@ -170,10 +171,10 @@ func (w *writer) removeCounter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	results, err := askEach(ctx, w.Engine, seen, func(b valkey.Builder, m shardCounter) valkey.Completed { return b.Del().Key(m.key).Build() })
-	for _, result := range results {
-		err = cmp.Or(err, result.Error())
-	}
+	results, err := valkeyconn.CallEach(ctx, w.config.Valkey, seen, func(b valkey.Builder, m shardCounter) valkey.Completed {
+		return b.Del().Key(m.key).Build()
+	})
+	err = cmp.Or(err, valkeyconn.FirstError(results))
 	w.shardCounters, w.lost = nil, false
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 var counterStateKey = []byte("counter")
@@ -53,7 +55,9 @@ func (e *Engine) readShardCounters(ctx context.Context) ([]shardCounter, error) 
 	if err != nil {
 		return nil, err
 	}
-	results, err := askEach(ctx, e, keys, func(b valkey.Builder, key string) valkey.Completed { return b.Get().Key(key).Build() })
+	results, err := valkeyconn.CallEach(ctx, e.config.Valkey, keys, func(b valkey.Builder, key string) valkey.Completed {
+		return b.Get().Key(key).Build()
+	})
 	shardCounters := make([]shardCounter, len(results))
 	for i, result := range results {
 		value, err := result.ToString()

@@ -10,6 +10,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // A chunk is one round trip. These bounds keep Valkey free for its readers in between.
@@ -204,19 +205,17 @@ func (o *output) deliver(c *chunk) error {
 	if c.last {
 		number++
 	}
-	var firstSet int
-	results, err := o.writer.pipeline(o.ctx, func(client valkey.Client) valkey.Commands {
-		commands := c.keyCommands(client)
-		firstSet = len(commands)
-		commands = c.appendSetCommands(commands, client.B())
-		for _, m := range shardCounters {
-			commands = append(commands, m.advance(client.B(), o.counter.format(number)))
-		}
-		return commands
-	})
+	client, err := o.writer.config.Valkey()
 	if err != nil {
 		return err
 	}
+	commands := c.keyCommands(client)
+	firstSet := len(commands)
+	commands = c.appendSetCommands(commands, client.B())
+	for _, m := range shardCounters {
+		commands = append(commands, m.advance(client.B(), o.counter.format(number)))
+	}
+	results := valkeyconn.Call(o.ctx, client, commands...)
 	for _, result := range results {
 		if err := result.NonValkeyError(); err != nil {
 			o.writer.abandoned = true
@@ -225,7 +224,7 @@ func (o *output) deliver(c *chunk) error {
 	}
 	firstCounter := len(results) - len(shardCounters)
 	for _, result := range results[:firstCounter] {
-		if err := result.Error(); err != nil && !isWrongType(err) {
+		if err := result.Error(); err != nil && !valkeyconn.IsWrongType(err) {
 			return fmt.Errorf("valkey refuses a write: %w", err)
 		}
 	}
@@ -241,7 +240,7 @@ func (o *output) deliver(c *chunk) error {
 
 func (c *chunk) keyCommands(client valkey.Client) (commands valkey.Commands) {
 	b := client.B()
-	if isCluster(client) {
+	if valkeyconn.IsCluster(client) {
 		for i := 0; i < len(c.pairs); i += 2 {
 			commands = append(commands, b.Set().Key(c.pairs[i]).Value(c.pairs[i+1]).Build())
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // parkedPerCheck is how many parked sets are looked at in one go.
@@ -84,7 +85,9 @@ func (w *writer) retryParked(ctx context.Context) error {
 	if len(parked) == parkedPerCheck {
 		w.lastParked = string(parked[len(parked)-1].storeKey())
 	}
-	results, err := askEach(ctx, w.Engine, parked, func(b valkey.Builder, p parkedSet) valkey.Completed { return b.Scard().Key(p.ValkeyKey).Build() })
+	results, err := valkeyconn.CallEach(ctx, w.config.Valkey, parked, func(b valkey.Builder, p parkedSet) valkey.Completed {
+		return b.Scard().Key(p.ValkeyKey).Build()
+	})
 	for i, result := range results {
 		if result.Error() == nil && !slices.Contains(unwanted, parked[i]) {
 			free = append(free, parked[i])

@@ -9,6 +9,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 const (
@@ -106,7 +107,7 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 	if !same {
 		c.Shard, c.Scan = shards[at], 0
 	}
-	results, err := askEach(ctx, s.engine, shards[at:at+1], func(b valkey.Builder, shard string) valkey.Completed {
+	results, err := valkeyconn.CallEach(ctx, s.engine.config.Valkey, shards[at:at+1], func(b valkey.Builder, shard string) valkey.Completed {
 		return b.Scan().Cursor(c.Scan).Match(prefix + "*").Count(scanKeys).Build().SetSlot(shard)
 	})
 	if err != nil {
@@ -146,13 +147,13 @@ func (s straySearch) readSets(ctx context.Context) error {
 		ours = ""
 	}
 	count := int64(max(firstMembers, 4*scanKeys/max(1, len(open))))
-	results, err := askEach(ctx, s.engine, open, func(b valkey.Builder, c setCursor) valkey.Completed {
+	results, err := valkeyconn.CallEach(ctx, s.engine.config.Valkey, open, func(b valkey.Builder, c setCursor) valkey.Completed {
 		return b.Sscan().Key(string(c.Key)).Cursor(c.Scan).Match(ours + "*").Count(count).Build()
 	})
 	s.cursor.Sets = nil
 	for i, result := range results {
 		page, err := result.AsScanEntry()
-		if err != nil && !isWrongType(err) {
+		if err != nil && !valkeyconn.IsWrongType(err) {
 			return err
 		}
 		key, in := string(open[i].Key), set{d: s.d}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/valkey-io/valkey-go"
 
@@ -14,54 +13,17 @@ import (
 // counterKey holds the write counter. In a cluster each shard has one, with a number appended.
 const counterKey = "rpdag:projection:writes"
 
-// pipeline makes one round trip. Each result carries its own error.
-func (e *Engine) pipeline(ctx context.Context, build func(valkey.Client) valkey.Commands) ([]valkey.ValkeyResult, error) {
+// shards returns, in order, one counter key that lives on each primary. A command without keys
+// reaches that primary when it is given the key's slot.
+func (e *Engine) shards(ctx context.Context) ([]string, error) {
 	client, err := e.config.Valkey()
 	if err != nil {
 		return nil, err
 	}
-	commands := build(client)
-	if len(commands) == 0 {
-		return nil, nil
+	if !valkeyconn.IsCluster(client) {
+		return []string{counterKey}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
-	defer cancel()
-	return client.DoMulti(ctx, commands...), nil
-}
-
-// askEach sends one command for each item, in one round trip.
-func askEach[T any](ctx context.Context, e *Engine, items []T, build func(valkey.Builder, T) valkey.Completed) ([]valkey.ValkeyResult, error) {
-	return e.pipeline(ctx, func(client valkey.Client) valkey.Commands {
-		commands := make(valkey.Commands, len(items))
-		for i, item := range items {
-			commands[i] = build(client.B(), item)
-		}
-		return commands
-	})
-}
-
-func isWrongType(err error) bool {
-	refusal, ok := valkey.IsValkeyErr(err)
-	return ok && strings.HasPrefix(refusal.Error(), "WRONGTYPE")
-}
-
-func isCluster(client valkey.Client) bool { return client.Mode() == valkey.ClientModeCluster }
-
-// shards returns, in order, one counter key that lives on each primary. A command without keys
-// reaches that primary when it is given the key's slot.
-func (e *Engine) shards(ctx context.Context) ([]string, error) {
-	var builder valkey.Builder
-	results, err := e.pipeline(ctx, func(client valkey.Client) valkey.Commands {
-		builder = client.B()
-		if !isCluster(client) {
-			return nil
-		}
-		return valkey.Commands{builder.ClusterSlots().Build().SetSlot(counterKey)}
-	})
-	if results == nil {
-		return []string{counterKey}, err
-	}
-	ranges, err := results[0].ToArray()
+	ranges, err := valkeyconn.Call(ctx, client, client.B().ClusterSlots().Build().SetSlot(counterKey))[0].ToArray()
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +31,7 @@ func (e *Engine) shards(ctx context.Context) ([]string, error) {
 	var keys []string
 	for i := 0; len(uncovered) > 0; i++ {
 		key := counterKey + ":" + strconv.Itoa(i)
-		probe := builder.Get().Key(key).Build()
+		probe := client.B().Get().Key(key).Build()
 		if owner := owners[probe.Slot()]; uncovered[owner] {
 			delete(uncovered, owner)
 			keys = append(keys, key)

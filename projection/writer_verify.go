@@ -11,6 +11,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // verifyTime is about how long one step of a verification takes.
@@ -122,7 +123,7 @@ func (r *renderer) expect(after string) (expected []expectation, records int, la
 }
 
 func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Verification) error {
-	results, err := askEach(ctx, e, expected, func(b valkey.Builder, x expectation) valkey.Completed {
+	results, err := valkeyconn.CallEach(ctx, e.config.Valkey, expected, func(b valkey.Builder, x expectation) valkey.Completed {
 		if x.member {
 			return b.Sismember().Key(x.key).Member(x.value).Build()
 		}
@@ -130,7 +131,7 @@ func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Ve
 	})
 	for i, result := range results {
 		x, err := expected[i], result.Error()
-		if err != nil && !valkey.IsValkeyNil(err) && !isWrongType(err) {
+		if err != nil && !valkey.IsValkeyNil(err) && !valkeyconn.IsWrongType(err) {
 			return err
 		}
 		if x.member {

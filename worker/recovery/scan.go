@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -41,7 +40,7 @@ func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 			}
 		}
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			page, err := call(ctx, node, node.B().Scan().Cursor(cursor).Match(wire.LogKeyPrefix+"*").Count(scanCount).Build())[0].AsScanEntry()
+			page, err := valkeyconn.Call(ctx, node, node.B().Scan().Cursor(cursor).Match(wire.LogKeyPrefix+"*").Count(scanCount).Build())[0].AsScanEntry()
 			if err != nil {
 				return fmt.Errorf("scan valkey at %s: %w", addr, err)
 			}
@@ -55,18 +54,12 @@ func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 }
 
 func isPrimary(ctx context.Context, node valkey.Client) (bool, error) {
-	role, err := call(ctx, node, node.B().Role().Build())[0].ToArray()
+	role, err := valkeyconn.Call(ctx, node, node.B().Role().Build())[0].ToArray()
 	if err != nil {
 		return false, err
 	}
 	name, err := role[0].ToString()
 	return name == "master", err
-}
-
-func call(ctx context.Context, client valkey.Client, commands ...valkey.Completed) []valkey.ValkeyResult {
-	ctx, cancel := context.WithTimeout(ctx, valkeyconn.CallTimeout)
-	defer cancel()
-	return client.DoMulti(ctx, commands...)
 }
 
 func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {
@@ -95,7 +88,7 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 			commands = append(commands, r.valkey.B().Strlen().Key(name).Build(), r.valkey.B().Pttl().Key(name).Build())
 		}
 	}
-	replies, now := call(ctx, r.valkey, commands...), time.Now()
+	replies, now := valkeyconn.Call(ctx, r.valkey, commands...), time.Now()
 	for i, key := range keys {
 		size, sizeErr := replies[2*i].AsInt64()
 		left, leftErr := replies[2*i+1].AsInt64()
@@ -103,7 +96,7 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 			key.written = now.Add(time.Duration(left)*time.Millisecond - entryLifetime)
 		}
 		switch err := errors.Join(sizeErr, leftErr); {
-		case isWrongType(sizeErr) || key.size > len(wire.EntryMagic)+wire.MaxEntrySize:
+		case valkeyconn.IsWrongType(sizeErr) || key.size > len(wire.EntryMagic)+wire.MaxEntrySize:
 			r.result.Unusable++
 		case err != nil:
 			return nil, fmt.Errorf("read from valkey: %w", err)
@@ -119,7 +112,7 @@ func (r *recovery) read(ctx context.Context, keys []cached) (usable []cached, er
 	for i, key := range keys {
 		commands[i] = r.valkey.B().Get().Key(key.name).Build()
 	}
-	for i, reply := range call(ctx, r.valkey, commands...) {
+	for i, reply := range valkeyconn.Call(ctx, r.valkey, commands...) {
 		key := keys[i]
 		switch key.Raw, err = reply.ToString(); {
 		case valkey.IsValkeyNil(err): // a worker has stored it meanwhile
@@ -133,5 +126,3 @@ func (r *recovery) read(ctx context.Context, keys []cached) (usable []cached, er
 	}
 	return usable, nil
 }
-
-func isWrongType(err error) bool { return err != nil && strings.HasPrefix(err.Error(), "WRONGTYPE") }
