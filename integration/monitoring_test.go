@@ -44,5 +44,5 @@ func TestRunbookHasOneEntryAnAlert(t *testing.T) {
 	}
 	alerts := names(`- alert: (\w+)`, "monitoring/alerts.yml")
 	require.NotEmpty(t, alerts)
-	require.Equal(t, alerts, names(`### (RpDag\w+)`, "runbook.md"))
+	require.Equal(t, alerts, names(`\| .(RpDag\w+). \|`, "runbook.md"))
 }
