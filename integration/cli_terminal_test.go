@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -65,7 +66,7 @@ func TestCLIShowsHostileTextAsText(t *testing.T) {
 func TestCLIColoursOnlyATerminal(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
-	commitShopRuns(r)
+	r.Commit(parseEntries(string(rig.Surely(os.ReadFile(shopEntries))))...)
 	r.Commit(rig.RunEntry("注文", `{"status":"done"}`))
 	plain, coloured := r.MustCLI("runs", "list"), cliOnTerminal(r, "runs", "list")
 	require.Contains(t, plain, "\ngood  ✓ done")

@@ -28,14 +28,19 @@ type CLIResult struct {
 // CLI runs a command of the binary against the worker.
 func (r *Rig) CLI(args ...string) CLIResult {
 	r.T.Helper()
+	return r.RunCLI(r.Command(args...))
+}
+
+// RunCLI is CLI for a Command that the test has given a directory or an input.
+func (r *Rig) RunCLI(cmd *exec.Cmd) CLIResult {
+	r.T.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := r.Command(args...)
 	cmd.Env = append(cmd.Env, "RPDAG_NATS="+r.NATSURL, "RPDAG_HTTP="+r.HTTPAddr, "RPDAG_TIMEOUT="+testenv.Patience.String())
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	require.NoError(r.T, cmd.Start())
 	hung := time.AfterFunc(5*testenv.Patience, func() { _ = cmd.Process.Kill() })
 	_ = cmd.Wait()
-	require.True(r.T, hung.Stop(), "rp-dag %v did not end:\n%s%s", args, &stdout, &stderr)
+	require.True(r.T, hung.Stop(), "rp-dag %v did not end:\n%s%s", cmd.Args[1:], &stdout, &stderr)
 	return CLIResult{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
