@@ -58,9 +58,10 @@ func (w *Worker) sendBackup(ctx context.Context, rw http.ResponseWriter) error {
 	defer func() { _ = spool.Close() }()
 	var size int
 	err = errors.Join(os.Remove(spool.Name()), store.WriteArchive(writerFunc(func(p []byte) (int, error) {
-		if size += len(p); ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
+		size += len(p)
 		return spool.Write(p)
 	}), w.stores))
 	if err != nil {

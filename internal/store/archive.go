@@ -2,6 +2,7 @@ package store
 
 import (
 	"archive/tar"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -34,7 +35,8 @@ func WriteArchive(w io.Writer, stores []*DB) error {
 	archive := tar.NewWriter(packed)
 	for _, db := range stores {
 		err := db.View(func(tx *bolt.Tx) error {
-			if err := archive.WriteHeader(&tar.Header{Name: db.format.Path(""), Mode: 0o600, Size: tx.Size(), ModTime: time.Now()}); err != nil {
+			header := &tar.Header{Name: db.format.Path(""), Mode: 0o600, Size: tx.Size(), ModTime: time.Now()}
+			if err := archive.WriteHeader(header); err != nil {
 				return err
 			}
 			_, err := tx.WriteTo(archive)
@@ -61,7 +63,8 @@ func SaveArchive(path string, archive io.Reader, formats []Format) error {
 // readArchive succeeds only if it has seen the checksum at the end.
 func readArchive(r io.Reader, formats []Format, each func(Format, io.Reader) error) (err error) {
 	defer func() {
-		if _, local := errors.AsType[*fs.PathError](err); err != nil && !local {
+		_, local := errors.AsType[*fs.PathError](err)
+		if err != nil && !local {
 			err = fmt.Errorf("this is not a whole rp-dag backup: %w", err)
 		}
 	}()
@@ -93,8 +96,9 @@ func readArchive(r io.Reader, formats []Format, each func(Format, io.Reader) err
 }
 
 // Restore replaces the folder's stores by those of an archive, all of them or none, and returns their
-// formats. They get new ids, since they have not seen what their originals consumed after the backup.
-func (f *Folder) Restore(archive io.Reader, formats []Format) ([]Format, error) {
+// formats. Older versions are migrated. The stores get new ids, since they have not seen what their
+// originals consumed after the backup.
+func (f *Folder) Restore(ctx context.Context, archive io.Reader, formats []Format, progress Progress) ([]Format, error) {
 	restored := filepath.Join(f.dir, restoredFolder)
 	draft := restored + draftSuffix
 	if err := os.Mkdir(draft, 0o700); err != nil {
@@ -112,6 +116,9 @@ func (f *Folder) Restore(archive io.Reader, formats []Format) ([]Format, error) 
 		return nil, err
 	}
 	formats = Present(draft, formats)
+	if err := (&Folder{dir: draft}).Migrate(ctx, formats, progress); err != nil {
+		return nil, fmt.Errorf("the backup cannot be used: %w", err)
+	}
 	for _, format := range formats {
 		db, err := Open(draft, format)
 		if err != nil {

@@ -19,7 +19,12 @@ func Count(tx *bolt.Tx, name string, delta int) error {
 	if delta == 0 {
 		return nil
 	}
-	return tx.Bucket(countersBucket).Put([]byte(name), binary.AppendUvarint(nil, Counter(tx, name)+uint64(delta)))
+	return SetCounter(tx, name, Counter(tx, name)+uint64(delta))
+}
+
+// SetCounter replaces a named count.
+func SetCounter(tx *bolt.Tx, name string, n uint64) error {
+	return tx.Bucket(countersBucket).Put([]byte(name), binary.AppendUvarint(nil, n))
 }
 
 // Uint64Key spells n so that keys sort as their numbers do.

@@ -12,7 +12,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/failpoint"
 )
 
-// draftSuffix marks what is still being written. The next process to lock the folder removes it.
+// draftSuffix ends the name of what is still being written. The next process to lock the folder removes it.
 const draftSuffix = ".draft"
 
 // ErrInUse means that another process holds a data folder.
@@ -34,7 +34,8 @@ func Lock(dir string) (*Folder, error) {
 		return nil, fmt.Errorf("cannot write to the data folder: %w; choose another with --data", err)
 	}
 	f := &Folder{dir, lock}
-	if err = f.awaitLock(); err == nil {
+	err = f.awaitLock()
+	if err == nil {
 		err = f.tidy()
 	}
 	if err != nil {
@@ -95,7 +96,8 @@ func createPrivate(path string) (*os.File, error) {
 
 // leaveToFolderOwner keeps what root writes in a service's folder usable by that service.
 func leaveToFolderOwner(path string) {
-	if folder, err := os.Stat(filepath.Dir(path)); err == nil && os.Geteuid() == 0 {
+	folder, err := os.Stat(filepath.Dir(path))
+	if err == nil && os.Geteuid() == 0 {
 		owner := folder.Sys().(*syscall.Stat_t)
 		_ = os.Lchown(path, int(owner.Uid), int(owner.Gid))
 	}
@@ -112,7 +114,8 @@ func replaceFile(path string, fill func(*os.File) error) error {
 
 func finishDraft(draft *os.File, path string, fill func(*os.File) error) (err error) {
 	defer func() { _ = os.Remove(draft.Name()) }()
-	if err = fill(draft); err == nil {
+	err = fill(draft)
+	if err == nil {
 		err = draft.Sync()
 	}
 	if err := errors.Join(err, draft.Close()); err != nil {

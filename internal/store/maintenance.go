@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -8,9 +9,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 )
-
-// compactBatch bounds the memory of a compaction.
-const compactBatch = 32 << 20
 
 // Compact rewrites a store without its free pages, and returns the file's size before and after. The
 // store keeps its id and position. Until the copy is whole, the old file stays.
@@ -25,22 +23,37 @@ func (f *Folder) Compact(format Format) (before, after int64, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	err = replaceFile(path, func(draft *os.File) error {
-		// The draft is synced once, at the end.
-		fresh, err := openFile(draft.Name(), format, bolt.Options{NoSync: true, NoGrowSync: true})
-		if err != nil {
-			return err
-		}
-		if err := survive(func() error { return bolt.Compact(fresh.bolt, old.bolt, compactBatch) }); err != nil {
-			return errors.Join(err, fresh.Close())
-		}
-		after = fresh.Size()
-		return errors.Join(fresh.Close(), draft.Truncate(after))
+	err = rewrite(path, format, func(fresh *DB) error {
+		defer func() { after = fresh.Size() }()
+		return survive(func() error { return bolt.Compact(fresh.bolt, old.bolt, batchBytes) })
 	})
 	if err != nil {
 		return 0, 0, fmt.Errorf("compact %s: %w", path, err)
 	}
 	return info.Size(), after, nil
+}
+
+// Check verifies a store and changes nothing. An older version is migrated in a copy, which is checked
+// in its place.
+func (f *Folder) Check(ctx context.Context, format Format, feed func(*bolt.Tx) error, progress Progress) error {
+	db, err := OpenReadOnly(f.dir, format)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }()
+	if db.version == format.Version {
+		return db.Check(feed)
+	}
+	return f.withScratchLink(format, func(scratch string) error {
+		if err := (migrating{ctx: ctx, progress: progress}).migrate(scratch, format); err != nil {
+			return err
+		}
+		migrated, err := OpenReadOnly(scratch, format)
+		if err != nil {
+			return err
+		}
+		return errors.Join(migrated.Check(feed), migrated.Close())
+	})
 }
 
 // Check runs bbolt's own check, then that of the shared buckets and then the feed's. No writer may run
@@ -56,8 +69,8 @@ func (db *DB) Check(feed func(*bolt.Tx) error) error {
 	})
 }
 
-// readEverything meets a pointer that leaves the file here, where that can be survived. bbolt's check
-// runs on a goroutine of its own.
+// readEverything touches every byte, so that a pointer out of the file faults here, where that can be
+// recovered from, and not on the goroutine of bbolt's check.
 func readEverything(tx *bolt.Tx) error {
 	var read func(name []byte, b *bolt.Bucket) error
 	read = func(_ []byte, b *bolt.Bucket) error {
@@ -75,7 +88,8 @@ func readEverything(tx *bolt.Tx) error {
 func checkPages(tx *bolt.Tx) (first error) {
 	var faults int
 	for err := range tx.Check() {
-		if faults++; first == nil {
+		faults++
+		if first == nil {
 			first = err
 		}
 	}
@@ -94,7 +108,8 @@ func checkShared(tx *bolt.Tx) error {
 		return fmt.Errorf("message %d is settled, but only %d is applied", position.Settled, position.Sequence)
 	}
 	outcomes, order := tx.Bucket(outcomesBucket), tx.Bucket(outcomeOrderBucket)
-	if kept, listed := outcomes.Stats().KeyN, order.Stats().KeyN; kept != listed {
+	kept, listed := outcomes.Stats().KeyN, order.Stats().KeyN
+	if kept != listed {
 		return fmt.Errorf("%d outcomes are kept, but %d are listed", kept, listed)
 	}
 	return nil

@@ -1,12 +1,14 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,8 +19,8 @@ import (
 // lockTimeout allows for a process that is just ending.
 const lockTimeout = 500 * time.Millisecond
 
-// Open opens the format's file in dir, and creates both if need be. A file that is not a whole store
-// of this format is refused and left as it is.
+// Open opens the format's file in dir, and creates both if need be. An older version is migrated.
+// A file that is not a whole store of this format is refused and left as it is.
 func Open(dir string, format Format) (*DB, error) {
 	if err := makeFolder(dir); err != nil {
 		return nil, err
@@ -29,30 +31,23 @@ func Open(dir string, format Format) (*DB, error) {
 			return nil, fmt.Errorf("create %s: %w", path, err)
 		}
 	}
-	// Opened for writing, bbolt would lay out an empty file and read past the end of a short one.
-	inspected, err := OpenReadOnly(dir, format)
+	// This reads the file first. Opened for writing, bbolt would lay out an empty file and read past the
+	// end of a short one.
+	if err := (migrating{ctx: context.Background()}).migrate(dir, format); err != nil {
+		return nil, err
+	}
+	db, err := openForWriting(path, format, bolt.Options{})
 	if err != nil {
 		return nil, err
 	}
-	if err := inspected.Close(); err != nil {
-		return nil, err
-	}
-	db, err := openFile(path, format, bolt.Options{
-		FreelistType: bolt.FreelistMapType,
-		// Growing the map waits for every reader, so address space is reserved once.
-		InitialMmapSize: min(32<<30, math.MaxInt/8),
-	})
-	if err != nil {
-		return nil, err
-	}
-	db.bolt.AllocSize = 4 << 20
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot make the store private: %w", err), db.Close())
 	}
 	return db, nil
 }
 
-// OpenReadOnly opens a file that exists and that no worker has open.
+// OpenReadOnly opens a file that exists and that no worker has open. It may have any version that
+// can be migrated.
 func OpenReadOnly(dir string, format Format) (*DB, error) {
 	path := format.Path(dir)
 	info, err := os.Stat(path)
@@ -62,19 +57,32 @@ func OpenReadOnly(dir string, format Format) (*DB, error) {
 	if info.Size() == 0 {
 		return nil, refusal(path, errors.New("the file is empty"))
 	}
-	db, err := openFile(path, format, bolt.Options{ReadOnly: true})
+	db, err := openFile(path, format, bolt.Options{ReadOnly: true, PreLoadFreelist: true})
 	if err != nil {
 		return nil, err
 	}
 	err = db.viewSuspect(func(tx *bolt.Tx) error {
-		if info, err := os.Stat(path); err == nil && info.Size() < tx.Size() {
+		if info.Size() < tx.Size() {
 			return fmt.Errorf("the file is truncated: it has %d of its %d bytes", info.Size(), tx.Size())
 		}
-		return format.check(tx)
+		db.version, err = format.readVersion(tx)
+		return err
 	})
 	if err != nil {
 		return nil, errors.Join(refusal(path, err), db.Close())
 	}
+	return db, nil
+}
+
+func openForWriting(path string, format Format, options bolt.Options) (*DB, error) {
+	options.FreelistType = bolt.FreelistMapType
+	// Growing the map waits for every reader, so address space is reserved once.
+	options.InitialMmapSize = min(32<<30, math.MaxInt/8)
+	db, err := openFile(path, format, options)
+	if err != nil {
+		return nil, err
+	}
+	db.bolt.AllocSize = 4 << 20
 	return db, nil
 }
 
@@ -88,7 +96,7 @@ func openFile(path string, format Format, options bolt.Options) (*DB, error) {
 	_, cannotOpen := errors.AsType[*fs.PathError](err)
 	switch {
 	case err == nil:
-		return &DB{bolt: b, format: format, pageSize: b.Info().PageSize}, nil
+		return &DB{bolt: b, format: format, version: format.Version, pageSize: b.Info().PageSize}, nil
 	case errors.Is(err, berrors.ErrTimeout):
 		return nil, fmt.Errorf("%s is %w; stop that one or choose another folder with --data", path, ErrInUse)
 	case cannotOpen:
@@ -122,30 +130,37 @@ func (db *DB) viewSuspect(fn func(*bolt.Tx) error) error {
 	return survive(func() error { return db.View(fn) })
 }
 
-func (f Format) check(tx *bolt.Tx) error {
+// readVersion returns the file's version, if that is the format's or can be migrated to it.
+func (f Format) readVersion(tx *bolt.Tx) (int, error) {
 	meta := tx.Bucket(metaBucket)
 	if meta == nil || string(meta.Get(formatKey)) != "rp-dag/"+f.Name {
-		return fmt.Errorf("the file is not an rp-dag %s store", f.Name)
+		return 0, fmt.Errorf("the file is not an rp-dag %s store", f.Name)
 	}
-	switch version, _ := strconv.Atoi(string(meta.Get(versionKey))); {
-	case version > f.Version:
-		return fmt.Errorf("the file has format version %d and this rp-dag reads version %d; %w", version, f.Version, errNewer)
-	case version < f.Version:
-		return fmt.Errorf("the file has format version %d, which this rp-dag cannot migrate to version %d", version, f.Version)
+	version, _ := strconv.Atoi(string(meta.Get(versionKey)))
+	if version > f.Version {
+		return 0, fmt.Errorf("the file has format version %d and this rp-dag reads version %d; %w", version, f.Version, errNewer)
 	}
-	for _, name := range f.allBuckets() {
+	if _, possible := f.pending(version); !possible {
+		return 0, fmt.Errorf("the file has format version %d, which this rp-dag cannot migrate to version %d", version, f.Version)
+	}
+	required := sharedBuckets
+	if version == f.Version {
+		required = f.allBuckets()
+	}
+	for _, name := range required {
 		if tx.Bucket(name) == nil {
-			return fmt.Errorf("the file is damaged: it lacks the bucket %q", name)
+			return 0, fmt.Errorf("the file is damaged: it lacks the bucket %q", name)
 		}
 	}
-	return nil
+	return version, nil
 }
 
-func (f Format) allBuckets() [][]byte {
-	return append([][]byte{metaBucket, countersBucket, rejectsBucket, outcomesBucket, outcomeOrderBucket}, f.Buckets...)
-}
+// sharedBuckets are in every store, whatever its format.
+var sharedBuckets = [][]byte{metaBucket, countersBucket, rejectsBucket, outcomesBucket, outcomeOrderBucket}
 
-// createFile gives the file its name only when it is whole, so an empty store is never a new one.
+func (f Format) allBuckets() [][]byte { return slices.Concat(sharedBuckets, f.Buckets) }
+
+// createFile gives the file its name only when it is whole. An empty file is therefore always damage.
 func (f Format) createFile(path string) error {
 	return replaceFile(path, func(draft *os.File) error {
 		b, err := bolt.Open(draft.Name(), 0o600, nil)
@@ -165,7 +180,11 @@ func (f Format) layOut(tx *bolt.Tx) error {
 	meta := tx.Bucket(metaBucket)
 	return errors.Join(
 		meta.Put(formatKey, []byte("rp-dag/"+f.Name)),
-		meta.Put(versionKey, []byte(strconv.Itoa(f.Version))),
+		f.writeVersion(tx),
 		writeNewID(tx),
 	)
+}
+
+func (f Format) writeVersion(tx *bolt.Tx) error {
+	return tx.Bucket(metaBucket).Put(versionKey, []byte(strconv.Itoa(f.Version)))
 }

@@ -20,6 +20,8 @@ type Format struct {
 	Version int
 	// Buckets are the feed's own top-level buckets, made with the file.
 	Buckets [][]byte
+	// Migrations lead from each released version to the next.
+	Migrations []Migration
 }
 
 // Path is where the file lies in a data folder.
@@ -41,7 +43,10 @@ type DB struct {
 	bolt     *bolt.DB
 	format   Format
 	pageSize int
-	// writing keeps the next transaction from passing for one that has just failed: it gets the same id.
+	// version is the file's. Only a store that is open read-only can be behind its format.
+	version int
+	// writing is held until a failed commit has been examined. The next transaction gets the same id,
+	// so its success would otherwise look like that of the failed one.
 	writing sync.Mutex
 }
 
@@ -57,7 +62,7 @@ func (db *DB) ID() (id string) {
 	return id
 }
 
-// ChangeID makes the store a stranger to its former copies.
+// ChangeID gives the store a new id, so that its earlier copies no longer count as the same store.
 func (db *DB) ChangeID() error { return db.Update(writeNewID) }
 
 func writeNewID(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(idKey, []byte(rand.Text())) }
@@ -79,7 +84,8 @@ func (db *DB) Update(fn func(*bolt.Tx) error) error {
 		return err
 	}
 	id := tx.ID()
-	if err = tx.Commit(); err == nil {
+	err = tx.Commit()
+	if err == nil {
 		return nil
 	}
 	return db.View(func(now *bolt.Tx) error {

@@ -35,7 +35,7 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 		return fmt.Errorf("%w: %s; start the worker on the right --data folder, or add --adopt to take the streams over and rebuild from them", ErrNotOwner, mismatch)
 	}
 	// The folder's lock proves that a worker which ran in it has ended.
-	ended := current.revision == 0 || current.Released || current.place() == l.self.place() || l.config.Bus.Embedded()
+	ended := current.revision == 0 || current.Released || current.location() == l.self.location() || l.config.Bus.Embedded()
 	restarted := absent && mismatch == ""
 	if !ended && !restarted {
 		if err := l.outwait(current); err != nil {
@@ -43,7 +43,7 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 		}
 	}
 	if mismatch != "" {
-		// New ids keep the stores that are replaced from ever passing for the owner again.
+		// With new ids, the stores that are replaced can never be taken for the owner again.
 		for _, db := range l.config.Stores {
 			if err := db.ChangeID(); err != nil {
 				return err
@@ -52,7 +52,7 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 		l.config.Log.Warn().Str("because", mismatch).Msg("adopting the streams")
 	}
 	l.self.Epoch = current.Epoch + 1
-	// Before the record is written, so that nobody who reads it finds its owner absent.
+	// Pings are answered before the record is written, or a reader of it could take its owner for dead.
 	return l.answerPings()
 }
 
@@ -62,19 +62,20 @@ func (l *Lease) outwait(current Record) error {
 		l.watched, l.watchedAt = current.revision, time.Now()
 	}
 	if time.Since(l.watchedAt) < Term {
-		return fmt.Errorf("waiting %s to be sure that the worker at %s has ended", Term, current.place())
+		return fmt.Errorf("waiting %s to be sure that the worker at %s has ended", Term, current.location())
 	}
 	return nil
 }
 
-// defend returns nil if the record is not this worker's only because NATS lost it or went back in time.
+// defend is called when the owner finds a record that is not its own. It returns nil if NATS has lost
+// the record or gone back to an older one, and ErrNotOwner if another worker has taken over.
 func (l *Lease) defend(ctx context.Context, current Record) error {
 	if current.revision == 0 {
 		return nil
 	}
 	l.held.Store(nil)
 	if current.Epoch >= l.self.Epoch {
-		return fmt.Errorf("%w any more: the worker at %s has taken them over; to take them back, stop it and use --adopt", ErrNotOwner, current.place())
+		return fmt.Errorf("%w any more: the worker at %s has taken them over; to take them back, stop it and use --adopt", ErrNotOwner, current.location())
 	}
 	_, err := l.ping(ctx, time.Second)
 	return err
@@ -87,7 +88,7 @@ func (l *Lease) checkPartition(ctx context.Context) error {
 	for n, owner := range owners {
 		if n != l.config.Partition && owner.Stores[wire.LogStream(n)].ID == own {
 			return fmt.Errorf("%w: its log.db is that of partition %d, last seen at %s, which --adopt cannot change; give partition %d a --data folder of its own",
-				ErrNotOwner, n, owner.place(), l.config.Partition)
+				ErrNotOwner, n, owner.location(), l.config.Partition)
 		}
 	}
 	return err
@@ -101,23 +102,23 @@ func (l *Lease) mismatch(ctx context.Context, owner Record) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		mark, recorded := owner.Stores[stream]
-		if recorded && mark.ID != db.ID() {
-			return fmt.Sprintf("%s belongs to another %s.db, last seen at %s", stream, db.Name(), owner.place()), nil
+		state, recorded := owner.Stores[stream]
+		if recorded && state.ID != db.ID() {
+			return fmt.Sprintf("%s belongs to another %s.db, last seen at %s", stream, db.Name(), owner.location()), nil
 		}
 		behind, err := l.acknowledgedBeyond(ctx, stream, position)
 		if err != nil {
 			return "", err
 		}
-		if behind || position.Applied < mark.Applied {
+		if behind || position.Applied < state.Applied {
 			return fmt.Sprintf("%s.db lacks messages of %s that were stored already, so it is new or an old copy", db.Name(), stream), nil
 		}
 	}
 	return "", nil
 }
 
-// acknowledgedBeyond catches what the record cannot: the messages of an owner's last second, and a
-// record that was lost.
+// acknowledgedBeyond reports whether NATS has seen acknowledgements past a store's position, which shows
+// the store to be an old copy. The record cannot show that if it is lost, or for the owner's last second.
 func (l *Lease) acknowledgedBeyond(ctx context.Context, name string, position store.Position) (bool, error) {
 	stream, err := l.config.Bus.JetStream.Stream(ctx, name)
 	var pull jetstream.Consumer

@@ -58,12 +58,13 @@ type Lease struct {
 
 	// Only Run uses these.
 	answering *nats.Subscription
+	// watched is the revision of another worker's record that was first seen at watchedAt.
 	watched   uint64
 	watchedAt time.Time
 }
 
-// A hold ends with the connection it was won on: while that is down no ping is answered, and the
-// owner passes for dead.
+// A hold is the right to write until a time. A reconnect ends it early: while the connection was down
+// the worker answered no ping, so another may have taken it for dead and taken over.
 type hold struct {
 	until      time.Time
 	reconnects uint64
@@ -88,7 +89,8 @@ func (l *Lease) Err() error {
 	if err := l.config.Bus.Err(); err != nil {
 		return err
 	}
-	if h := l.held.Load(); h != nil && time.Now().Before(h.until) && h.reconnects == l.config.Bus.Conn.Stats().Reconnects {
+	h := l.held.Load()
+	if h != nil && time.Now().Before(h.until) && h.reconnects == l.config.Bus.Conn.Stats().Reconnects {
 		return nil
 	}
 	if err := l.health.Err(); err != nil {
@@ -185,13 +187,13 @@ func (l *Lease) read(ctx context.Context) (Record, error) {
 }
 
 func (l *Lease) write(ctx context.Context, revision uint64) error {
-	l.self.Stores = map[string]Mark{}
+	l.self.Stores = map[string]StoreState{}
 	for stream, db := range l.config.Stores {
 		position, err := db.Position()
 		if err != nil {
 			return err
 		}
-		l.self.Stores[stream] = Mark{ID: db.ID(), Applied: position.Applied}
+		l.self.Stores[stream] = StoreState{ID: db.ID(), Applied: position.Applied}
 	}
 	body, err := wire.Encode(l.self)
 	if err != nil {
@@ -229,10 +231,10 @@ func (l *Lease) release() {
 func (l *Lease) pingSubject() string { return pingPrefix + strconv.Itoa(l.config.Partition) }
 
 func (l *Lease) answerPings() (err error) {
-	instance, place := l.self.Instance, l.self.place()
+	instance, location := l.self.Instance, l.self.location()
 	l.answering, err = l.config.Bus.Conn.Subscribe(l.pingSubject(), func(ping *nats.Msg) {
 		if string(ping.Data) != instance {
-			_ = ping.Respond([]byte(place))
+			_ = ping.Respond([]byte(location))
 		}
 	})
 	return err
@@ -245,8 +247,9 @@ func (l *Lease) stopAnswering() {
 	}
 }
 
-// ping fails if another worker answers for the partition. It reports absent if nobody so much as
-// listens; silence may be a frozen owner, a dead one whose connection lingers, or a bystander.
+// ping fails if another worker answers for the partition. It reports absent only if NATS says that
+// nobody is subscribed. Mere silence proves nothing: the subscriber may be a frozen owner, a dead one
+// whose connection lingers, or some other client with a wildcard.
 func (l *Lease) ping(ctx context.Context, patience time.Duration) (absent bool, err error) {
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -44,7 +44,7 @@ type Record struct {
 	Host     string `json:"host"`
 	Folder   string `json:"folder"`
 	// Stores is keyed by stream.
-	Stores map[string]Mark `json:"stores"`
+	Stores map[string]StoreState `json:"stores"`
 	// Released says that the owner stopped cleanly. Its stores still own the streams.
 	Released bool `json:"released,omitempty"`
 
@@ -53,13 +53,14 @@ type Record struct {
 	revision  uint64
 }
 
-// A Mark tells a store from any other, and from older copies of itself.
-type Mark struct {
+// A StoreState is the id of a store, which tells it from any other, and the count of messages that
+// it has applied, which tells it from older copies of itself.
+type StoreState struct {
 	ID      string `json:"id"`
 	Applied uint64 `json:"applied"`
 }
 
-func (r Record) place() string { return r.Host + ":" + r.Folder }
+func (r Record) location() string { return r.Host + ":" + r.Folder }
 
 // RecordSubject is where a partition's record is kept.
 func RecordSubject(partition int) string { return recordPrefix + strconv.Itoa(partition) }

@@ -202,7 +202,8 @@ func (o *Outbox) deliver(ctx context.Context, e *edit) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	err := o.DB.Update(func(tx *bolt.Tx) error {
-		if err := tx.Bucket(editsBucket).Delete(e.key); err != nil || !refused || !e.unattended {
+		err := tx.Bucket(editsBucket).Delete(e.key)
+		if err != nil || !refused || !e.unattended {
 			return err
 		}
 		o.Log.Warn().Str("requestId", e.RequestID).Err(refusal).Msg("a queued trigger edit was refused")

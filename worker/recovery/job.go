@@ -74,7 +74,7 @@ func newJob(ctx context.Context, config Config) (j *job, err error) {
 	return j, nil
 }
 
-// messageBytes bounds the text in one message. JSON may spell a byte with six.
+// messageBytes bounds the text in one message, so that it fits even if JSON escapes every byte as six.
 func (j *job) messageBytes() int { return int(j.Conn.MaxPayload()) / 8 }
 
 // An announcer gathers one partition's keys into messages. It waits for each outcome, so that it
@@ -85,7 +85,7 @@ type announcer struct {
 
 	keys  []string
 	bytes int
-	// unanswered ends the waiting, once a worker has not answered in time.
+	// unanswered is set once a worker has not answered in time. Later messages are sent without waiting.
 	unanswered bool
 }
 
@@ -126,7 +126,8 @@ func (a *announcer) send(ctx context.Context) error {
 	}
 	var outcome wire.CommitOutcome
 	err := a.client.Submit(ctx, a.subject, &message, &outcome)
-	if a.unanswered = errors.Is(err, client.ErrQueued); a.unanswered {
+	if errors.Is(err, client.ErrQueued) {
+		a.unanswered = true
 		a.announced.Queued += len(a.keys)
 		return nil
 	}

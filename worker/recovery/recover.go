@@ -95,12 +95,13 @@ func (r *recovery) keep(key cached) {
 		r.runs[id] = &foundRun{id: id}
 	}
 	run := r.runs[id]
-	if run.seqs = append(run.seqs, int32(key.Key.Seq)); key.written.After(run.written) {
+	run.seqs = append(run.seqs, int32(key.Key.Seq))
+	if key.written.After(run.written) {
 		run.written = key.written
 	}
 }
 
-// link notes the tree that an entry tells of.
+// link joins an entry's run to the parent or child that the entry names.
 func (r *recovery) link(key cached) {
 	related := func(field string) string {
 		return strings.Clone(gjson.Get(strings.TrimPrefix(key.Raw, wire.EntryMagic), field).Str)
@@ -127,7 +128,7 @@ func (r *recovery) askInventory(ctx context.Context, partition int, request inve
 
 // announce takes the runs in the order in which they were written, which retention goes by.
 func (r *recovery) announce(ctx context.Context) error {
-	place, err := r.placeTrees(ctx)
+	partitionOf, err := r.placeTrees(ctx)
 	if err != nil {
 		return err
 	}
@@ -141,7 +142,8 @@ func (r *recovery) announce(ctx context.Context) error {
 	for done, run := range runs {
 		slices.Sort(run.seqs)
 		for _, seq := range slices.Compact(run.seqs) {
-			if err := out[place(run.id)].add(ctx, wire.Key{ExecutionID: run.id, Seq: int(seq)}.String()); err != nil {
+			key := wire.Key{ExecutionID: run.id, Seq: int(seq)}
+			if err := out[partitionOf(run.id)].add(ctx, key.String()); err != nil {
 				return err
 			}
 		}

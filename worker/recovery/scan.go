@@ -33,9 +33,11 @@ type cached struct {
 func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 	for addr, node := range r.valkey.Nodes() {
 		if r.valkey.Mode() == valkey.ClientModeCluster {
-			if primary, err := isPrimary(ctx, node); err != nil {
+			primary, err := isPrimary(ctx, node)
+			if err != nil {
 				return fmt.Errorf("valkey at %s: %w", addr, err)
-			} else if !primary {
+			}
+			if !primary {
 				continue
 			}
 		}
@@ -70,7 +72,8 @@ func (r *recovery) readPage(ctx context.Context, names []string, each func([]cac
 			values, text = values+keys[n].size, text+len(keys[n].name)
 		}
 		var usable []cached
-		if usable, err = r.read(ctx, keys[:n]); err == nil && len(usable) > 0 {
+		usable, err = r.read(ctx, keys[:n])
+		if err == nil && len(usable) > 0 {
 			err = each(usable)
 		}
 		keys = keys[n:]
@@ -92,7 +95,8 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 	for i, key := range keys {
 		size, sizeErr := replies[2*i].AsInt64()
 		left, leftErr := replies[2*i+1].AsInt64()
-		if key.size, key.written = int(size), now; left >= 0 {
+		key.size, key.written = int(size), now
+		if left >= 0 {
 			key.written = now.Add(time.Duration(left)*time.Millisecond - entryLifetime)
 		}
 		switch err := errors.Join(sizeErr, leftErr); {
@@ -114,7 +118,8 @@ func (r *recovery) read(ctx context.Context, keys []cached) (usable []cached, er
 	}
 	for i, reply := range valkeyconn.Call(ctx, r.valkey, commands...) {
 		key := keys[i]
-		switch key.Raw, err = reply.ToString(); {
+		key.Raw, err = reply.ToString()
+		switch {
 		case valkey.IsValkeyNil(err): // a worker has stored it meanwhile
 		case err != nil:
 			return nil, fmt.Errorf("read from valkey: %w", err)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -31,16 +32,19 @@ agree with the data. It changes nothing. To check a running worker, check a fres
 	}
 	dir := addDataFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		progress := a.progress().Stages()
+		defer progress.Clear()
 		if len(args) > 0 {
 			if *dir, err = os.MkdirTemp("", "rp-dag-check-"); err != nil {
 				return err
 			}
 			defer func() { _ = os.RemoveAll(*dir) }()
-			if _, err := restoreBackup(cmd.Context(), args[0], *dir, false); err != nil {
+			if _, err := restoreBackup(cmd.Context(), args[0], *dir, false, progress.Show); err != nil {
 				return err
 			}
 		}
-		checked, err := checkFolder(*dir)
+		checked, err := checkFolder(cmd.Context(), *dir, progress.Show)
+		progress.Clear()
 		if err != nil {
 			return err
 		}
@@ -55,12 +59,12 @@ agree with the data. It changes nothing. To check a running worker, check a fres
 	return cmd
 }
 
-func checkFolder(dir string) (checked []checkedStore, err error) {
-	err = withStores(dir, func(_ *store.Folder, formats []store.Format) error {
+func checkFolder(ctx context.Context, dir string, progress store.Progress) (checked []checkedStore, err error) {
+	err = withStores(dir, func(folder *store.Folder, formats []store.Format) error {
 		for _, format := range formats {
-			db, err := store.OpenReadOnly(dir, format)
-			if err == nil {
-				err = errors.Join(db.Check(storeChecks[format.Name]), db.Close())
+			err := folder.Check(ctx, format, storeChecks[format.Name], progress)
+			if ctx.Err() != nil {
+				return ctx.Err()
 			}
 			result := checkedStore{File: format.Path(""), OK: err == nil}
 			if err != nil {

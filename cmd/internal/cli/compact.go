@@ -32,7 +32,7 @@ only after its limits were lowered. It needs room for a copy of what is live, an
 		err := withStores(*dir, func(folder *store.Folder, formats []store.Format) error {
 			for _, format := range formats {
 				before, after, err := folder.Compact(format)
-				if err = cmp.Or(err, cmd.Context().Err()); err != nil {
+				if err := cmp.Or(err, cmd.Context().Err()); err != nil {
 					return err
 				}
 				compacted = append(compacted, compactedStore{format.Path(""), before, after})

@@ -43,7 +43,8 @@ so give --since.`,
 				return wire.Errorf(wire.Unavailable, "%v; name the worker's Valkey with --valkey", err)
 			}
 			result, err := recovery.Recover(cmd.Context(), config, client)
-			if progress.Clear(); err != nil {
+			progress.Clear()
+			if err != nil {
 				return err
 			}
 			found := fmt.Sprintf("Found unstored entries of %s; passed over %s stored and %s unusable.",

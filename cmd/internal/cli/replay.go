@@ -28,7 +28,8 @@ stored anew, also those of runs that retention has removed. Others fail as missi
 				return err
 			}
 			result, err := recovery.Replay(cmd.Context(), config)
-			if progress.Clear(); err != nil {
+			progress.Clear()
+			if err != nil {
 				return err
 			}
 			found := fmt.Sprintf("Found %s.", countOf(result.Announcements, "announcement"))

@@ -33,7 +33,9 @@ Then start the worker with --adopt: it catches up from the streams.`,
 	dir := addDataFlag(cmd)
 	force := cmd.Flags().Bool("force", false, "replace the stores that the folder has")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		restored, err := restoreBackup(cmd.Context(), args[0], *dir, *force)
+		progress := a.progress().Stages()
+		restored, err := restoreBackup(cmd.Context(), args[0], *dir, *force, progress.Show)
+		progress.Clear()
 		if err != nil {
 			return err
 		}
@@ -50,7 +52,7 @@ Then start the worker with --adopt: it catches up from the streams.`,
 	return cmd
 }
 
-func restoreBackup(ctx context.Context, path, dir string, force bool) ([]store.Format, error) {
+func restoreBackup(ctx context.Context, path, dir string, force bool, progress store.Progress) ([]store.Format, error) {
 	archive, err := os.Open(path)
 	if err != nil {
 		return nil, wire.Errorf(wire.NotFound, "cannot read the backup: %v", err)
@@ -65,7 +67,7 @@ func restoreBackup(ctx context.Context, path, dir string, force bool) ([]store.F
 	if !force && len(store.Present(dir, storeFormats)) > 0 {
 		return nil, fmt.Errorf("%s has stores already; add --force to replace them, or choose another folder with --data", dir)
 	}
-	restored, err := folder.Restore(archive, storeFormats)
+	restored, err := folder.Restore(ctx, archive, storeFormats, progress)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, cmp.Or(ctx.Err(), err))
 	}

@@ -90,6 +90,9 @@ func addValkeyCredentialFlags(flags *pflag.FlagSet, c *valkeyconn.Credentials) {
 
 func serve(ctx context.Context, config worker.Config, log zerolog.Logger) error {
 	collectSeldom()
+	if err := worker.Migrate(ctx, config, log); err != nil {
+		return err
+	}
 	w, err := worker.Open(config, log)
 	if err != nil {
 		return err
