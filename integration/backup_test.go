@@ -20,7 +20,6 @@ import (
 	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
-	"github.com/rp-dag/rp-dag/triggers"
 )
 
 var storeFiles = []string{"log.db", "triggers.db", "dict.db"}
@@ -56,9 +55,9 @@ func cliFails(r *rig.Rig, text string, args ...string) rig.CLIResult {
 // cliKilledAt runs a command that is killed at a failpoint.
 func cliKilledAt(r *rig.Rig, failpoint string, args ...string) {
 	r.T.Helper()
-	doomed := *r
-	doomed.Env = []string{"RPDAG_FAILPOINT=" + failpoint + "@1"}
-	require.Equal(r.T, -1, doomed.CLI(args...).Code)
+	killed := *r
+	killed.Env = []string{"RPDAG_FAILPOINT=" + failpoint + "@1"}
+	require.Equal(r.T, -1, killed.CLI(args...).Code)
 }
 
 func TestBackupRestoresAndCatchesUpWithoutShowingThePast(t *testing.T) {
@@ -106,11 +105,6 @@ func TestFormatsOfABackupAreStillRead(t *testing.T) {
 	t.Parallel()
 	const fixture = "testdata/formats/backup.tar.zst"
 	r := rig.New(t)
-	if *writeFixtures {
-		dir := t.TempDir()
-		unpackFixture(t, triggers.Format, dir)
-		r.MustCLI("backup", fixture, "--data", dir)
-	}
 	r.MustCLI("check", fixture)
 	r.MustCLI("restore", fixture, "--data", r.Data)
 	r.Start()

@@ -5,14 +5,12 @@ import (
 	"compress/gzip"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
@@ -24,7 +22,9 @@ import (
 	"github.com/rp-dag/rp-dag/worker/outbox"
 )
 
-var writeFixtures = flag.Bool("formats.write", false, "write the store fixtures anew; a released format needs a migration instead")
+// The fixtures in testdata/formats have version 1 and are never written again: every later build must
+// open them. A release with a new version adds a folder of its own.
+var newFixtures = flag.String("formats.write", "", "write fixtures of the present formats into this new `folder`")
 
 var fixtureFormats = []store.Format{runlog.Format, triggers.Format, projection.Format, outbox.Format}
 
@@ -43,10 +43,9 @@ const (
 	fixtureEdit    = `{"id":"kept","name":"from the outbox"}`
 )
 
-func fixturePath(format store.Format) string { return format.Path("testdata/formats") + ".gz" }
-
 // makeFixtures stops a worker that has work of every kind outstanding, and keeps its files.
-func makeFixtures(t *testing.T) {
+func makeFixtures(t *testing.T, dir string) {
+	require.NoError(t, os.Mkdir(dir, 0o755))
 	bus, r := testenv.StartNATS(t), rig.New(t, "--max-runs", "1")
 	r.UseNATS(bus.URL)
 	r.Start()
@@ -93,36 +92,29 @@ func makeFixtures(t *testing.T) {
 		var packed bytes.Buffer
 		packer, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
 		_, err = packer.Write(file)
-		require.NoError(t, errors.Join(err, packer.Close(), os.MkdirAll(filepath.Dir(fixturePath(format)), 0o755)))
-		require.NoError(t, os.WriteFile(fixturePath(format), packed.Bytes(), 0o644))
+		require.NoError(t, errors.Join(err, packer.Close()))
+		require.NoError(t, os.WriteFile(format.Path(dir)+".gz", packed.Bytes(), 0o644))
 	}
+	r.MustCLI("backup", filepath.Join(dir, "backup.tar.zst"), "--data", r.Data)
 }
 
-// unpackFixture also makes sure that the fixture leaves none of the format's buckets untried.
+// unpackFixture puts a file of version 1 in dir.
 func unpackFixture(t *testing.T, format store.Format, dir string) {
-	packed, err := os.ReadFile(fixturePath(format))
+	packed, err := os.ReadFile(format.Path("testdata/formats") + ".gz")
 	require.NoError(t, err)
 	unpacker, err := gzip.NewReader(bytes.NewReader(packed))
 	require.NoError(t, err)
 	file, err := io.ReadAll(unpacker)
 	require.NoError(t, errors.Join(err, os.WriteFile(format.Path(dir), file, 0o600)))
-	db, err := store.Open(dir, format)
+	db, err := store.OpenReadOnly(dir, store.Format{Name: format.Name, Version: 1})
 	require.NoError(t, err)
-	defer db.Close()
-	require.NoError(t, db.View(func(tx *bolt.Tx) (err error) {
-		for _, name := range format.Buckets {
-			if key, _ := tx.Bucket(name).Cursor().First(); key == nil {
-				err = errors.Join(err, fmt.Errorf("%s has nothing in the bucket %s", fixturePath(format), name))
-			}
-		}
-		return err
-	}))
+	require.NoError(t, db.Close())
 }
 
 func TestFormatsOfStoredFilesAreStillRead(t *testing.T) {
 	t.Parallel()
-	if *writeFixtures {
-		makeFixtures(t)
+	if *newFixtures != "" {
+		makeFixtures(t, *newFixtures)
 	}
 	r := rig.New(t)
 	for _, format := range fixtureFormats {

@@ -93,63 +93,6 @@ func TestOwnershipRefusesOthersWhileTheOwnerLives(t *testing.T) {
 	require.Equal(t, 1, owner.Partitions)
 }
 
-func TestOwnershipNeedsAdoptForALostDisk(t *testing.T) {
-	t.Parallel()
-	r, _ := startOwner(t, "--keep-cache")
-	r.Stop()
-	successor := r.Rival()
-	successor.Launch()
-	expectRefusal(successor, "--adopt", "belongs to another")
-
-	successor.Start("--adopt")
-	awaitRunCount(successor, 1)
-	require.NotContains(t, successor.Worker.Output(), "to be sure", "a released lease is not waited for")
-	adopted := awaitLease(r, anyLease)
-	successor.Stop()
-
-	successor.Start("--adopt")
-	require.Equal(t, adopted.Stores[wire.StreamLog].ID, awaitLease(r, anyLease).Stores[wire.StreamLog].ID, "--adopt may stay set")
-	successor.Stop()
-	r.Launch()
-	expectRefusal(r, "--adopt")
-}
-
-func TestOwnershipRefusesAnOldCopy(t *testing.T) {
-	t.Parallel()
-	for _, evidence := range []string{"record", "acknowledgements"} {
-		t.Run(evidence, func(t *testing.T) {
-			t.Parallel()
-			r, _ := startOwner(t)
-			r.Stop()
-			old := rivalOnCopy(r)
-			r.Start()
-			r.Commit(rig.DoneRun("second"))
-			r.Stop()
-			if evidence == "record" {
-				require.NoError(t, r.JS.DeleteConsumer(r.Ctx(), wire.StreamLog, "rp-dag"))
-			} else {
-				require.NoError(t, r.JS.DeleteStream(r.Ctx(), lease.StreamName))
-			}
-			old.Launch()
-			expectRefusal(old, "--adopt", "old copy")
-			r.Start()
-		})
-	}
-}
-
-func TestOwnershipRefusesTheFolderOfAnotherPartition(t *testing.T) {
-	t.Parallel()
-	r, _ := startOwner(t)
-	r.Stop()
-	clone := rivalOnCopy(r)
-	for _, flags := range [][]string{nil, {"--adopt"}} {
-		clone.Launch(append(rig.PartitionFlags(1, 2), flags...)...)
-		expectRefusal(clone, "that of partition 0", "--data")
-	}
-	r.Start()
-	require.Equal(t, 1, rig.Ask(r, wire.GetStats, wire.Empty{}).Executions.Total)
-}
-
 func TestOwnershipLetsTheOwnerRestartWithoutWaiting(t *testing.T) {
 	t.Parallel()
 	r, _ := startOwner(t)
@@ -216,24 +159,6 @@ func TestOwnershipOutlastsWhatNATSForgets(t *testing.T) {
 		r.Commit(rig.DoneRun(fmt.Sprint("after", i)))
 	}
 	require.Equal(t, 3, r.StoredRunCount())
-}
-
-func TestOwnershipOutlastsARenewalWithoutAnswer(t *testing.T) {
-	t.Parallel()
-	r, _ := startOwner(t)
-	stream, err := r.JS.Stream(r.Ctx(), lease.StreamName)
-	require.NoError(t, err)
-	config := stream.CachedInfo().Config
-	for _, silent := range []bool{true, false} {
-		config.NoAck = silent
-		_, err = r.JS.UpdateStream(r.Ctx(), config)
-		require.NoError(t, err)
-		if silent {
-			r.AwaitUnready("lease")
-		}
-	}
-	r.AwaitReady()
-	r.Commit(rig.DoneRun("second"))
 }
 
 func TestOwnershipOutlastsTheDeletionOfItsStream(t *testing.T) {

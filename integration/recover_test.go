@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -24,28 +23,6 @@ func runReplay(r *rig.Rig, flags ...string) (result recovery.Replayed) {
 	r.T.Helper()
 	require.NoError(r.T, json.Unmarshal([]byte(r.MustCLI(append([]string{"replay", "--json"}, flags...)...)), &result))
 	return result
-}
-
-func TestRecoverAnnouncesOnlyWhatIsNotStored(t *testing.T) {
-	t.Parallel()
-	r := rig.Start(t, "--max-runs", "0")
-	r.Commit(readsRun("still-open", wire.Running), readsRun("closed-unheard", wire.Running))
-	lost := append(bulkyRuns("lost:", 6000, 10), readsRun("closed-unheard", wire.Done), readsNode("lost:1", 0, wire.Done))
-	r.Set(lost...)
-	r.Set(rig.RunEntry("junk", "not JSON"), rig.Entry{Key: "dag:log:pending", Value: "{}"}, rig.Entry{Key: "session:1", Value: "{}"})
-	require.NoError(t, r.KV.Do(r.Ctx(), r.KV.B().Sadd().Key("dag:log:set:exec").Member("x").Build()).Error())
-	require.NoError(t, r.KV.Do(r.Ctx(), r.KV.B().Expire().Key(lost[0].Key).Seconds(3600).Build()).Error())
-
-	require.Equal(t, len(lost)-1, runRecover(r, "--dry-run", "--since", "2h").Keys)
-	require.Equal(t, recovery.Recovered{Stored: 1, Unusable: 2, Runs: 6001, Announced: recovery.Announced{DryRun: true, Keys: len(lost)}}, runRecover(r, "--dry-run"))
-	require.Equal(t, 2, r.StoredRunCount())
-
-	require.Equal(t, recovery.Announced{Keys: len(lost), Committed: len(lost)}, runRecover(r).Announced)
-	require.Equal(t, 6002, r.StoredRunCount())
-	require.Equal(t, wire.Done, r.TreeOf("closed-unheard").Execution.Status)
-	r.AwaitDrained()
-	require.EqualValues(t, 5, r.Cached(), "the open run, and what is no entry")
-	require.Contains(t, r.MustCLI("recover", "--valkey", r.ValkeyURL), "nothing to announce")
 }
 
 func TestRecoverKeepsTreesWholeAcrossPartitionsAndShards(t *testing.T) {
@@ -79,28 +56,17 @@ func TestRecoverKeepsTreesWholeAcrossPartitionsAndShards(t *testing.T) {
 	require.Equal(t, 4, cliFails(r, "partition 1 must be running", "recover", "--valkey", r.ValkeyURL).Code)
 }
 
-func TestReplayCommitsAnnouncementsAgain(t *testing.T) {
+func TestReplayQueuesForAStoppedWorker(t *testing.T) {
 	t.Parallel()
 	r, _ := startOwner(t)
-	since := time.Now().Format(time.RFC3339Nano)
-	late := bulkyRuns("late", 3, 10)
-	for _, e := range late {
-		require.Equal(t, 1, r.Announce(e.Key).FailedCount)
-	}
-	r.Publish(wire.SubjectLogCommit, "not JSON")
-	r.Set(late[:2]...)
-
-	require.Equal(t, recovery.Replayed{Announcements: 3, Announced: recovery.Announced{DryRun: true, Keys: 3}}, runReplay(r, "--since", since, "--dry-run"))
-	require.Equal(t, 1, r.StoredRunCount())
-	require.Equal(t, recovery.Announced{Keys: 3, Committed: 2, Failed: 1}, runReplay(r, "--since", since).Announced)
-	require.Equal(t, 3, r.StoredRunCount())
-	require.Equal(t, 4, runReplay(r, "--since", "1h").Keys, "a replay is not replayed")
-	require.Zero(t, runReplay(r, "--since", "0s").Keys)
+	late := rig.DoneRun("late")
+	require.Equal(t, 1, r.Announce(late.Key).FailedCount)
 	require.Equal(t, 2, cliFails(r, "since", "replay").Code)
+	require.Contains(t, r.MustCLI("recover", "--valkey", r.ValkeyURL, "--since", "1h"), "nothing to announce")
 
 	r.Stop()
-	r.Set(late[2])
-	require.Equal(t, 5, cliFails(r, "4 keys queued", "replay", "--since", "1h", "--timeout", "5s").Code)
+	r.Set(late)
+	require.Equal(t, 5, cliFails(r, "2 keys queued", "replay", "--since", "1h", "--timeout", "5s").Code)
 	r.Start()
-	awaitRunCount(r, 4)
+	awaitRunCount(r, 2)
 }

@@ -25,7 +25,8 @@ const (
 	pingPrefix   = "dag.owner.ping."
 )
 
-// Stream declares the stream of the records. It allows no direct reads, which a replica that lags could answer.
+// Stream declares the stream of the records. Direct reads stay off, because a lagging replica
+// could answer one with an old record.
 var Stream = jetstream.StreamConfig{
 	Name:              StreamName,
 	Description:       "rp-dag: the worker and the stores that own each partition",
