@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
 // Runs returns one page of runs, newest first.
@@ -24,15 +23,7 @@ func (c *Client) Tree(ctx context.Context, req wire.TreeRequest) (wire.Tree, err
 
 // TreePages yields a run's tree a page at a time, from the request's cursor on, and ends after the first error.
 func (c *Client) TreePages(ctx context.Context, first wire.TreeRequest) iter.Seq2[wire.Tree, error] {
-	return func(yield func(wire.Tree, error) bool) {
-		for req := first; ; {
-			page, err := c.Tree(ctx, req)
-			if !yield(page, err) || err != nil || page.NextCursor == "" {
-				return
-			}
-			req.Cursor = page.NextCursor
-		}
-	}
+	return wire.TreePages(ctx, c.Tree, first)
 }
 
 // Rows yields every node of a run and its descendants, depth-first, and ends after the first error.
@@ -54,7 +45,7 @@ func (c *Client) Rows(ctx context.Context, id string) iter.Seq2[wire.Row, error]
 
 // Entry returns all the bytes that are stored under a log key, however many messages they take.
 func (c *Client) Entry(ctx context.Context, key string) ([]byte, error) {
-	return analysis.Source{Entry: c.EntryChunk}.WholeEntry(ctx, key)
+	return wire.WholeEntry(ctx, c.EntryChunk, key)
 }
 
 // EntryChunk returns as much of an entry as fits one message.

@@ -59,7 +59,8 @@ func (l *lane) writeBatch(ctx context.Context) error {
 	for rest := stored; len(rest) > 0; {
 		n := min(len(rest), messageKeys)
 		// A Handoff may name a partition that this Recorder has no lane for.
-		if other := slices.IndexFunc(rest[:n], func(e *entry) bool { return e.partition != rest[0].partition }); other > 0 {
+		other := slices.IndexFunc(rest[:n], func(e *entry) bool { return e.partition != rest[0].partition })
+		if other > 0 {
 			n = other
 		}
 		if !l.announceUntilAcked(ctx, rest[:n]) {
@@ -89,9 +90,13 @@ func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entr
 	defer cancel()
 	stored = batch[:0]
 	for i, result := range kv.DoMulti(ctx, commands...) {
-		if cause := result.Error(); cause == nil || valkey.IsValkeyNil(cause) {
+		cause := result.Error()
+		if cause == nil || valkey.IsValkeyNil(cause) {
 			stored = append(stored, batch[i])
-		} else if refused = append(refused, batch[i]); err == nil {
+			continue
+		}
+		refused = append(refused, batch[i])
+		if err == nil {
 			err = fmt.Errorf("write to Valkey: %w", cause)
 		}
 	}

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"hash/crc32"
 	"maps"
 	"strconv"
 	"sync/atomic"
@@ -59,7 +58,7 @@ type Handoff struct {
 // Start opens a root run.
 func (r *Recorder) Start(workflow string, options RunOptions) *Run {
 	id := r.idFor(options.ID)
-	partition := crc32.ChecksumIEEE([]byte(id)) % uint32(len(r.lanes))
+	partition := wire.PartitionOf(id, len(r.lanes))
 	return r.start(Handoff{ExecutionID: id, Partition: uint16(partition)}, workflow, options, r.snapshot(options.Params))
 }
 

@@ -8,11 +8,13 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/projection"
+	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
 // wireDictionaries runs the dictionaries on the first partition.
 func (w *Worker) wireDictionaries() error {
 	if w.config.Partition != 0 {
+		w.declareDictionaryAPI(nil)
 		return nil
 	}
 	db, err := w.openStore(projection.Format)
@@ -28,15 +30,20 @@ func (w *Worker) wireDictionaries() error {
 	w.startAsOwner(func(ctx context.Context) error { return commands.Run(ctx, engine) })
 	w.startAsOwner(engine.Write)
 
-	query.Handle(w.table, wire.ListDictionaries, engine.Dictionaries)
-	query.Handle(w.table, wire.ListRecords, engine.Records)
-	query.Handle(w.table, wire.GetRecord, engine.Record)
-	query.Handle(w.table, wire.ListMisses, engine.Misses)
-	query.Handle(w.table, wire.GetProjectionStatus, engine.Status)
-	query.Handle(w.table, wire.VerifyDictionary, engine.Verify)
+	w.declareDictionaryAPI(engine)
+	return w.metrics.Register(engine.Metrics())
+}
+
+// declareDictionaryAPI lists the queries and commands. engine is nil on every partition but the first.
+func (w *Worker) declareDictionaryAPI(engine *projection.Engine) {
+	partition.HandleOnFirst(w.partitions, wire.ListDictionaries, engine.Dictionaries)
+	partition.HandleOnFirst(w.partitions, wire.ListRecords, engine.Records)
+	partition.HandleOnFirst(w.partitions, wire.GetRecord, engine.Record)
+	partition.HandleOnFirst(w.partitions, wire.ListMisses, engine.Misses)
+	partition.HandleOnFirst(w.partitions, wire.GetProjectionStatus, engine.Status)
+	partition.HandleOnFirst(w.partitions, wire.VerifyDictionary, engine.Verify)
 	query.Describe(w.table, wire.DefineDictionary)
 	query.Describe(w.table, wire.ChangeRecords)
 	query.Describe(w.table, wire.Backfill)
 	query.Describe(w.table, wire.DropDictionary)
-	return w.metrics.Register(engine.Metrics())
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog/logread"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/retention"
+	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
 // wireLog connects the log's stream, feed, retention and queries.
@@ -49,12 +50,12 @@ func (w *Worker) wireLog(db *store.DB) {
 
 func (w *Worker) wireLogReads(log *runlog.Log) {
 	reader := logread.New(log, w.bus.MaxReply)
-	w.logReader = reader
-	query.Handle(w.table, wire.ListExecutions, reader.List)
-	query.Handle(w.table, wire.ExecutionTree, reader.Tree)
-	query.Handle(w.table, wire.GetEntry, reader.Entry)
-	query.Handle(w.table, wire.GetStats, reader.Stats)
-	query.Handle(w.table, wire.GetWorkflowStats, reader.WorkflowStats)
+	group := w.partitions
+	group.HandleList(reader)
+	partition.Handle(group, wire.ExecutionTree, reader.Tree, group.FindTree)
+	partition.Handle(group, wire.GetEntry, reader.Entry, group.FindEntry)
+	partition.Handle(group, wire.GetStats, reader.Stats, group.MergeStats)
+	partition.Handle(group, wire.GetWorkflowStats, reader.WorkflowStats, group.MergeWorkflowStats)
 }
 
 func (w *Worker) registerLogGauges(log *runlog.Log) {

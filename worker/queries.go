@@ -8,14 +8,17 @@ import (
 	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
-// wireQueries makes the finished table answer for all partitions, and serves it over NATS.
-func (w *Worker) wireQueries() error {
-	group := partition.Wrap(w.table, partition.Config{
-		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
-		Reader: w.logReader, Log: w.log, Metrics: w.metrics,
+// wirePartitions prepares the group through which the parts declare their queries.
+func (w *Worker) wirePartitions() {
+	w.partitions = partition.New(w.table, partition.Config{
+		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions, Log: w.log, Metrics: w.metrics,
 	})
+}
+
+// wireQueries serves the finished table over NATS.
+func (w *Worker) wireQueries() error {
 	w.startAsOwner(func(ctx context.Context) error {
-		return group.Run(ctx, func() error { return w.serveQueries(ctx) })
+		return w.partitions.Run(ctx, func() error { return w.serveQueries(ctx) })
 	})
 	return nil
 }

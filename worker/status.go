@@ -11,14 +11,14 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/internal/disk"
-	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/version"
+	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
 func (w *Worker) wireStatus() error {
-	query.Handle(w.table, wire.GetStatus, w.status)
-	query.Handle(w.table, wire.ListRejects, w.listRejects)
+	partition.Handle(w.partitions, wire.GetStatus, w.status, w.partitions.MergeStatus)
+	partition.Handle(w.partitions, wire.ListRejects, w.listRejects, w.partitions.MergeRejects)
 	return w.registerMetrics()
 }
 

@@ -8,18 +8,21 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/triggers"
+	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
-// wireTriggers serves the catalogue on every partition, and the triggers on the first.
+// wireTriggers runs the triggers on the first partition. Its catalogue counts too, so that runtimes get
+// the same one whichever worker answers.
 func (w *Worker) wireTriggers() error {
 	catalogue, err := query.ReadCatalogue(w.config.Getenv, w.log)
 	if err != nil {
 		return err
 	}
-	query.Handle(w.table, wire.ListAvailableWorkflows, func(context.Context, wire.Empty) (wire.Catalogue, error) {
+	partition.HandleOnFirst(w.partitions, wire.ListAvailableWorkflows, func(context.Context, wire.Empty) (wire.Catalogue, error) {
 		return catalogue, nil
 	})
 	if w.config.Partition != 0 {
+		w.declareTriggerAPI(nil)
 		return nil
 	}
 	db, err := w.openStore(triggers.Format)
@@ -47,14 +50,19 @@ func (w *Worker) wireTriggers() error {
 		return nil
 	})
 
-	query.Handle(w.table, wire.ListTriggers, service.List)
-	query.Handle(w.table, wire.ActiveTriggers, service.Active)
-	query.Handle(w.table, wire.MatchTriggers, service.Match)
-	query.Handle(w.table, wire.TriggerHistory, service.History)
+	w.declareTriggerAPI(service)
+	return w.metrics.Register(service)
+}
+
+// declareTriggerAPI lists the queries and commands. service is nil on every partition but the first.
+func (w *Worker) declareTriggerAPI(service *triggers.Service) {
+	partition.HandleOnFirst(w.partitions, wire.ListTriggers, service.List)
+	partition.HandleOnFirst(w.partitions, wire.ActiveTriggers, service.Active)
+	partition.HandleOnFirst(w.partitions, wire.MatchTriggers, service.Match)
+	partition.HandleOnFirst(w.partitions, wire.TriggerHistory, service.History)
 	query.Describe(w.table, wire.CreateTrigger)
 	query.Describe(w.table, wire.UpdateTrigger)
 	query.Describe(w.table, wire.DeleteTrigger)
-	return w.metrics.Register(service)
 }
 
 // announceTriggers never fails an edit: a runtime that misses it fetches the set within 30 s.

@@ -21,10 +21,10 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
-	"github.com/rp-dag/rp-dag/internal/runlog/logread"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/worker/lease"
+	"github.com/rp-dag/rp-dag/worker/partition"
 	"github.com/rp-dag/rp-dag/worker/recovery"
 )
 
@@ -36,18 +36,18 @@ type Worker struct {
 	metrics *prometheus.Registry
 	table   *query.Table
 
-	folder    *store.Folder
-	listener  net.Listener
-	bus       *bus.Bus
-	cache     *valkeyconn.Conn
-	lease     *lease.Lease
-	logStore  *store.DB
-	logReader *logread.Reader
-	stores    []*store.DB
-	streams   []jetstream.StreamConfig
-	storeOf   map[string]*store.DB
-	consumers []*consumer.Consumer
-	tasks     []task
+	folder     *store.Folder
+	listener   net.Listener
+	bus        *bus.Bus
+	cache      *valkeyconn.Conn
+	lease      *lease.Lease
+	logStore   *store.DB
+	partitions *partition.Group
+	stores     []*store.DB
+	streams    []jetstream.StreamConfig
+	storeOf    map[string]*store.DB
+	consumers  []*consumer.Consumer
+	tasks      []task
 	// outboxStore is no feed's, and so has no place in status, backups or the lease.
 	outboxStore *store.DB
 	// answering is closed once the queries are served over NATS.
@@ -99,6 +99,7 @@ func (w *Worker) open() (err error) {
 }
 
 func (w *Worker) wire() error {
+	w.wirePartitions()
 	w.wireLog(w.logStore)
 	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries} {
 		if err := wire(); err != nil {

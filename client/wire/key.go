@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"hash/crc32"
 	"strings"
 )
 
@@ -64,4 +65,9 @@ func ParseKey(s string) (Key, bool) {
 		return Key{}, false
 	}
 	return Key{id, seq}, true
+}
+
+// PartitionOf is the log partition for a new tree, given its root's id and the number of partitions.
+func PartitionOf(rootID string, partitions int) int {
+	return int(crc32.ChecksumIEEE([]byte(rootID)) % uint32(partitions))
 }

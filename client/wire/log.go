@@ -75,7 +75,7 @@ type Run struct {
 	Written json.RawMessage `json:"-"`
 }
 
-// A Row is a node's entry, its place in a tree and the worker's marks on it. It is decoded as
+// A Row is a node's entry, its position in a tree and the worker's marks on it. It is decoded as
 // leniently as a Run.
 type Row struct {
 	Seq              int             `json:"seq"`

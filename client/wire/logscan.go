@@ -65,7 +65,8 @@ func valueLen(b []byte) int {
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return i
 			}
 		case ',', ' ', '\t', '\r', '\n':

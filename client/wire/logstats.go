@@ -78,12 +78,12 @@ type WorkflowStat struct {
 
 // Merge adds the figures of other runs, such as another partition's, and puts Workflows in order.
 func (s *WorkflowStats) Merge(other WorkflowStats) {
-	places := make(map[string]int, len(s.Workflows))
+	indexOf := make(map[string]int, len(s.Workflows))
 	for i, w := range s.Workflows {
-		places[w.Workflow] = i
+		indexOf[w.Workflow] = i
 	}
 	for _, w := range other.Workflows {
-		i, ok := places[w.Workflow]
+		i, ok := indexOf[w.Workflow]
 		if !ok {
 			i = len(s.Workflows)
 			s.Workflows = append(s.Workflows, WorkflowStat{Workflow: w.Workflow})
@@ -153,7 +153,8 @@ func (h *Histogram) add(b Bucket) {
 func (h Histogram) Percentile(p float64) time.Duration {
 	rank := int(math.Ceil(p * float64(h.Count) / 100))
 	for _, b := range h.Buckets {
-		if rank -= b.Count; rank <= 0 {
+		rank -= b.Count
+		if rank <= 0 {
 			return time.Duration(min(b.Ms, h.MaxMs)) * time.Millisecond
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -50,15 +49,11 @@ func NewTable(log zerolog.Logger, metrics prometheus.Registerer) *Table {
 	}, []string{"query", "code"})}
 }
 
-// Handle makes fn the answer to a query, in place of any earlier one.
+// Handle makes fn the answer to a query.
 func Handle[Req, Reply any](t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (Reply, error)) {
-	t.queries = slices.DeleteFunc(t.queries, func(e *Entry) bool { return e.Name == q.Name })
-	t.queries = append(t.queries, &Entry{
-		Name: q.Name, Doc: q.Doc, Request: reflect.TypeFor[Req](), Reply: reflect.TypeFor[Reply](),
-		run: func(ctx context.Context, req any) (any, error) {
-			reply, err := fn(ctx, *req.(*Req))
-			return &reply, err
-		},
+	HandleEncoded(t, q, func(ctx context.Context, req Req) (any, error) {
+		reply, err := fn(ctx, req)
+		return &reply, err
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/version"
 )
 
@@ -22,7 +23,7 @@ func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"static": staticURL, "version": version.String, "link": link, "runURL": runURL, "dictionaryURL": dictionaryURL,
 		"icon": icon, "badge": badge, "ago": ago, "utc": utc, "json": formatJSON,
-		"count": count, "plural": plural, "size": size, "duration": duration, "millis": millis, "percent": percent,
+		"count": count, "plural": plural, "size": size, "duration": present.Duration, "millis": millis, "percent": percent,
 	}).ParseFS(assets, "templates/layout.html", "templates/parts.html"))
 	pages := map[string]*template.Template{}
 	files, _ := fs.Glob(assets, "templates/pages/*.html")

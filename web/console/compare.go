@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -66,7 +67,7 @@ func (c *Console) compare(r *request) (page, error) {
 	if data.Diff, err = c.diff(r, before, after); err != nil {
 		return page{}, err
 	}
-	return p, data.present(r)
+	return p, data.fill(r)
 }
 
 // baseline returns the head of the named run's tree, or of the last good run's.
@@ -98,7 +99,7 @@ func (c *Console) diff(r *request, before, after wire.Tree) (d analysis.Diff, er
 	return c.log.Compare(r.ctx, before, after, r.now)
 }
 
-func (p *comparePage) present(r *request) error {
+func (p *comparePage) fill(r *request) error {
 	offset, err := r.number("offset")
 	if err != nil {
 		return err
@@ -111,7 +112,8 @@ func (p *comparePage) present(r *request) error {
 		p.Params = []difference{newDifference("params", formatJSON(p.Before.Params), formatJSON(p.After.Params))}
 	}
 	nodes := p.Nodes
-	if p.ToggleURL = r.with("changes", "1", "offset", ""); p.OnlyChanges {
+	p.ToggleURL = r.with("changes", "1", "offset", "")
+	if p.OnlyChanges {
 		p.ToggleURL = r.with("changes", "", "offset", "")
 		nodes = slices.DeleteFunc(nodes, func(n analysis.NodeDiff) bool { return n.Change == analysis.Same })
 	}
@@ -134,9 +136,9 @@ func (p *comparePage) newRow(n analysis.NodeDiff) comparedRow {
 		return row
 	}
 	if delta := time.Duration(n.AfterMs-n.BeforeMs) * time.Millisecond; delta > 0 {
-		row.Delta, row.Trend = "+"+duration(delta), "slower"
+		row.Delta, row.Trend = "+"+present.Duration(delta), "slower"
 	} else if delta < 0 {
-		row.Delta, row.Trend = "−"+duration(-delta), "faster"
+		row.Delta, row.Trend = "−"+present.Duration(-delta), "faster"
 	}
 	if !slices.Contains(n.Fields, analysis.FieldDuration) {
 		row.Trend = ""
@@ -160,11 +162,7 @@ func newComparedNode(root string, row *wire.Row, ms int64) *comparedNode {
 	if row == nil {
 		return nil
 	}
-	n := &comparedNode{State: row.State, Took: millis(ms), URL: nodeURL(root, row.Key())}
-	if row.Interrupted {
-		n.State = interrupted
-	}
-	return n
+	return &comparedNode{State: present.RowState(row), Took: millis(ms), URL: nodeURL(root, row.Key())}
 }
 
 // nodeField formats a field that is shown side by side, and reports false for one that the row shows itself.
@@ -187,12 +185,12 @@ func fieldHTML(value json.RawMessage, omittedBytes int) template.HTML {
 	return formatJSON(value)
 }
 
-// newDifference marks the lines that only one side has. No element spans two lines of either.
+// newDifference highlights the lines that only one side has. No element spans two lines of either.
 func newDifference(field string, before, after template.HTML) difference {
-	return difference{field, markLines(string(before), string(after), "del"), markLines(string(after), string(before), "ins")}
+	return difference{field, highlightLines(string(before), string(after), "del"), highlightLines(string(after), string(before), "ins")}
 }
 
-func markLines(side, other, element string) template.HTML {
+func highlightLines(side, other, element string) template.HTML {
 	if side == "" {
 		return "<em>none</em>"
 	}
@@ -203,7 +201,8 @@ func markLines(side, other, element string) template.HTML {
 	lines := strings.Split(side, "\n")
 	for i, line := range lines {
 		bare := strings.TrimSuffix(line, ",")
-		if shared[bare]--; shared[bare] < 0 {
+		shared[bare]--
+		if shared[bare] < 0 {
 			lines[i] = "<" + element + ">" + line + "</" + element + ">"
 		}
 	}

@@ -118,7 +118,8 @@ func link(path string, parameters ...string) string {
 
 func address(path string, parameters url.Values, changes ...string) string {
 	for i := 0; i < len(changes); i += 2 {
-		if parameters.Set(changes[i], changes[i+1]); changes[i+1] == "" {
+		parameters.Set(changes[i], changes[i+1])
+		if changes[i+1] == "" {
 			parameters.Del(changes[i])
 		}
 	}

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"fmt"
 	"html/template"
 	"strconv"
 	"time"
@@ -9,17 +8,13 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-)
-
-// States that the console shows beside those of the log.
-const (
-	stalled     = "stalled"
-	interrupted = "interrupted"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 // stateIcons give each state a shape of its own, so that none is told by colour alone.
 var stateIcons = map[string]string{
-	wire.Done: "done", wire.Failed: "failed", wire.Running: "running", stalled: "stalled", interrupted: "interrupted",
+	wire.Done: "done", wire.Failed: "failed", wire.Running: "running",
+	present.Stalled: "stalled", present.Interrupted: "interrupted",
 }
 
 // stateClass is the state if the stylesheet knows it. A runtime may write any other.
@@ -28,13 +23,6 @@ func stateClass(state string) string {
 		return state
 	}
 	return wire.Unknown
-}
-
-func runState(run *wire.Run) string {
-	if run.Stalled {
-		return stalled
-	}
-	return run.Status
 }
 
 // icon draws one of the layout's symbols.
@@ -94,24 +82,7 @@ func ago(t time.Time) template.HTML {
 	return template.HTML(`<time title="` + utc(t) + `">` + text + `</time>`)
 }
 
-func duration(d time.Duration) string {
-	const day = 24 * time.Hour
-	switch {
-	case d < time.Second:
-		return strconv.FormatInt(d.Milliseconds(), 10) + " ms"
-	case d < 10*time.Second:
-		return strconv.FormatFloat(d.Seconds(), 'f', 2, 64) + " s"
-	case d < time.Minute:
-		return strconv.FormatFloat(d.Seconds(), 'f', 1, 64) + " s"
-	case d < time.Hour:
-		return fmt.Sprintf("%d min %d s", d/time.Minute, d%time.Minute/time.Second)
-	case d < day:
-		return fmt.Sprintf("%d h %d min", d/time.Hour, d%time.Hour/time.Minute)
-	}
-	return fmt.Sprintf("%d d %d h", d/day, d%day/time.Hour)
-}
-
-func millis(ms int64) string { return duration(time.Duration(ms) * time.Millisecond) }
+func millis(ms int64) string { return present.Duration(time.Duration(ms) * time.Millisecond) }
 
 func count(n int) string { return humanize.Comma(int64(n)) }
 
@@ -132,7 +103,7 @@ func percent(share float64) string {
 	return humanize.FtoaWithDigits(float64(int(share*1000+0.5))/10, 1) + "%"
 }
 
-// coordinate places part of a whole in an SVG, where the content security policy allows no style.
+// coordinate positions part of a whole in an SVG, where the content security policy allows no style.
 func coordinate[N int | int64](part, whole N) string {
 	return strconv.FormatFloat(100*min(max(float64(part)/float64(max(whole, 1)), 0), 1), 'f', 2, 64) + "%"
 }
@@ -143,7 +114,7 @@ type pager struct {
 	First, Previous, Next, Last string
 }
 
-// newPager describes the shown items from an offset on. Parameters in drop name a place in the list,
+// newPager describes the shown items from an offset on. Parameters in drop name a position in the list,
 // and so do not carry over to other pages.
 func newPager(r *request, offset, shown, pageSize, total int, drop ...string) pager {
 	at := func(offset int) string {

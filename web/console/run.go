@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -26,7 +27,7 @@ type runPage struct {
 	Trigger           string
 	ParentURL         string
 
-	Failure, Current *place
+	Failure, Current *nodeLink
 	// Following says that the page turns to wherever the run is now. FollowURL starts that.
 	Following bool
 	FollowURL string
@@ -37,8 +38,8 @@ type runPage struct {
 	TimingURL string
 }
 
-// A place is a node that the page points out, wherever it lies in the pages.
-type place struct {
+// A nodeLink leads to a node that the page points out, on whichever page of the tree it lies.
+type nodeLink struct {
 	Node, Error, URL string
 	// Path names the nodes that lead down to it, as far as this page holds them.
 	Path  []string
@@ -107,7 +108,8 @@ func chosenRow(r *request) (*wire.RowRef, error) {
 
 // timings returns those of the page's rows, and whether they were worked out from the whole tree.
 func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed bool, _ error) {
-	if whole := len(tree.Rows) == tree.TotalRows; whole || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
+	whole := len(tree.Rows) == tree.TotalRows
+	if whole || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
 		return analysis.Time(tree, r.now), whole, nil
 	}
 	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
@@ -121,7 +123,7 @@ func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed
 func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool) *runPage {
 	run := &tree.Execution
 	p := &runPage{
-		Run: *run, Name: workflowOf(run), State: runState(run), Took: "–", Started: moment(run.StartedAt),
+		Run: *run, Name: workflowOf(run), State: present.RunState(run), Took: "–", Started: moment(run.StartedAt),
 		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted),
 		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
 		Waterfall: newWaterfall(r, tree, timings, timed),
@@ -129,7 +131,7 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 		Following: r.get("follow") != "",
 	}
 	if analysis.HasSpan(run) || timed && timings.Run.Start != 0 {
-		p.Took = duration(timings.Run.Duration())
+		p.Took = present.Duration(timings.Run.Duration())
 	}
 	if f := tree.Failure; f != nil {
 		p.Failure = locate(tree, wire.Key{ExecutionID: f.ExecutionID, Seq: f.Seq})
@@ -139,7 +141,7 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 		p.Current = locate(tree, wire.Key{ExecutionID: now.ExecutionID, Seq: now.Seq})
 		p.Current.Node = nodeName(now.Node, now.Seq)
 		if now.StartedAt != 0 {
-			p.Current.Since = duration(max(r.now.Sub(moment(now.StartedAt)), 0))
+			p.Current.Since = present.Duration(max(r.now.Sub(moment(now.StartedAt)), 0))
 		}
 		if tree.TotalRows > rowsPerPage {
 			p.FollowURL = runURL(run.ID, "follow", "1")
@@ -163,16 +165,17 @@ func nodeURL(root string, key wire.Key) string {
 	return runURL(root, "at", key.ExecutionID, "seq", strconv.Itoa(key.Seq)) + "#" + anchor(key)
 }
 
-func locate(tree wire.Tree, key wire.Key) *place {
+func locate(tree wire.Tree, key wire.Key) *nodeLink {
 	var path []string
 	for i := range tree.Rows {
 		row := &tree.Rows[i]
-		if path = path[:min(row.Depth, len(path))]; row.Key() == key {
-			return &place{URL: "#" + anchor(key), Path: path}
+		path = path[:min(row.Depth, len(path))]
+		if row.Key() == key {
+			return &nodeLink{URL: "#" + anchor(key), Path: path}
 		}
 		if len(path) == row.Depth {
 			path = append(path, nodeName(row.Node, row.Seq))
 		}
 	}
-	return &place{URL: nodeURL(tree.Execution.ID, key)}
+	return &nodeLink{URL: nodeURL(tree.Execution.ID, key)}
 }

@@ -2,13 +2,13 @@ package console
 
 import (
 	"cmp"
-	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
@@ -29,7 +29,7 @@ type runFilter struct {
 
 type choice struct{ Value, Text string }
 
-var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last 24 hours"}, {"168h", "Last 7 days"}}
+var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last 24 hours"}, {"7d", "Last 7 days"}}
 
 func readRunFilter(r *request) runFilter {
 	return runFilter{
@@ -41,41 +41,40 @@ func readRunFilter(r *request) runFilter {
 // Narrowed reports whether anything but the status selects runs.
 func (f runFilter) Narrowed() bool { return f != runFilter{Status: f.Status} }
 
-// conditions spells the form in the language of listExecutions.
-func (f runFilter) conditions(now time.Time) (json.RawMessage, error) {
-	var all []map[string]map[string]any
-	add := func(when bool, field, operator string, value any) {
-		if when {
-			all = append(all, map[string]map[string]any{field: {operator: value}})
+// selection reads the form.
+func (f runFilter) selection(now time.Time) (present.RunSelection, error) {
+	s := present.RunSelection{Roots: f.Roots}
+	if f.Status != "" {
+		s.States = []string{f.Status}
+	}
+	if f.Workflow != "" {
+		s.Workflows = []string{f.Workflow}
+	}
+	if f.Label != "" {
+		name, value, paired := strings.Cut(f.Label, "=")
+		if !paired || name == "" {
+			return s, wire.Errorf(wire.BadRequest, "Write the label as name=value, such as order=42, not %q.", f.Label)
+		}
+		s.Labels = []string{strings.TrimSpace(name) + "=" + strings.TrimSpace(value)}
+	}
+	if f.Since != "" {
+		period, err := present.ParseDuration(f.Since)
+		if err != nil {
+			return s, wire.Errorf(wire.BadRequest, "The period must be a duration such as 15m or 7d, not %q.", f.Since)
+		}
+		s.Since = now.Add(-period)
+	}
+	if f.Day != "" {
+		day, err := time.Parse(time.DateOnly, f.Day)
+		if err != nil {
+			return s, wire.Errorf(wire.BadRequest, "The day must be a date such as 2026-08-29, not %q.", f.Day)
+		}
+		s.Until = day.AddDate(0, 0, 1)
+		if day.After(s.Since) {
+			s.Since = day
 		}
 	}
-	add(f.Status == stalled, "stalled", "eq", true)
-	add(f.Status != stalled && f.Status != "", "status", "eq", f.Status)
-	add(f.Workflow != "", "workflow", "eq", f.Workflow)
-	add(f.Roots, "parentExecutionId", "eq", nil)
-
-	name, value, paired := strings.Cut(f.Label, "=")
-	if f.Label != "" && (!paired || name == "") {
-		return nil, wire.Errorf(wire.BadRequest, "Write the label as name=value, such as order=42, not %q.", f.Label)
-	}
-	add(paired, "labels."+strings.TrimSpace(name), "eq", strings.TrimSpace(value))
-
-	period, err := time.ParseDuration(f.Since)
-	if f.Since != "" && err != nil {
-		return nil, wire.Errorf(wire.BadRequest, "The period must be a duration such as 15m or 24h, not %q.", f.Since)
-	}
-	add(f.Since != "", "startedAt", "gte", now.Add(-period).UnixMilli())
-
-	day, err := time.Parse(time.DateOnly, f.Day)
-	if f.Day != "" && err != nil {
-		return nil, wire.Errorf(wire.BadRequest, "The day must be a date such as 2026-08-29, not %q.", f.Day)
-	}
-	add(f.Day != "", "startedAt", "between", []int64{day.UnixMilli(), day.AddDate(0, 0, 1).UnixMilli() - 1})
-
-	if len(all) == 0 {
-		return nil, nil
-	}
-	return json.Marshal(map[string]any{"AND": all})
+	return s, nil
 }
 
 type runsPage struct {
@@ -128,7 +127,7 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats) {
 	for _, tab := range []struct {
 		status, text string
 		count        int
-	}{{"", "All", n.Total}, {wire.Failed, "Failed", n.Failed}, {stalled, "Stalled", n.Stalled}, {wire.Running, "Running", n.Running}, {wire.Done, "Done", n.Done}} {
+	}{{"", "All", n.Total}, {wire.Failed, "Failed", n.Failed}, {present.Stalled, "Stalled", n.Stalled}, {wire.Running, "Running", n.Running}, {wire.Done, "Done", n.Done}} {
 		t := statusTab{Text: tab.text, URL: r.with("status", tab.status, "offset", ""), Current: tab.status == p.Status}
 		if !p.Narrowed() {
 			t.Count = count(tab.count)
@@ -188,7 +187,11 @@ func (c *Console) search(r *request, data *runsPage, paging wire.Paging) (wire.P
 }
 
 func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Page[wire.Run], error) {
-	conditions, err := f.conditions(r.now)
+	selection, err := f.selection(r.now)
+	if err != nil {
+		return wire.Page[wire.Run]{}, err
+	}
+	conditions, err := selection.Filter()
 	if err != nil {
 		return wire.Page[wire.Run]{}, err
 	}
@@ -198,12 +201,12 @@ func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Pa
 func newRunRow(run *wire.Run, now time.Time) runRow {
 	labels := labelsOf(run)
 	row := runRow{
-		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: runState(run), Error: wire.Clip(run.Error, 200),
+		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: present.RunState(run), Error: wire.Clip(run.Error, 200),
 		Child: run.ParentExecutionID != "", Started: moment(run.StartedAt), Took: "–",
 		Labels: labels[:min(len(labels), shownLabels)], MoreLabels: max(len(labels)-shownLabels, 0),
 	}
 	if analysis.HasSpan(run) {
-		row.Took = duration(analysis.RunSpan(run, now).Duration())
+		row.Took = present.Duration(analysis.RunSpan(run, now).Duration())
 	}
 	return row
 }

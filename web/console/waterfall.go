@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -26,8 +27,8 @@ type waterfall struct {
 type nodeRow struct {
 	Anchor, Class, Depth string
 	Name, State, Icon    string
-	// Mark is a word beside the name on what is unusual, and Notes explain it.
-	Mark  string
+	// Tag is a word beside the name on what is unusual, and Notes explain it.
+	Tag   string
 	Notes []string
 	Gap   string
 
@@ -66,13 +67,13 @@ func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bo
 	for i := range tree.Rows {
 		row, n := &tree.Rows[i], &w.Rows[i]
 		n.describe(row, runs)
-		n.place(row, timings.Rows[i], axis, timed)
+		n.drawBar(row, timings.Rows[i], axis, timed)
 		n.Foldable = i+1 < len(tree.Rows) && tree.Rows[i+1].Depth > row.Depth
 		if f := tree.Failure; f != nil && f.ExecutionID == row.ExecutionID && f.Seq == row.Seq {
 			n.Class, n.Open = n.Class+" cause", true
 		}
 		if now := tree.Current; now != nil && now.ExecutionID == row.ExecutionID && now.Seq == row.Seq {
-			n.Class, n.Mark = n.Class+" current", cmp.Or(n.Mark, "now")
+			n.Class, n.Tag = n.Class+" current", cmp.Or(n.Tag, "now")
 		}
 		n.Open = n.Open || chosen != nil && *chosen == wire.RowRef{ExecutionID: row.ExecutionID, Seq: row.Seq}
 	}
@@ -91,15 +92,15 @@ func axisOf(timings analysis.Timings, wholeRun bool) (axis analysis.Span) {
 }
 
 func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
-	n.Anchor, n.Depth, n.Name, n.State = anchor(row.Key()), strconv.Itoa(row.Depth), nodeName(row.Node, row.Seq), cmp.Or(row.State, wire.Unknown)
+	n.Anchor, n.Depth, n.Name, n.State = anchor(row.Key()), strconv.Itoa(row.Depth), nodeName(row.Node, row.Seq), present.RowState(row)
 	n.Error, n.EntryURL = row.Error, link("/entry", "key", row.Key().String())
 	n.Payloads = payloadsOf(row.Key(), row.Written, row.Omitted)
 	switch run := runs[row.ExecutionID]; {
 	case row.Interrupted:
-		n.State, n.Mark = interrupted, interrupted
+		n.Tag = present.Interrupted
 		n.Notes = append(n.Notes, "This node was still open when its run ended. Either the runtime stopped inside it, or the entry that closes it was lost.")
 	case row.State == wire.Running && run != nil && run.Stalled:
-		n.State, n.Mark = stalled, stalled
+		n.State, n.Tag = present.Stalled, present.Stalled
 	}
 	n.Icon = stateClass(n.State)
 	n.Class = n.Icon + " d" + strconv.Itoa(min(row.Depth, maxIndentClass))
@@ -110,7 +111,7 @@ func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
 }
 
 func (n *nodeRow) describeChild(row *wire.Row, child *wire.Run) {
-	note := func(mark, text string) { n.Mark, n.Notes = cmp.Or(n.Mark, mark), append(n.Notes, text) }
+	note := func(tag, text string) { n.Tag, n.Notes = cmp.Or(n.Tag, tag), append(n.Notes, text) }
 	if id := row.Child(); id != "" && row.Link != wire.LinkMissing {
 		n.Child, n.ChildURL = id, runURL(id)
 	}
@@ -131,7 +132,7 @@ func (n *nodeRow) describeChild(row *wire.Row, child *wire.Run) {
 	}
 }
 
-func (n *nodeRow) place(row *wire.Row, t analysis.Timing, axis analysis.Span, timed bool) {
+func (n *nodeRow) drawBar(row *wire.Row, t analysis.Timing, axis analysis.Span, timed bool) {
 	n.Took, n.Facts = "–", "Node "+strconv.Itoa(row.Seq)+" of "+row.ExecutionID
 	if t.Start == 0 {
 		return
@@ -139,10 +140,10 @@ func (n *nodeRow) place(row *wire.Row, t analysis.Timing, axis analysis.Span, ti
 	length := axis.End - axis.Start
 	// Even a node that took no time gets a sliver of the axis.
 	n.X, n.Width = coordinate(t.Start-axis.Start, length), coordinate(max(400*(t.End-t.Start), length, 1), 400*max(length, 1))
-	n.Took = duration(t.Duration())
+	n.Took = present.Duration(t.Duration())
 	n.Facts += " · started " + utc(time.UnixMilli(t.Start))
 	if timed {
-		n.Self, n.Critical = duration(t.Self), t.Critical
+		n.Self, n.Critical = present.Duration(t.Self), t.Critical
 	}
 	if n.Critical {
 		n.Class += " critical"

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// subjectJoined tells the workers to look at the leases now and not at their next turn.
+	// subjectJoined tells the workers to look at the leases now and not at their next survey.
 	subjectJoined = subjectPrefix + "joined"
 	surveyEvery   = 2 * time.Second
 	surveyTimeout = 2 * time.Second
@@ -110,7 +110,7 @@ func (g *Group) greet() (joined <-chan *nats.Msg, stop func(), err error) {
 		return nil, nil, err
 	}
 	if g.config.Partitions > 1 {
-		// If this is lost, the others learn of it at their next turn.
+		// If this is lost, the others learn of it at their next survey.
 		_ = g.config.Bus.Conn.Publish(subjectJoined, nil)
 	}
 	return signal, func() { _ = sub.Unsubscribe() }, nil

@@ -15,10 +15,10 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog/logread"
 )
 
-// A list is merged from the places of the runs, which are small. Only the runs of the page are read.
+// A list is merged from the sort keys of the runs, which are small. Only the runs of the page are read.
 var (
-	listPlaces = wire.Query[logread.PlacesRequest, logread.PlacesReply]{Name: "places"}
-	runsAt     = wire.Query[logread.RunsRequest, query.Encoded]{Name: "runsAt"}
+	listSortKeys = wire.Query[logread.SortKeysRequest, logread.SortKeysReply]{Name: "sortKeys"}
+	runsAt       = wire.Query[logread.RunsRequest, query.Encoded]{Name: "runsAt"}
 )
 
 const (
@@ -30,24 +30,35 @@ const (
 	maxListings = 3
 )
 
-// A placed run lies in the partition with this index among the members.
-type placed struct {
-	place  logread.Place
+// A listedRun is a run's sort key, and the index among the members of the partition that has it.
+type listedRun struct {
+	key    logread.SortKey
 	member int
 }
 
-// A window is the places of one page of the merged list.
+// A window is the keys of one page of the merged list.
 type window struct {
-	runs    []placed
+	runs    []listedRun
 	total   int
 	partial bool
 }
 
-func (g *Group) list(ctx context.Context, req wire.ListExecutionsRequest) (any, error) {
+// HandleList serves listExecutions, and the two queries that other workers merge theirs from.
+func (g *Group) HandleList(reader *logread.Reader) {
+	g.reader = reader
+	Handle(g, wire.ListExecutions, reader.List, g.mergeLists)
+	query.Handle(g.local, listSortKeys, reader.SortKeys)
+	query.HandleEncoded(g.local, runsAt, func(_ context.Context, req logread.RunsRequest) (any, error) {
+		lines, err := reader.RunsAt(req)
+		return query.Encoded(lines), err
+	})
+}
+
+func (g *Group) mergeLists(ctx context.Context, req wire.ListExecutionsRequest) (any, error) {
 	members := g.current().members
 	for listings := 1; ; listings++ {
-		w, err := findWindow(req, len(members), func(req logread.PlacesRequest) ([]logread.PlacesReply, error) {
-			return askAll(ctx, g, members, listPlaces, req)
+		w, err := findWindow(req, len(members), func(req logread.SortKeysRequest) ([]logread.SortKeysReply, error) {
+			return askAll(ctx, g, members, listSortKeys, req)
 		})
 		if err != nil {
 			return nil, err
@@ -63,67 +74,68 @@ func (g *Group) list(ctx context.Context, req wire.ListExecutionsRequest) (any, 
 	}
 }
 
-// findWindow merges the partitions' places. For a large offset it first takes a sample of them, and
-// from it a place shortly before the page, so that only about the root of offset places travel.
-func findWindow(req wire.ListExecutionsRequest, partitions int, askAll func(logread.PlacesRequest) ([]logread.PlacesReply, error)) (window, error) {
+// findWindow merges the partitions' keys. For a large offset it first takes a sample of them, and
+// from it a key shortly before the page, so that only about the root of offset keys travel.
+func findWindow(req wire.ListExecutionsRequest, partitions int, askAll func(logread.SortKeysRequest) ([]logread.SortKeysReply, error)) (window, error) {
 	offset, limit, err := req.Window()
 	if err != nil {
 		return window{}, err
 	}
-	if offset = min(offset, maxOffset); limit == 0 {
+	offset = min(offset, maxOffset)
+	if limit == 0 {
 		offset = 0
 	}
-	next := logread.PlacesRequest{Filter: req.Filter, Search: req.Search, Stride: 1, Count: offset + limit}
+	next := logread.SortKeysRequest{Filter: req.Filter, Search: req.Search, Stride: 1, Count: offset + limit}
 	if offset > sampleSearchBeyond || offset > sampleBeyond && req.Search == "" {
 		stride := max(1, int(math.Sqrt(float64(offset/partitions))))
-		parts, err := askAll(logread.PlacesRequest{Filter: req.Filter, Search: req.Search, Stride: stride, Count: offset / stride})
-		sample, _ := mergePlaces(parts)
+		parts, err := askAll(logread.SortKeysRequest{Filter: req.Filter, Search: req.Search, Stride: stride, Count: offset / stride})
+		sample, _ := mergeSortKeys(parts)
 		if err != nil || offset >= sample.total {
 			return window{total: sample.total, partial: sample.partial}, err
 		}
 		// Up to the k-th of the sample lie k strides of runs, and less than one more in each other partition.
 		if k := min(len(sample.runs), (offset-(partitions-1)*(stride-1))/stride); k > 0 {
-			next.After, next.Count = []byte(sample.runs[k-1].place), next.Count-k*stride
+			next.After, next.Count = []byte(sample.runs[k-1].key), next.Count-k*stride
 		}
 	}
 	parts, err := askAll(next)
-	w, before := mergePlaces(parts)
+	w, before := mergeSortKeys(parts)
 	// If runs came or went since the sample, the page stays near where it was then. Only the first
-	// Count places are sure to have no other between them.
+	// Count keys are sure to have no other between them.
 	skip := min(max(0, offset-before), next.Count-limit, len(w.runs))
 	w.runs = w.runs[skip:min(skip+limit, len(w.runs))]
 	return w, err
 }
 
-func mergePlaces(parts []logread.PlacesReply) (w window, before int) {
+func mergeSortKeys(parts []logread.SortKeysReply) (w window, before int) {
 	for member, part := range parts {
 		before, w.total, w.partial = before+part.Before, w.total+part.Total, w.partial || part.Partial
-		for _, place := range part.Places {
-			w.runs = append(w.runs, placed{place, member})
+		for _, key := range part.SortKeys {
+			w.runs = append(w.runs, listedRun{key, member})
 		}
 	}
-	slices.SortFunc(w.runs, func(a, b placed) int { return cmp.Or(cmp.Compare(b.place, a.place), a.member-b.member) })
+	slices.SortFunc(w.runs, func(a, b listedRun) int { return cmp.Or(cmp.Compare(b.key, a.key), a.member-b.member) })
 	return w, before
 }
 
 // readRuns returns the runs of a window, up to where a single worker would end the page.
-func (g *Group) readRuns(ctx context.Context, members []int, window []placed, filter json.RawMessage) (runs [][]byte, err error) {
-	room := g.config.Reader.PageRoom()
-	places, parts := make([]logread.Places, len(members)), make([][]byte, len(members))
+func (g *Group) readRuns(ctx context.Context, members []int, window []listedRun, filter json.RawMessage) (runs [][]byte, err error) {
+	room := g.reader.PageRoom()
+	keys, parts := make([]logread.SortKeys, len(members)), make([][]byte, len(members))
 	packed := make([]int, len(members))
 	for _, run := range window {
 		// The request has to fit a message too.
-		packed[run.member] += len(run.place) + 2
-		if len(places[run.member]) > 0 && base64.StdEncoding.EncodedLen(packed[run.member])+len(filter) > room {
+		packed[run.member] += len(run.key) + 2
+		if len(keys[run.member]) > 0 && base64.StdEncoding.EncodedLen(packed[run.member])+len(filter) > room {
 			break
 		}
-		places[run.member] = append(places[run.member], run.place)
+		keys[run.member] = append(keys[run.member], run.key)
 	}
 	err = g.each(ctx, members, func(ctx context.Context, i, n int) (err error) {
-		switch req := (logread.RunsRequest{Places: places[i], Filter: filter}); {
-		case len(req.Places) == 0:
+		switch req := (logread.RunsRequest{SortKeys: keys[i], Filter: filter}); {
+		case len(req.SortKeys) == 0:
 		case n == g.config.Partition:
-			parts[i], err = g.config.Reader.RunsAt(req)
+			parts[i], err = g.reader.RunsAt(req)
 		default:
 			parts[i], err = g.call(ctx, n, runsAt.Name, req)
 		}
@@ -131,10 +143,12 @@ func (g *Group) readRuns(ctx context.Context, members []int, window []placed, fi
 	})
 	for _, next := range window {
 		run, rest, read := bytes.Cut(parts[next.member], []byte("\n"))
-		if room -= len(run) + len(","); !read || room < 0 && len(runs) > 0 {
+		room -= len(run) + len(",")
+		if !read || room < 0 && len(runs) > 0 {
 			break
 		}
-		if parts[next.member] = rest; len(run) > 0 {
+		parts[next.member] = rest
+		if len(run) > 0 {
 			runs = append(runs, run)
 		}
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog/logread"
 )
 
-// placesOf answers as a partition with these places does.
-func placesOf(all []logread.Place, req logread.PlacesRequest) logread.PlacesReply {
-	reply := logread.PlacesReply{Total: len(all)}
+// sortKeysOf answers as a partition with these keys does.
+func sortKeysOf(all []logread.SortKey, req logread.SortKeysRequest) logread.SortKeysReply {
+	reply := logread.SortKeysReply{Total: len(all)}
 	for len(req.After) > 0 && reply.Before < len(all) && string(all[reply.Before]) >= string(req.After) {
 		reply.Before++
 	}
-	for i := reply.Before + req.Stride - 1; i < len(all) && len(reply.Places) < req.Count; i += req.Stride {
-		reply.Places = append(reply.Places, all[i])
+	for i := reply.Before + req.Stride - 1; i < len(all) && len(reply.SortKeys) < req.Count; i += req.Stride {
+		reply.SortKeys = append(reply.SortKeys, all[i])
 	}
 	return reply
 }
@@ -37,11 +37,11 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 		},
 	} {
 		for _, partitions := range []int{2, 3, 16} {
-			var whole []placed
-			lists := make([][]logread.Place, partitions)
+			var whole []listedRun
+			lists := make([][]logread.SortKey, partitions)
 			for i := range runs {
-				run := placed{logread.Place(fmt.Sprintf("%08d", runs-i)), partitionOf(i, partitions)}
-				whole, lists[run.member] = append(whole, run), append(lists[run.member], run.place)
+				run := listedRun{logread.SortKey(fmt.Sprintf("%08d", runs-i)), partitionOf(i, partitions)}
+				whole, lists[run.member] = append(whole, run), append(lists[run.member], run.key)
 			}
 			offsets := []int{0, 1, sampleBeyond, sampleBeyond + 1, runs - 1, runs, math.MaxInt}
 			for range 60 {
@@ -49,10 +49,10 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 			}
 			for _, offset := range offsets {
 				paging, travelled := wire.Paging{Offset: offset, Limit: new([]int{0, 1, 50, 1000}[random.IntN(4)])}, 0
-				got, err := findWindow(wire.ListExecutionsRequest{Paging: paging}, partitions, func(req logread.PlacesRequest) (parts []logread.PlacesReply, _ error) {
+				got, err := findWindow(wire.ListExecutionsRequest{Paging: paging}, partitions, func(req logread.SortKeysRequest) (parts []logread.SortKeysReply, _ error) {
 					for _, list := range lists {
-						parts = append(parts, placesOf(list, req))
-						travelled += len(parts[len(parts)-1].Places)
+						parts = append(parts, sortKeysOf(list, req))
+						travelled += len(parts[len(parts)-1].SortKeys)
 					}
 					return parts, nil
 				})
@@ -67,8 +67,8 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 }
 
 func TestOneLateSearchMakesThePagePartial(t *testing.T) {
-	w, err := findWindow(wire.ListExecutionsRequest{Search: "x"}, 2, func(logread.PlacesRequest) ([]logread.PlacesReply, error) {
-		return []logread.PlacesReply{{Total: 3, Partial: true}, {Total: 4}}, nil
+	w, err := findWindow(wire.ListExecutionsRequest{Search: "x"}, 2, func(logread.SortKeysRequest) ([]logread.SortKeysReply, error) {
+		return []logread.SortKeysReply{{Total: 3, Partial: true}, {Total: 4}}, nil
 	})
 	require.NoError(t, err)
 	require.JSONEq(t, `{"items":[],"totalCount":7,"partial":true}`, string(encodePage(nil, w)))

@@ -8,16 +8,19 @@ import (
 	"github.com/rp-dag/rp-dag/internal/query"
 )
 
-func (g *Group) entry(ctx context.Context, req wire.EntryRequest) (any, error) {
+// FindEntry answers from the partition that has the entry.
+func (g *Group) FindEntry(ctx context.Context, req wire.EntryRequest) (any, error) {
 	found := lookUp(ctx, g, wire.GetEntry, req)
 	return found.reply, found.err
 }
 
-func (g *Group) tree(ctx context.Context, req wire.TreeRequest) (any, error) {
+// FindTree answers from the partition that has the run.
+func (g *Group) FindTree(ctx context.Context, req wire.TreeRequest) (any, error) {
 	found := lookUp(ctx, g, wire.ExecutionTree, req)
 	if req.At != nil && wire.HasCode(found.err, wire.NotFound) {
 		// It may be the row that is absent and not the run. Only the run's partition can say so.
-		if holder := lookUp(ctx, g, wire.ExecutionTree, wire.TreeRequest{ID: req.ID, Limit: 1}); holder.err == nil {
+		holder := lookUp(ctx, g, wire.ExecutionTree, wire.TreeRequest{ID: req.ID, Limit: 1})
+		if holder.err == nil {
 			_, err := ask(ctx, g, holder.partition, wire.ExecutionTree, req)
 			return nil, cmp.Or(err, found.err)
 		}

@@ -1,8 +1,8 @@
 // Package partition lets any worker answer any query for the whole of a partitioned log.
 //
-// It wraps the query table. A wrapped query asks each partition for its own part, this one by a
-// function call and the others over NATS, and merges the parts. While a worker knows of no other
-// partition, the wrapper costs it one atomic load.
+// Each query is declared once, with Handle or HandleOnFirst, which say how it is merged or routed.
+// A merged query asks each partition for its own part, this one by a function call and the others over
+// NATS. While a worker knows of no other partition, that costs it one atomic load.
 package partition
 
 import (
@@ -23,7 +23,6 @@ import (
 type Config struct {
 	Bus                   *bus.Bus
 	Partition, Partitions int
-	Reader                *logread.Reader
 	Log                   zerolog.Logger
 	Metrics               prometheus.Registerer
 }
@@ -31,64 +30,50 @@ type Config struct {
 // A Group is all partitions, as one worker sees them.
 type Group struct {
 	config Config
-	// local answers for this partition alone.
-	local *query.Table
+	// table answers for all partitions, and local for this one alone.
+	table, local *query.Table
+	reader       *logread.Reader
 
 	firstSurvey sync.Once
 	layout      atomic.Pointer[layout]
 }
 
-// Wrap makes a finished table answer for all partitions.
-func Wrap(t *query.Table, config Config) *Group {
-	g := &Group{config: config, local: t.Copy()}
+// New returns the Group of a worker whose queries are served from the table.
+func New(table *query.Table, config Config) *Group {
+	g := &Group{config: config, table: table, local: query.NewTable(config.Log, nil)}
 	g.layout.Store(newLayout(config.Partition, config.Partitions, nil))
 	g.registerMetrics()
-	query.Handle(g.local, listPlaces, config.Reader.Places)
-	query.Wrap(g.local, runsAt, nil, func(_ context.Context, req logread.RunsRequest) (any, error) {
-		lines, err := config.Reader.RunsAt(req)
-		return query.Encoded(lines), err
-	})
-
-	query.Wrap(t, wire.ListExecutions, g.several, g.list)
-	query.Wrap(t, wire.ExecutionTree, g.several, g.tree)
-	query.Wrap(t, wire.GetEntry, g.several, g.entry)
-	query.Wrap(t, wire.GetStats, g.several, g.stats)
-	query.Wrap(t, wire.GetWorkflowStats, g.several, g.workflowStats)
-	query.Wrap(t, wire.ListRejects, g.several, g.rejects)
-	query.Wrap(t, wire.GetStatus, g.several, g.status)
-	if config.Partition != 0 {
-		g.borrowFromFirst(t)
-	}
 	return g
 }
 
-// borrowFromFirst adds what only partition 0 has. Its catalogue counts too, so that runtimes get the
-// same one whichever worker answers.
-func (g *Group) borrowFromFirst(t *query.Table) {
-	forward(g, t, wire.ListAvailableWorkflows)
-
-	forward(g, t, wire.ListTriggers)
-	forward(g, t, wire.ActiveTriggers)
-	forward(g, t, wire.MatchTriggers)
-	forward(g, t, wire.TriggerHistory)
-	query.Describe(t, wire.CreateTrigger)
-	query.Describe(t, wire.UpdateTrigger)
-	query.Describe(t, wire.DeleteTrigger)
-
-	forward(g, t, wire.ListDictionaries)
-	forward(g, t, wire.ListRecords)
-	forward(g, t, wire.GetRecord)
-	forward(g, t, wire.ListMisses)
-	forward(g, t, wire.GetProjectionStatus)
-	forward(g, t, wire.VerifyDictionary)
-	query.Describe(t, wire.DefineDictionary)
-	query.Describe(t, wire.ChangeRecords)
-	query.Describe(t, wire.Backfill)
-	query.Describe(t, wire.DropDictionary)
+// Handle serves a query to which every partition has a part. own gives this partition's part, and is
+// the whole answer while there is no other. whole, one of the Group's Merge and Find methods, answers
+// for all partitions with a *Reply or query.Encoded.
+func Handle[Req, Reply any](
+	g *Group, q wire.Query[Req, Reply],
+	own func(context.Context, Req) (Reply, error), whole func(context.Context, Req) (any, error),
+) {
+	query.Handle(g.local, q, own)
+	query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
+		if g.several() {
+			return whole(ctx, req)
+		}
+		reply, err := own(ctx, req)
+		return &reply, err
+	})
 }
 
-func forward[Req, Reply any](g *Group, t *query.Table, q wire.Query[Req, Reply]) {
-	query.Wrap(t, q, g.several, func(ctx context.Context, req Req) (any, error) { return g.call(ctx, 0, q.Name, req) })
+// HandleOnFirst serves a query that partition 0 answers alone. Other partitions pass it on and never
+// call answer, which may therefore be a method of a nil pointer there.
+func HandleOnFirst[Req, Reply any](g *Group, q wire.Query[Req, Reply], answer func(context.Context, Req) (Reply, error)) {
+	if g.config.Partition == 0 {
+		query.Handle(g.local, q, answer)
+		query.Handle(g.table, q, answer)
+		return
+	}
+	query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
+		return g.call(ctx, 0, q.Name, req)
+	})
 }
 
 // Run answers the other workers and keeps track of them for as long as serve runs. It calls serve once

@@ -9,8 +9,8 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// status is the one merged query that outlasts a silent partition, since it is how an operator finds it.
-func (g *Group) status(ctx context.Context, req wire.Empty) (any, error) {
+// MergeStatus is the one merged query that outlasts a silent partition, since it is how an operator finds it.
+func (g *Group) MergeStatus(ctx context.Context, req wire.Empty) (any, error) {
 	l := g.current()
 	parts, failures := make([]wire.Status, len(l.members)), make([]error, len(l.members))
 	_ = g.each(ctx, l.members, func(ctx context.Context, i, n int) error {
@@ -32,8 +32,11 @@ func (g *Group) status(ctx context.Context, req wire.Empty) (any, error) {
 		if failures[i] != nil {
 			state.Silent, state.Cause, total.Partial = true, failures[i].Error(), true
 			causes = append(causes, state.Cause)
-		} else if addStatus(total, part, n); !part.Ready {
-			causes = append(causes, fmt.Sprintf("partition %d: %s", n, part.Cause))
+		} else {
+			addStatus(total, part, n)
+			if !part.Ready {
+				causes = append(causes, fmt.Sprintf("partition %d: %s", n, part.Cause))
+			}
 		}
 		total.Partitions = append(total.Partitions, state)
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-func (g *Group) stats(ctx context.Context, req wire.Empty) (any, error) {
+// MergeStats adds up the partitions' counts.
+func (g *Group) MergeStats(ctx context.Context, req wire.Empty) (any, error) {
 	parts, err := askAll(ctx, g, g.current().members, wire.GetStats, req)
 	if err != nil {
 		return nil, err
@@ -31,7 +32,8 @@ func (g *Group) stats(ctx context.Context, req wire.Empty) (any, error) {
 	return total, nil
 }
 
-func (g *Group) workflowStats(ctx context.Context, req wire.WorkflowStatsRequest) (any, error) {
+// MergeWorkflowStats adds up the partitions' figures for each workflow.
+func (g *Group) MergeWorkflowStats(ctx context.Context, req wire.WorkflowStatsRequest) (any, error) {
 	parts, err := askAll(ctx, g, g.current().members, wire.GetWorkflowStats, req)
 	if err != nil {
 		return nil, err
@@ -42,8 +44,8 @@ func (g *Group) workflowStats(ctx context.Context, req wire.WorkflowStatsRequest
 	return &parts[0], nil
 }
 
-// rejects merges whole lists from the top, since each store keeps only a thousand.
-func (g *Group) rejects(ctx context.Context, paging wire.Paging) (any, error) {
+// MergeRejects merges whole lists from the top, since each store keeps only a thousand.
+func (g *Group) MergeRejects(ctx context.Context, paging wire.Paging) (any, error) {
 	offset, limit, err := paging.Window()
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"context"
-	"hash/crc32"
 	"maps"
 	"slices"
 
@@ -59,6 +58,6 @@ func (r *recovery) placeTrees(ctx context.Context) (func(id string) int, error) 
 			return partition
 		}
 		// As the Recorder chooses, so that the rest of a tree that is still running joins it.
-		return int(crc32.ChecksumIEEE([]byte(root)) % uint32(r.partitions))
+		return wire.PartitionOf(root, r.partitions)
 	}, nil
 }

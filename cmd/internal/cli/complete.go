@@ -12,6 +12,8 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
+	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
 // A completer returns the words that may follow what is typed, each with its description.
@@ -50,10 +52,9 @@ func (a *app) completeRunIDs(n int) cobra.CompletionFunc {
 }
 
 func runIDCompletions(ctx context.Context, c *client.Client, typed string) (words [][2]string, err error) {
-	filter, _ := wire.Encode(where("id", "startsWith", typed))
-	page, err := c.Runs(ctx, wire.ListExecutionsRequest{Filter: filter})
+	page, err := c.Runs(ctx, wire.ListExecutionsRequest{Filter: filter.Where("id", "startsWith", typed)})
 	for _, run := range page.Items {
-		words = append(words, [2]string{run.ID, wire.Clip(runState(run)+" "+run.Workflow+" "+pairsText(run.Labels), 80)})
+		words = append(words, [2]string{run.ID, wire.Clip(present.RunState(&run)+" "+run.Workflow+" "+pairsText(run.Labels), 80)})
 	}
 	return words, err
 }

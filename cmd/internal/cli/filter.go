@@ -3,27 +3,16 @@ package cli
 import (
 	"encoding/json"
 
-	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
-// A condition is {"field":{"op":value}}, or AND or OR over a list of conditions.
-type condition map[string]any
-
-func where(field, op string, value any) condition { return condition{field: map[string]any{op: value}} }
-
 // filterOf joins the conditions of flags with the text of --filter. It is nil if there is neither.
-func filterOf(all []any, rawFilter string) (json.RawMessage, error) {
-	if rawFilter != "" {
-		if !json.Valid([]byte(rawFilter)) {
-			return nil, usageErrorf(`--filter must be JSON, such as '{"id":{"startsWith":"order"}}'`)
-		}
-		all = append(all, json.RawMessage(rawFilter))
+func filterOf(conditions []json.RawMessage, rawFilter string) (json.RawMessage, error) {
+	if rawFilter == "" {
+		return filter.And(conditions...), nil
 	}
-	switch len(all) {
-	case 0:
-		return nil, nil
-	case 1:
-		return wire.Encode(all[0])
+	if !json.Valid([]byte(rawFilter)) {
+		return nil, usageErrorf(`--filter must be JSON, such as '{"id":{"startsWith":"order"}}'`)
 	}
-	return wire.Encode(condition{"AND": all})
+	return filter.And(append(conditions, json.RawMessage(rawFilter))...), nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 const envAnnotation = "env"
@@ -72,14 +72,9 @@ func (f *durationFlag) String() string {
 }
 
 func (f *durationFlag) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if number, ok := strings.CutSuffix(text, "d"); ok {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		d = time.Duration(days) * 24 * time.Hour
-	}
+	d, err := present.ParseDuration(text)
 	if err != nil {
-		return errors.New("write a duration such as 90s, 2h or 7d")
+		return err
 	}
 	*f = durationFlag(d)
 	return nil

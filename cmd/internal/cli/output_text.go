@@ -9,25 +9,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
-// spanText gives a number of milliseconds in at most two units, with the digits that the console shows.
-func spanText(ms int64) string {
-	const second, minute, hour, day = 1000, 60_000, 3_600_000, 86_400_000
-	switch seconds := (time.Duration(ms) * time.Millisecond).Seconds(); {
-	case ms < second:
-		return fmt.Sprintf("%dms", ms)
-	case ms < 10*second:
-		return fmt.Sprintf("%.2fs", seconds)
-	case ms < minute:
-		return fmt.Sprintf("%.1fs", seconds)
-	case ms < hour:
-		return fmt.Sprintf("%dm%02ds", ms/minute, ms%minute/second)
-	case ms < day:
-		return fmt.Sprintf("%dh%02dm", ms/hour, ms%hour/minute)
-	}
-	return fmt.Sprintf("%dd%02dh", ms/day, ms%day/hour)
-}
+func spanText(ms int64) string { return present.ShortDuration(time.Duration(ms) * time.Millisecond) }
 
 // momentText is a time of day for today, and has the date too otherwise.
 func momentText(t time.Time) string {

@@ -9,6 +9,7 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -34,26 +35,6 @@ func runIDArgs(further int) cobra.PositionalArgs {
 	}
 }
 
-// Marks of the worker's that people read as states.
-const (
-	stateStalled     = "stalled"
-	stateInterrupted = "interrupted"
-)
-
-func runState(run wire.Run) string {
-	if run.Stalled {
-		return stateStalled
-	}
-	return run.Status
-}
-
-func rowState(row wire.Row) string {
-	if row.Interrupted {
-		return stateInterrupted
-	}
-	return row.State
-}
-
 func stateCell(state string) term.Styled {
 	switch state {
 	case wire.Done:
@@ -62,7 +43,7 @@ func stateCell(state string) term.Styled {
 		return term.Red.Of("✗ failed")
 	case wire.Running:
 		return term.Cyan.Of("● running")
-	case stateStalled, stateInterrupted:
+	case present.Stalled, present.Interrupted:
 		return term.Yellow.Of("! " + state)
 	}
 	return term.Yellow.Of("? " + cmp.Or(wire.Clip(state, 20), wire.Unknown))
@@ -73,7 +54,7 @@ func runTook(run wire.Run) string {
 }
 
 func rowTook(row wire.Row, run wire.Run) string {
-	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, rowState(row) == wire.Running)
+	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, present.RowState(&row) == wire.Running)
 }
 
 // tookText ends in + while the time still grows.
@@ -89,7 +70,7 @@ func tookText(span analysis.Span, ended, running bool) string {
 
 // runSummary is a run's state and the time that it took.
 func runSummary(run wire.Run) term.Styled {
-	state := stateCell(runState(run))
+	state := stateCell(present.RunState(&run))
 	if took := runTook(run); took != "-" {
 		state.Text += ", " + took
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -98,22 +99,23 @@ func nodesWorthShowing(nodes []analysis.NodeDiff, all bool) (shown []analysis.No
 	return shown
 }
 
-var nodeChangeMarks = map[string]term.Styled{
+var nodeChangeSigns = map[string]term.Styled{
 	analysis.Same: {Text: "  "}, analysis.Changed: {Text: "~ "}, analysis.Added: term.Green.Of("+ "), analysis.Gone: term.Red.Of("- "),
 }
 
 func addNodeDiff(t *term.Table, n analysis.NodeDiff, all bool) {
 	guides := treeGuides(n.Row().Depth)
-	name := nodeChangeMarks[n.Change]
+	name := nodeChangeSigns[n.Change]
 	name.Text += guides + wire.Clip(n.Row().Node, 60)
 	side := func(row *wire.Row, ms int64) (state, took term.Styled) {
 		if row == nil {
 			return
 		}
-		if took = term.Faint.Of(spanText(ms)); slices.Contains(n.Fields, analysis.FieldDuration) {
+		took = term.Faint.Of(spanText(ms))
+		if slices.Contains(n.Fields, analysis.FieldDuration) {
 			took.Style = term.Bold
 		}
-		return stateCell(rowState(*row)), took
+		return stateCell(present.RowState(row)), took
 	}
 	stateBefore, tookBefore := side(n.Before, n.BeforeMs)
 	stateAfter, tookAfter := side(n.After, n.AfterMs)
@@ -158,7 +160,8 @@ func clipUnless(all bool, text string) string {
 func otherChanges(n analysis.NodeDiff) string {
 	var words []string
 	if slices.Contains(n.Fields, analysis.FieldDuration) {
-		if words = []string{"faster"}; n.AfterMs > n.BeforeMs {
+		words = []string{"faster"}
+		if n.AfterMs > n.BeforeMs {
 			words = []string{"slower"}
 		}
 	}

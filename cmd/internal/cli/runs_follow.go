@@ -14,6 +14,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 // followPoll is how often a run is read without an event for it: events may be lost, and a new
@@ -92,12 +93,14 @@ func (f *follower) read(ctx context.Context) (final bool, _ error) {
 		if err != nil {
 			return false, err
 		}
-		f.latest, f.runs[page.Execution.ID], final = page, true, final && hasEnded(page.Execution)
+		f.latest, f.runs[page.Execution.ID] = page, true
+		final = final && hasEnded(page.Execution)
 		if err := f.sink.page(page, f.changes(page.Rows)); err != nil {
 			return false, err
 		}
 		stillRuns := func(run wire.Run) bool { return run.Status == wire.Running && run.ID != page.Execution.ID }
-		if settled = settled && len(f.open) == 0 && !slices.ContainsFunc(page.Executions, stillRuns); settled && page.NextCursor != "" {
+		settled = settled && len(f.open) == 0 && !slices.ContainsFunc(page.Executions, stillRuns)
+		if settled && page.NextCursor != "" {
 			f.from.Cursor = page.NextCursor
 		}
 	}
@@ -115,7 +118,7 @@ func (f *follower) changes(rows []wire.Row) (changed []wire.Row) {
 	}
 	for _, row := range rows {
 		release(row.Depth)
-		now := shownRow{state: rowState(row)}
+		now := shownRow{state: present.RowState(&row)}
 		if row.EndedAt != nil {
 			now.endedAt = *row.EndedAt
 		}
@@ -200,7 +203,7 @@ func newLiveTree(out io.Writer, payloads bool) *liveTree {
 func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
 	if l.rewrites {
 		// A sub node is printed at once, since its child's rows come beneath it.
-		changed = slices.DeleteFunc(changed, func(row wire.Row) bool { return rowState(row) == wire.Running && row.Kind != wire.KindSub })
+		changed = slices.DeleteFunc(changed, func(row wire.Row) bool { return present.RowState(&row) == wire.Running && row.Kind != wire.KindSub })
 	}
 	if len(changed) > 0 {
 		l.lastLine(term.Styled{})
@@ -215,7 +218,7 @@ func (l *liveTree) waiting(open []wire.Row) {
 	}
 	var line term.Styled
 	if len(nodes) > 0 || l.latest.Execution.Stalled {
-		line = stateCell(runState(l.latest.Execution))
+		line = stateCell(present.RunState(&l.latest.Execution))
 		line.Text += "  " + strings.Join(nodes, ", ")
 	}
 	l.lastLine(line)

@@ -15,6 +15,7 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 func newRunsListCommand(a *app) *cobra.Command {
@@ -55,7 +56,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 			}
 			var none string
 			if page.TotalCount == 0 && !a.json {
-				none = explainNoRuns(cmd.Context(), c, selection.workflows)
+				none = explainNoRuns(cmd.Context(), c, selection.Workflows)
 			}
 			return showWindow(a, cmd, page, "run", none, printRunList)
 		},
@@ -79,7 +80,7 @@ func printRunList(out io.Writer, runs []wire.Run) error {
 		if run.StartedAt != 0 {
 			started = momentText(time.UnixMilli(run.StartedAt))
 		}
-		t.Row(run.ID, stateCell(runState(run)), workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
+		t.Row(run.ID, stateCell(present.RunState(&run)), workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
 	}
 	return t.Flush()
 }

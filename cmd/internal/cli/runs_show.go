@@ -10,6 +10,7 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 func newRunsShowCommand(a *app) *cobra.Command {
@@ -42,7 +43,7 @@ change is one line of JSON.`,
 				run, err = printTree(ctx, out, c, id, payloads)
 			}
 			if err == nil && exitStatus && run.Status != wire.Done {
-				return fmt.Errorf("the status of %s is %s", id, runState(run))
+				return fmt.Errorf("the status of %s is %s", id, present.RunState(&run))
 			}
 			return err
 		},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
 
@@ -102,7 +103,7 @@ func (v *treeView) node(row wire.Row) {
 	if row.GapBefore > 0 {
 		v.Row(term.Yellow.Of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
 	}
-	name, state := term.Styled{Text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(rowState(row))
+	name, state := term.Styled{Text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(present.RowState(&row))
 	failure := v.latest.Failure
 	isCause := failure != nil && failure.ExecutionID == row.ExecutionID && failure.Seq == row.Seq
 	if isCause {
@@ -141,7 +142,7 @@ func (v *treeView) introduce(id string, depth int) {
 	v.named[depth] = id
 	run := v.runs[id]
 	text := treeGuides(depth-1) + "┌ " + cmp.Or(wire.Clip(run.Workflow, 60), "a run without an entry") + "  " + id
-	if state := runState(run); state == wire.Failed || state == stateStalled {
+	if state := present.RunState(&run); state == wire.Failed || state == present.Stalled {
 		text += "  " + state
 	}
 	v.Row(term.Faint.Of(text))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/present"
 )
 
 func newStatsCommand(a *app) *cobra.Command {
@@ -43,7 +44,7 @@ func printRunCounts(out io.Writer, n wire.RunCounts) error {
 	t.Row(stateCell(wire.Done), countText(n.Done), "")
 	t.Row(stateCell(wire.Failed), countText(n.Failed), term.Faint.Of(share))
 	t.Row(stateCell(wire.Running), countText(n.Running), "")
-	t.Row(stateCell(stateStalled), countText(n.Stalled), "")
+	t.Row(stateCell(present.Stalled), countText(n.Stalled), "")
 	return t.Flush()
 }
 

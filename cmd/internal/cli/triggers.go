@@ -14,6 +14,7 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
 func newTriggersCommand(a *app) *cobra.Command {
@@ -39,18 +40,18 @@ func newTriggersListCommand(a *app) *cobra.Command {
   rp-dag triggers list --filter '{"topic":{"startsWith":"order."}}' --json`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var conditions []any
+			var conditions []json.RawMessage
 			if enabled || disabled {
-				conditions = append(conditions, where("enabled", "eq", enabled))
+				conditions = append(conditions, filter.Where("enabled", "eq", enabled))
 			}
 			if script != "" {
-				conditions = append(conditions, where("script", "eq", script))
+				conditions = append(conditions, filter.Where("script", "eq", script))
 			}
-			filter, err := filterOf(conditions, rawFilter)
+			wanted, err := filterOf(conditions, rawFilter)
 			if err != nil {
 				return err
 			}
-			list, err := a.allTriggers(cmd.Context(), filter)
+			list, err := a.allTriggers(cmd.Context(), wanted)
 			if err != nil {
 				return err
 			}
@@ -60,7 +61,7 @@ func newTriggersListCommand(a *app) *cobra.Command {
 					return printIDs(out, list.Items, func(t wire.Trigger) string { return t.ID })
 				case len(list.Items) > 0:
 					return printTriggers(out, list.Items)
-				case filter != nil:
+				case wanted != nil:
 					cmd.PrintErrln("No triggers match.")
 				default:
 					cmd.PrintErrln("There are no triggers yet. 'rp-dag triggers create' adds one.")

@@ -59,7 +59,8 @@ type compiler[T any] struct {
 }
 
 func (c *compiler[T]) count() error {
-	if c.conditions++; c.conditions > MaxConditions {
+	c.conditions++
+	if c.conditions > MaxConditions {
 		return refuse("it has more than %d conditions", MaxConditions)
 	}
 	return nil

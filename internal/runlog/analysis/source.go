@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
 // A Source answers the log's queries, over NATS or inside the worker.
@@ -22,16 +23,15 @@ const pageRows = 5000
 
 // EachPage calls visit with every page of a run's tree, in order. It holds one page at a time.
 func (s Source) EachPage(ctx context.Context, id string, visit func(wire.Tree) error) error {
-	for req := (wire.TreeRequest{ID: id, Limit: pageRows}); ; {
-		page, err := s.Tree(ctx, req)
+	for page, err := range wire.TreePages(ctx, s.Tree, wire.TreeRequest{ID: id, Limit: pageRows}) {
 		if err != nil {
 			return err
 		}
-		if err := visit(page); err != nil || page.NextCursor == "" {
+		if err := visit(page); err != nil {
 			return err
 		}
-		req.Cursor = page.NextCursor
 	}
+	return nil
 }
 
 // WholeTree returns a run's tree as one page that holds every row and each run once.
@@ -50,45 +50,29 @@ func (s Source) WholeTree(ctx context.Context, id string) (wire.Tree, error) {
 // gathered is all of a tree but its rows, as the latest pages tell it.
 type gathered struct {
 	wire.Tree
-	places map[string]int
+	// indexOf finds a run in Executions by its id.
+	indexOf map[string]int
 }
 
 func (g *gathered) add(page wire.Tree) {
-	if g.places == nil {
-		g.places = map[string]int{}
+	if g.indexOf == nil {
+		g.indexOf = map[string]int{}
 	}
 	g.Execution, g.Failure, g.Current = page.Execution, page.Failure, page.Current
 	g.TotalRows += len(page.Rows)
 	for _, run := range page.Executions {
-		if i, seen := g.places[run.ID]; seen {
+		if i, seen := g.indexOf[run.ID]; seen {
 			g.Executions[i] = run
 		} else {
-			g.places[run.ID] = len(g.Executions)
+			g.indexOf[run.ID] = len(g.Executions)
 			g.Executions = append(g.Executions, run)
 		}
 	}
 }
 
-// WholeEntry returns the stored bytes of a key. If the entry is rewritten between two chunks, it
-// starts again.
+// WholeEntry returns all the stored bytes of a key.
 func (s Source) WholeEntry(ctx context.Context, key string) ([]byte, error) {
-	var data []byte
-	for checksum := ""; ; {
-		chunk, err := s.Entry(ctx, wire.EntryRequest{Key: key, Offset: len(data)})
-		// An offset past the end means that a shorter entry has taken its place.
-		rewritten := wire.HasCode(err, wire.BadRequest) || err == nil && chunk.Checksum != checksum
-		if rewritten && len(data) > 0 {
-			data = data[:0]
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		data, checksum = append(data, chunk.Data...), chunk.Checksum
-		if chunk.NextOffset == 0 {
-			return data, nil
-		}
-	}
+	return wire.WholeEntry(ctx, s.Entry, key)
 }
 
 // WholeRun returns a run with its omitted fields fetched.
@@ -118,29 +102,26 @@ func (s Source) WholeRow(ctx context.Context, row wire.Row) (wire.Row, error) {
 // no later than it, else the newest done one. With neither, the error is a not_found.
 func (s Source) LastGood(ctx context.Context, run wire.Run) (wire.Run, error) {
 	if run.Workflow == "" {
-		return wire.Run{}, wire.Errorf(wire.NotFound, "run %q names no workflow, so there is no good run to compare it with", run.ID)
+		return wire.Run{}, wire.Errorf(wire.NotFound,
+			"run %q names no workflow, so there is no good run to compare it with", run.ID)
 	}
-	conditions := map[string]map[string]any{
-		"workflow":  {"eq": run.Workflow},
-		"status":    {"eq": wire.Done},
-		"id":        {"notEq": run.ID},
-		"startedAt": {"lte": run.StartedAt},
-	}
-	for range 2 {
-		filter, err := json.Marshal(conditions)
-		if err != nil {
-			return wire.Run{}, err
-		}
-		page, err := s.List(ctx, wire.ListExecutionsRequest{Paging: wire.Paging{Limit: new(1)}, Filter: filter})
+	good := filter.And(
+		filter.Where("workflow", "eq", run.Workflow),
+		filter.Where("status", "eq", wire.Done),
+		filter.Where("id", "notEq", run.ID),
+	)
+	goodAndEarlier := filter.And(good, filter.Where("startedAt", "lte", run.StartedAt))
+	for _, wanted := range []json.RawMessage{goodAndEarlier, good} {
+		page, err := s.List(ctx, wire.ListExecutionsRequest{Paging: wire.Paging{Limit: new(1)}, Filter: wanted})
 		if err != nil {
 			return wire.Run{}, err
 		}
 		if len(page.Items) > 0 {
 			return page.Items[0], nil
 		}
-		delete(conditions, "startedAt")
 	}
-	return wire.Run{}, wire.Errorf(wire.NotFound, "no other run of %s that is done is retained, so there is none to compare %q with", run.Workflow, run.ID)
+	return wire.Run{}, wire.Errorf(wire.NotFound,
+		"no other run of %s that is done is retained, so there is none to compare %q with", run.Workflow, run.ID)
 }
 
 // RunsByID indexes the runs that a page touches.

@@ -87,15 +87,15 @@ func (s Source) TimeInTree(ctx context.Context, page wire.Tree, now time.Time) (
 		return ofPage, nil
 	}
 	// The tree may have grown since the page was read, so its rows are found by key and not by offset.
-	places := make(map[wire.Key]int, len(page.Rows))
+	indexInTree := make(map[wire.Key]int, len(page.Rows))
 	for i := range page.Rows {
-		places[page.Rows[i].Key()] = none
+		indexInTree[page.Rows[i].Key()] = none
 	}
 	t := newTimeline(page.TotalRows, now)
 	err := s.EachPage(ctx, page.Execution.ID, func(next wire.Tree) error {
 		for i := range next.Rows {
-			if key := next.Rows[i].Key(); places[key] == none {
-				places[key] = len(t.depths) + i
+			if key := next.Rows[i].Key(); indexInTree[key] == none {
+				indexInTree[key] = len(t.depths) + i
 			}
 		}
 		t.add(next)
@@ -106,8 +106,8 @@ func (s Source) TimeInTree(ctx context.Context, page wire.Tree, now time.Time) (
 	}
 	all := t.finish()
 	for i := range page.Rows {
-		if place := places[page.Rows[i].Key()]; place != none {
-			ofPage.Rows[i] = all.Rows[place]
+		if index := indexInTree[page.Rows[i].Key()]; index != none {
+			ofPage.Rows[i] = all.Rows[index]
 		}
 	}
 	ofPage.Run = all.Run
@@ -130,7 +130,8 @@ func (t *timeline) add(page wire.Tree) {
 	runs := RunsByID(page)
 	for i := range page.Rows {
 		row := &page.Rows[i]
-		t.timings, t.depths = append(t.timings, Timing{Span: RowSpan(row, runs[row.ExecutionID], t.now)}), append(t.depths, row.Depth)
+		t.timings = append(t.timings, Timing{Span: RowSpan(row, runs[row.ExecutionID], t.now)})
+		t.depths = append(t.depths, row.Depth)
 	}
 	t.root = page.Execution
 }

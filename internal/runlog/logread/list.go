@@ -42,11 +42,13 @@ func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (page
 	room := r.PageRoom()
 	left := room
 	page.TotalCount, page.Partial, err = r.match(ctx, req.Filter, req.Search, func(s *runlog.Snapshot, summary *runlog.Summary) bool {
-		if offset--; offset >= 0 || limit == 0 {
+		offset--
+		if offset >= 0 || limit == 0 {
 			return limit > 0
 		}
 		run := readListed(s, summary, room)
-		if left -= encodedSize(run); left < 0 && len(page.Items) > 0 {
+		left -= encodedSize(run)
+		if left < 0 && len(page.Items) > 0 {
 			return false
 		}
 		page.Items = append(page.Items, run)

@@ -45,7 +45,8 @@ func (r *Reader) Entry(_ context.Context, req wire.EntryRequest) (chunk wire.Ent
 	err = r.log.View(func(s *runlog.Snapshot) error {
 		var e runlog.Entry
 		run := s.Run([]byte(key.ExecutionID))
-		if ok = run != nil; ok {
+		ok = run != nil
+		if ok {
 			e, ok = s.Entry(run, key.Seq)
 		}
 		if !ok {

@@ -38,14 +38,15 @@ type branch struct {
 	links []link
 }
 
-// A link is a node that delegates. It has a child, or a mark that says why not.
+// A link is a node that delegates. It has a child, or a reason why that is not shown.
 type link struct {
 	seq     int
 	childID string
 	// paired says that the child names the node, and not the node its child.
 	paired bool
 	child  *branch
-	mark   string
+	// notShown is the row's Link: why the child is not shown beneath it.
+	notShown string
 	// rowsBelow counts the rows below this link and the earlier ones of its run.
 	rowsBelow int
 }
@@ -63,15 +64,15 @@ func (o *outline) grow(s *runlog.Snapshot, b *branch, run *runlog.Summary) {
 		l := &b.links[i]
 		switch child := s.Run([]byte(l.childID)); {
 		case o.branches[l.childID] != nil:
-			l.mark = wire.LinkCycle
+			l.notShown = wire.LinkCycle
 		case child == nil:
-			l.mark, o.branches[l.childID] = wire.LinkMissing, nil
+			l.notShown, o.branches[l.childID] = wire.LinkMissing, nil
 		default:
 			if string(child.Parent) != b.id {
 				o.adopted = append(o.adopted, l.childID)
 			}
 			if b.depth == maxDepth {
-				l.mark, o.branches[l.childID] = wire.LinkTooDeep, nil
+				l.notShown, o.branches[l.childID] = wire.LinkTooDeep, nil
 				break
 			}
 			l.child = &branch{id: l.childID, depth: b.depth + 1, parent: b, via: l.seq}

@@ -45,7 +45,8 @@ func (c *outlineCache) get(s *runlog.Snapshot, root *runlog.Summary, mayLag bool
 		kept.outline = newOutline(s, root)
 		kept.reusableUntil = time.Now().Add(reuseFactor * time.Since(start))
 	}
-	if kept.order = s.LastOrder(); kept.cost >= minCachedCost {
+	kept.order = s.LastOrder()
+	if kept.cost >= minCachedCost {
 		c.keep(kept)
 	}
 	return kept.outline, false
@@ -88,7 +89,8 @@ func (k keptOutline) isCurrent(s *runlog.Snapshot) bool {
 	checked := 0
 	for run := s.WrittenAfter(k.order, nil); run != nil; run = s.WrittenAfter(run.Order, nil) {
 		_, named := k.branches[string(run.ID)]
-		if checked++; named || k.branches[string(run.Parent)] != nil || checked > k.cost {
+		checked++
+		if named || k.branches[string(run.Parent)] != nil || checked > k.cost {
 			return false
 		}
 	}

@@ -36,7 +36,7 @@ func (p *page) fill(after path) bool {
 	if !ended {
 		p.tree.NextCursor = pathTo(p.last, p.tree.Rows[len(p.tree.Rows)-1].Seq).cursor()
 	} else if p.lags {
-		// The last page has the last word on totalRows.
+		// The last page must give the true totalRows, so it is read again with a current outline.
 		p.outdated = true
 	}
 	if len(p.tree.Rows) == 0 {
@@ -83,7 +83,7 @@ func (p *page) walk(b *branch, after path) bool {
 			return false
 		}
 		row, l := readRow(b.id, e.Using(buffer), p.itemLimit), b.linkAt(e.Seq)
-		row.Depth, row.Link = b.depth, l.mark
+		row.Depth, row.Link = b.depth, l.notShown
 		row.Interrupted = e.Flags&runlog.Open != 0 && !run.Open()
 		row.GapBefore, from = max(0, e.Seq-max(from, 1)), e.Seq+1
 		if l.paired {

@@ -20,7 +20,7 @@ func (r *Reader) search(ctx context.Context, text string, passes filter.Predicat
 	}
 	scan := scan{needle: newNeedle(text), passes: passes, listing: l}
 	for deadline := time.Now().Add(r.searchBudget); ctx.Err() == nil; {
-		done, err := r.takeTurn(ctx, &scan)
+		done, err := r.searchOneSlice(ctx, &scan)
 		if l.partial = !done; err != nil || done || time.Now().After(deadline) {
 			return err
 		}
@@ -28,9 +28,9 @@ func (r *Reader) search(ctx context.Context, text string, passes filter.Predicat
 	return ctx.Err()
 }
 
-// takeTurn searches for one slice of time. Searches queue for each, so that a quick one passes slow
+// searchOneSlice searches for one slice of time. Searches queue for each, so that a quick one passes slow
 // ones and none waits out the budgets of others.
-func (r *Reader) takeTurn(ctx context.Context, sc *scan) (done bool, err error) {
+func (r *Reader) searchOneSlice(ctx context.Context, sc *scan) (done bool, err error) {
 	if err := r.searches.Acquire(ctx, 1); err != nil {
 		return false, err
 	}

@@ -12,89 +12,92 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
-// A Place is where a run stands in the list: its start time and its id. The greater one comes first.
-type Place string
+// A SortKey orders the list of runs. It is a run's start time and its id. The greater one comes first.
+type SortKey string
 
-const placeTimeBytes = 8
+const sortKeyTimeBytes = 8
 
-func appendPlace(dst []byte, run *runlog.Summary) []byte {
+func appendSortKey(dst []byte, run *runlog.Summary) []byte {
 	return append(binary.BigEndian.AppendUint64(dst, uint64(run.StartedAt)^1<<63), run.ID...)
 }
 
-// Places travel as one packed string, which is many times quicker to read than an array.
-type Places []Place
+// SortKeys travel as one packed string, which is many times quicker to read than an array.
+type SortKeys []SortKey
 
-// MarshalText packs the places.
-func (p Places) MarshalText() ([]byte, error) {
+// MarshalText packs the keys.
+func (p SortKeys) MarshalText() ([]byte, error) {
 	var packed []byte
-	for _, place := range p {
-		packed = append(binary.AppendUvarint(packed, uint64(len(place))), place...)
+	for _, key := range p {
+		packed = append(binary.AppendUvarint(packed, uint64(len(key))), key...)
 	}
 	return base64.StdEncoding.AppendEncode(nil, packed), nil
 }
 
-// UnmarshalText unpacks the places.
-func (p *Places) UnmarshalText(text []byte) error {
+// UnmarshalText unpacks the keys.
+func (p *SortKeys) UnmarshalText(text []byte) error {
 	packed, err := base64.StdEncoding.AppendDecode(nil, text)
-	all := Place(packed)
+	all := SortKey(packed)
 	for at := 0; err == nil && at < len(packed); {
 		size, n := binary.Uvarint(packed[at:])
-		if at += n; n <= 0 || size < placeTimeBytes || size > uint64(len(packed)-at) {
-			return errors.New("a list of places is damaged")
+		at += n
+		if n <= 0 || size < sortKeyTimeBytes || size > uint64(len(packed)-at) {
+			return errors.New("a list of keys is damaged")
 		}
 		*p, at = append(*p, all[at:at+int(size)]), at+int(size)
 	}
 	return err
 }
 
-// A PlacesRequest asks where the runs that match stand, so that several logs' lists can be merged.
-type PlacesRequest struct {
+// A SortKeysRequest asks where the runs that match stand, so that several logs' lists can be merged.
+type SortKeysRequest struct {
 	Filter json.RawMessage `json:"filter,omitempty"`
 	Search string          `json:"search,omitempty"`
-	// After leaves out the runs up to and including this place.
+	// After leaves out the runs up to and including this key.
 	After []byte `json:"after,omitempty"`
 	// Of the rest, every Stride-th is wanted, and Count of those.
 	Stride int `json:"stride"`
 	Count  int `json:"count"`
 }
 
-// A PlacesReply counts the runs that match, and places some of them.
-type PlacesReply struct {
-	Places Places `json:"places"`
+// A SortKeysReply counts the runs that match, and has the sort keys of some.
+type SortKeysReply struct {
+	SortKeys SortKeys `json:"sortKeys"`
 	// Before counts the runs that After left out.
 	Before  int  `json:"before"`
 	Total   int  `json:"total"`
 	Partial bool `json:"partial,omitempty"`
 }
 
-// Places reads no entry unless it searches.
-func (r *Reader) Places(ctx context.Context, req PlacesRequest) (reply PlacesReply, err error) {
-	var place []byte
+// SortKeys answers a SortKeysRequest. It reads no entry unless it searches.
+func (r *Reader) SortKeys(ctx context.Context, req SortKeysRequest) (reply SortKeysReply, err error) {
+	var key []byte
 	passed := 0
 	reply.Total, reply.Partial, err = r.match(ctx, req.Filter, req.Search, func(_ *runlog.Snapshot, run *runlog.Summary) bool {
 		if passed == 0 && len(req.After) > 0 {
-			if place = appendPlace(place[:0], run); string(place) >= string(req.After) {
+			key = appendSortKey(key[:0], run)
+			if string(key) >= string(req.After) {
 				reply.Before++
 				return true
 			}
 		}
-		if passed++; passed%max(1, req.Stride) == 0 && len(reply.Places) < req.Count {
-			place = appendPlace(place[:0], run)
-			reply.Places = append(reply.Places, Place(place))
+		passed++
+		if passed%max(1, req.Stride) == 0 && len(reply.SortKeys) < req.Count {
+			key = appendSortKey(key[:0], run)
+			reply.SortKeys = append(reply.SortKeys, SortKey(key))
 		}
-		return len(reply.Places) < req.Count
+		return len(reply.SortKeys) < req.Count
 	})
 	return reply, err
 }
 
-// A RunsRequest asks for the runs at some places.
+// A RunsRequest asks for the runs with these sort keys.
 type RunsRequest struct {
-	Places Places          `json:"places"`
-	Filter json.RawMessage `json:"filter,omitempty"`
+	SortKeys SortKeys        `json:"sortKeys"`
+	Filter   json.RawMessage `json:"filter,omitempty"`
 }
 
 // RunsAt returns the runs as List shows them, a line of JSON each, so that merging them needs no decoder.
-// The line is empty for a run that has since left its place or the filter. It ends early once it has
+// The line is empty for a run that has since gone, got another sort key or left the filter. It ends early once it has
 // filled a page.
 func (r *Reader) RunsAt(req RunsRequest) ([]byte, error) {
 	passes, err := runFields.Compile(req.Filter)
@@ -104,10 +107,10 @@ func (r *Reader) RunsAt(req RunsRequest) ([]byte, error) {
 	var lines bytes.Buffer
 	room := r.PageRoom()
 	err = r.log.View(func(s *runlog.Snapshot) error {
-		for i := 0; i < len(req.Places) && lines.Len() <= room; i++ {
-			place := req.Places[i]
-			run := s.Run([]byte(place[placeTimeBytes:]))
-			if run != nil && Place(appendPlace(nil, run)) == place && passes(candidate{run, s}) {
+		for i := 0; i < len(req.SortKeys) && lines.Len() <= room; i++ {
+			key := req.SortKeys[i]
+			run := s.Run([]byte(key[sortKeyTimeBytes:]))
+			if run != nil && SortKey(appendSortKey(nil, run)) == key && passes(candidate{run, s}) {
 				encoded, _ := readListed(s, run, room).MarshalJSON()
 				if !bytes.ContainsAny(encoded, " \t\r\n") {
 					lines.Write(encoded)

@@ -57,7 +57,8 @@ type view struct {
 	*outline
 	snapshot        *runlog.Snapshot
 	limit, maxReply int
-	// lags says that the outline is from another snapshot, and outdated that the page has shown it.
+	// lags is set if the outline was made from an earlier snapshot. outdated is set once a page finds
+	// that the tree no longer matches it, and the page is then read again with a new outline.
 	lags, outdated bool
 }
 
@@ -99,7 +100,8 @@ func (v *view) pageWith(at wire.RowRef) (wire.Tree, error) {
 }
 
 func (v *view) pageFrom(offset int) (wire.Tree, error) {
-	if offset = min(offset, v.root.rows); offset == 0 {
+	offset = min(offset, v.root.rows)
+	if offset == 0 {
 		return v.pageAfter(nil)
 	}
 	return v.pageAfter(pathTo(v.rowAt(offset - 1)))
@@ -143,7 +145,8 @@ func (v *view) rowAt(index int) (b *branch, seq int) {
 			return atMost > index && (atMost-unused > index || v.rowsBefore(b, run, seq+1) > index)
 		})
 		child := b.linkAt(seq).child
-		if index -= v.rowsBefore(b, run, seq) + 1; index < 0 || child == nil {
+		index -= v.rowsBefore(b, run, seq) + 1
+		if index < 0 || child == nil {
 			return b, seq
 		}
 		b = child
