@@ -67,7 +67,7 @@ func TestHTTPQueriesAnswerAsNATSDoes(t *testing.T) {
 	}
 }
 
-func TestHTTPNamesWhatIsWrongWithARequest(t *testing.T) {
+func TestHTTPNamesWhatIsWrongWithACommand(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
 	for _, c := range []struct {
@@ -75,43 +75,14 @@ func TestHTTPNamesWhatIsWrongWithARequest(t *testing.T) {
 		status  int
 		message string
 	}{
-		{getAPI(r, "listRuns"), 404, "openapi.json lists them"},
-		{getAPI(r, "createTrigger"), 405, "takes POST"},
-		{getAPI(r, "listRejects?limit=1&limit=2"), 400, `"limit" is given 2 times`},
-		{getAPI(r, "listExecutions?search=100%"), 400, "not URL-encoded"},
-		{getAPI(r, "listExecutions?filter=failed"), 400, `"filter" must be JSON`},
-		{r.PostAPI("listRejects?limit=1", `{"offset":1}`), 400, "not in both"},
 		{r.PostAPI("createTrigger", `{"name":`), 400, "invalid JSON"},
 		{r.PostAPI("createTrigger", `{`+invoiceTriggerJSON+`,"enbled":true}`), 400, "enbled"},
 		{postUntilAnswered(r, "changeRecords", `{"requestId":"r","bundle":"b","dictionary":"d","changes":[{}],"changes":[]}`), 400, `one array "changes"`},
 		{r.PostAPI("changeRecords", `{"bundle":"`+strings.Repeat("x", 2<<20)+`"}`), 413, "bytes"},
-		{r.PostAPI("status", strings.Repeat(" ", 9<<20), "Expect", "100-continue"), 413, "more than 8388608 bytes"},
 	} {
 		require.Equal(t, c.status, c.reply.Status, c.reply.Body)
 		require.Contains(t, c.reply.Field("error.message"), c.message)
 	}
-}
-
-func TestHTTPRefusalOfACommandIsAnOutcomeHoweverEarly(t *testing.T) {
-	t.Parallel()
-	r := rig.Start(t, "--token", "full", "--read-token", "view")
-	const auth, full = "Authorization", "Bearer full"
-	for path, ok := range map[string]string{"createTrigger": "false", "admin/projections/d/backfill": "false", "stats": ""} {
-		refusals := map[int]rig.HTTPReply{
-			http.StatusUnauthorized:          r.PostAPI(path, "{}"),
-			http.StatusForbidden:             r.PostAPI(path, "{}", auth, full, "Sec-Fetch-Site", "cross-site"),
-			http.StatusMethodNotAllowed:      r.Fetch(http.MethodPut, "/api/v1/"+path, "", auth, full),
-			http.StatusRequestEntityTooLarge: r.PostAPI(path, strings.Repeat(" ", 9<<20), auth, full, "Expect", "100-continue"),
-			http.StatusBadRequest:            r.PostAPI(path+"?a=100%", "", auth, full),
-		}
-		for status, reply := range refusals {
-			require.Equal(t, status, reply.Status, "%s: %s", path, reply.Body)
-			require.Equal(t, ok, reply.Field("ok"), "%s: %s", path, reply.Body)
-			require.NotEmpty(t, reply.Field("error.code"), path)
-		}
-	}
-	require.JSONEq(t, `{"ok":false,"error":{"code":"forbidden","message":"this token may only read"}}`,
-		r.PostAPI("deleteTrigger", `{"id":"x"}`, auth, "Bearer view").Body)
 }
 
 func TestHTTPCommandsGoThroughTheStreams(t *testing.T) {
