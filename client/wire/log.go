@@ -31,11 +31,24 @@ var (
 
 // States of runs and nodes. Unknown is a run whose own entry never came.
 const (
-	Running = "running"
-	Done    = "done"
-	Failed  = "failed"
-	Unknown = "unknown"
+	Running   = "running"
+	Waiting   = "waiting"
+	Done      = "done"
+	Failed    = "failed"
+	Cancelled = "cancelled"
+	Unknown   = "unknown"
 )
+
+// IsOpen reports whether an entry in this state has yet to close.
+func IsOpen(state string) bool { return state == Running || state == Waiting }
+
+// NormalState spells a state as the constants do: a runtime may write "canceled".
+func NormalState(state string) string {
+	if state == "canceled" {
+		return Cancelled
+	}
+	return state
+}
 
 // Kinds of node. A sub node delegates to a child run.
 const (
@@ -46,6 +59,7 @@ const (
 // Reasons why a row's child is not shown beneath it.
 const (
 	LinkMissing = "missing"
+	LinkRemoved = "removed"
 	LinkCycle   = "cycle"
 	LinkTooDeep = "tooDeep"
 )
@@ -66,12 +80,16 @@ type Run struct {
 	ParentNode        string            `json:"parentNode,omitempty"`
 	ParentSeq         *int              `json:"parentSeq,omitempty"`
 	Labels            map[string]string `json:"labels,omitempty"`
+	Result            json.RawMessage   `json:"result,omitempty"`
+	WakeAt            *int64            `json:"wakeAt,omitempty" jsonschema:"when a waiting run means to go on"`
+	Traceparent       string            `json:"traceparent,omitempty" jsonschema:"the W3C trace context of whatever started the run"`
 
+	Faults
 	Stalled bool           `json:"stalled,omitempty"`
 	Omitted map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
 
 	// Written is the entry's own fields as the runtime wrote them, unknown ones included. Unless it
-	// is nil, it is encoded in place of the fields from Workflow to Labels.
+	// is nil, it is encoded in place of the fields from Workflow to Traceparent.
 	Written json.RawMessage `json:"-"`
 }
 
@@ -88,18 +106,29 @@ type Row struct {
 	Result           json.RawMessage `json:"result,omitempty"`
 	Error            string          `json:"error,omitempty"`
 	ChildExecutionID string          `json:"childExecutionId,omitempty"`
+	Attempt          int             `json:"attempt,omitempty" jsonschema:"which try of the step this node is, from 1"`
+	WakeAt           *int64          `json:"wakeAt,omitempty" jsonschema:"when a waiting node means to go on"`
 
-	Depth       int            `json:"depth"`
-	ExecutionID string         `json:"executionId"`
-	Interrupted bool           `json:"interrupted,omitempty" jsonschema:"open, but its run has closed"`
-	GapBefore   int            `json:"gapBefore,omitempty" jsonschema:"sequence numbers before it that never arrived"`
-	Link        string         `json:"link,omitempty" jsonschema:"missing, cycle or tooDeep"`
-	PairedChild string         `json:"pairedChild,omitempty" jsonschema:"the child run that names this open node as its parent"`
-	Omitted     map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
+	Faults
+	Depth         int            `json:"depth"`
+	ExecutionID   string         `json:"executionId"`
+	Interrupted   bool           `json:"interrupted,omitempty" jsonschema:"open, but its run has closed"`
+	GapBefore     int            `json:"gapBefore,omitempty" jsonschema:"sequence numbers before it that never arrived"`
+	RemovedBefore int            `json:"removedBefore,omitempty" jsonschema:"sequence numbers before it whose nodes retention removed"`
+	Link          string         `json:"link,omitempty" jsonschema:"missing, removed, cycle or tooDeep"`
+	PairedChild   string         `json:"pairedChild,omitempty" jsonschema:"the child run that names this open node as its parent"`
+	Omitted       map[string]int `json:"omitted,omitempty" jsonschema:"sizes of the fields that were left out; the entry query has them"`
 
 	// Written is the entry's own fields as the runtime wrote them, unknown ones included. Unless it
-	// is nil, it is encoded in place of the fields from Node to ChildExecutionID.
+	// is nil, it is encoded in place of the fields from Node to WakeAt.
 	Written json.RawMessage `json:"-"`
+}
+
+// Faults are the worker's marks on an entry that is not as it should be.
+type Faults struct {
+	Refused   string   `json:"refused,omitempty" jsonschema:"it is open, and the last value announced for its key was refused for this reason"`
+	Malformed []string `json:"malformed,omitempty" jsonschema:"known fields that are absent though needed, of the wrong type, or times that cannot be milliseconds"`
+	Damaged   bool     `json:"damaged,omitempty" jsonschema:"its stored bytes fail their checksum, and are not served"`
 }
 
 // Child is the id of the run that the node delegates to, open or closed, or "".
@@ -112,7 +141,8 @@ func (r *Row) Key() Key { return Key{r.ExecutionID, r.Seq} }
 type ListExecutionsRequest struct {
 	Paging
 	Filter json.RawMessage `json:"filter,omitempty" jsonschema:"conditions on run fields, as {\"field\":{\"op\":value}}"`
-	Search string          `json:"search,omitempty" jsonschema:"a case-insensitive substring of any name, error, label, parameter, input or result"`
+	Search string          `json:"search,omitempty" jsonschema:"a substring of any field but times and states, in any letter case and Unicode normal form"`
+	Cursor string          `json:"cursor,omitempty" jsonschema:"the nextCursor of the page before, in place of offset"`
 }
 
 // TreeRequest asks for one page of a run's tree. At most one of Cursor, Offset and At may be set.
@@ -156,6 +186,8 @@ type TreeCurrent struct {
 	Seq         int    `json:"seq"`
 	Node        string `json:"node"`
 	StartedAt   int64  `json:"startedAt"`
+	Waiting     bool   `json:"waiting,omitempty"`
+	WakeAt      *int64 `json:"wakeAt,omitempty"`
 }
 
 // EntryRequest asks for an entry's bytes from an offset on.

@@ -54,13 +54,12 @@ func decodeEntry(data []byte, read func()) error {
 }
 
 // readEntry copies the members that take leaves into a new object, and hands each copy to set,
-// last to first: of members with one name, the first counts, as it does in the store.
+// in order: of members with one name the last counts, as it does for most JSON parsers.
 func readEntry(entry []byte, take func(member) bool, set func(member)) []byte {
 	if !utf8.Valid(entry) {
 		entry = bytes.ToValidUTF8(entry, []byte("\uFFFD"))
 	}
 	written := append(make([]byte, 0, len(entry)), '{')
-	kept := make([]member, 0, 12)
 	for m := range members(entry) {
 		if take(m) {
 			continue
@@ -70,9 +69,6 @@ func readEntry(entry []byte, take func(member) bool, set func(member)) []byte {
 		}
 		written = append(written, m.whole...)
 		m.value = slices.Clip(written[len(written)-len(m.value):])
-		kept = append(kept, m)
-	}
-	for _, m := range slices.Backward(kept) {
 		set(m)
 	}
 	return append(written, '}')
@@ -83,7 +79,7 @@ func (r *Run) setField(m member) {
 	case "workflow":
 		r.Workflow = m.text()
 	case "status":
-		r.Status = m.text()
+		r.Status = NormalState(m.text())
 	case "params":
 		r.Params = m.value
 	case "startedAt":
@@ -100,6 +96,12 @@ func (r *Run) setField(m member) {
 		r.ParentSeq = optional[int](m)
 	case "labels":
 		r.Labels = mapOf(m, member.text)
+	case "result":
+		r.Result = m.value
+	case "wakeAt":
+		r.WakeAt = optional[int64](m)
+	case "traceparent":
+		r.Traceparent = m.text()
 	}
 }
 
@@ -113,7 +115,7 @@ func (r *Run) setMark(m member) bool {
 	case "omitted":
 		r.Omitted = mapOf(m, member.integer)
 	default:
-		return false
+		return r.setFault(m)
 	}
 	return true
 }
@@ -125,7 +127,7 @@ func (r *Row) setField(m member) {
 	case "kind":
 		r.Kind = m.text()
 	case "state":
-		r.State = m.text()
+		r.State = NormalState(m.text())
 	case "startedAt":
 		r.StartedAt, _ = m.number()
 	case "endedAt":
@@ -138,6 +140,10 @@ func (r *Row) setField(m member) {
 		r.Error = m.text()
 	case "childExecutionId":
 		r.ChildExecutionID = m.text()
+	case "attempt":
+		r.Attempt = m.integer()
+	case "wakeAt":
+		r.WakeAt = optional[int64](m)
 	}
 }
 
@@ -154,6 +160,8 @@ func (r *Row) setMark(m member) bool {
 		r.Interrupted = m.isTrue()
 	case "gapBefore":
 		r.GapBefore = m.integer()
+	case "removedBefore":
+		r.RemovedBefore = m.integer()
 	case "link":
 		r.Link = m.text()
 	case "pairedChild":
@@ -161,7 +169,7 @@ func (r *Row) setMark(m member) bool {
 	case "omitted":
 		r.Omitted = mapOf(m, member.integer)
 	default:
-		return false
+		return r.setFault(m)
 	}
 	return true
 }
@@ -177,7 +185,7 @@ func (r Run) MarshalJSON() ([]byte, error) {
 	if r.Stalled {
 		b = append(b, `,"stalled":true`...)
 	}
-	return append(appendOmitted(b, r.Omitted), '}'), nil
+	return append(appendOmitted(r.appendFaults(b), r.Omitted), '}'), nil
 }
 
 // MarshalJSON writes the seq, the entry's own fields and the marks.
@@ -196,13 +204,16 @@ func (r Row) MarshalJSON() ([]byte, error) {
 	if r.GapBefore != 0 {
 		b = strconv.AppendInt(append(b, `,"gapBefore":`...), int64(r.GapBefore), 10)
 	}
+	if r.RemovedBefore != 0 {
+		b = strconv.AppendInt(append(b, `,"removedBefore":`...), int64(r.RemovedBefore), 10)
+	}
 	if r.Link != "" {
 		b = AppendJSONString(append(b, `,"link":`...), r.Link)
 	}
 	if r.PairedChild != "" {
 		b = AppendJSONString(append(b, `,"pairedChild":`...), r.PairedChild)
 	}
-	return append(appendOmitted(b, r.Omitted), '}'), nil
+	return append(appendOmitted(r.appendFaults(b), r.Omitted), '}'), nil
 }
 
 func appendWritten(dst, written []byte) []byte {

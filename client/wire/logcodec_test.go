@@ -65,7 +65,8 @@ func FuzzReadRow(f *testing.F) {
 		dec := json.NewDecoder(bytes.NewReader(data))
 		dec.UseNumber()
 		_ = dec.Decode(&fields)
-		for _, mark := range []string{"seq", "depth", "executionId", "interrupted", "gapBefore", "link", "pairedChild", "omitted"} {
+		for _, mark := range []string{"seq", "depth", "executionId", "interrupted", "gapBefore", "link", "pairedChild", "omitted",
+			"removedBefore", "refused", "malformed", "damaged"} {
 			delete(fields, mark)
 		}
 		return fields

@@ -17,7 +17,7 @@ func TreePages(
 			if !yield(page, err) || err != nil || page.NextCursor == "" {
 				return
 			}
-			req.Cursor = page.NextCursor
+			req.Cursor, req.Offset, req.At = page.NextCursor, 0, nil
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"iter"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -31,6 +32,23 @@ func members(object []byte) iter.Seq[member] {
 				return
 			}
 			rest = skipSpace(rest[n:])
+		}
+	}
+}
+
+// Fields yields the names and JSON values of an entry, which must be a valid JSON object, in order.
+// Of a name that is given twice it yields only the last.
+func Fields(entry []byte) iter.Seq2[string, json.RawMessage] {
+	return func(yield func(string, json.RawMessage) bool) {
+		all := slices.Collect(members(entry))
+		last := make(map[string]int, len(all))
+		for i, m := range all {
+			last[string(m.name)] = i
+		}
+		for i, m := range all {
+			if last[string(m.name)] == i && !yield(string(m.name), m.value) {
+				return
+			}
 		}
 	}
 }

@@ -30,19 +30,23 @@ func (s *Stats) Shrink(share float64) bool {
 
 // RunCounts counts runs by status. A stalled run is also counted under its status.
 type RunCounts struct {
-	Total   int `json:"total"`
-	Running int `json:"running"`
-	Done    int `json:"done"`
-	Failed  int `json:"failed"`
-	Stalled int `json:"stalled"`
+	Total     int `json:"total"`
+	Running   int `json:"running"`
+	Waiting   int `json:"waiting"`
+	Done      int `json:"done"`
+	Failed    int `json:"failed"`
+	Cancelled int `json:"cancelled"`
+	Stalled   int `json:"stalled"`
 }
 
 // Add adds other counts to c.
 func (c *RunCounts) Add(other RunCounts) {
 	c.Total += other.Total
 	c.Running += other.Running
+	c.Waiting += other.Waiting
 	c.Done += other.Done
 	c.Failed += other.Failed
+	c.Cancelled += other.Cancelled
 	c.Stalled += other.Stalled
 }
 
@@ -51,10 +55,19 @@ func (c RunCounts) FailureRate() float64 { return float64(c.Failed) / float64(ma
 
 // DayCounts counts the runs that started on one UTC day.
 type DayCounts struct {
-	Date   string `json:"date"`
-	Total  int    `json:"total"`
-	Done   int    `json:"done"`
-	Failed int    `json:"failed"`
+	Date      string `json:"date"`
+	Total     int    `json:"total"`
+	Done      int    `json:"done"`
+	Failed    int    `json:"failed"`
+	Cancelled int    `json:"cancelled,omitempty"`
+}
+
+// Add counts more runs on the day.
+func (d *DayCounts) Add(other DayCounts) {
+	d.Total += other.Total
+	d.Done += other.Done
+	d.Failed += other.Failed
+	d.Cancelled += other.Cancelled
 }
 
 // WorkflowStatsRequest selects the runs to count.

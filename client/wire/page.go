@@ -28,11 +28,12 @@ func (p Paging) Window() (offset, limit int, err error) {
 }
 
 // A Page is one window of a list. It may hold fewer items than were asked for, to fit a message:
-// the next page starts at the offset plus len(Items).
+// the next page starts at NextCursor if the query has cursors, else at the offset plus len(Items).
 type Page[T any] struct {
-	Items      []T  `json:"items"`
-	TotalCount int  `json:"totalCount"`
-	Partial    bool `json:"partial,omitempty" jsonschema:"a search ran out of time; totalCount is a lower bound"`
+	Items      []T    `json:"items"`
+	TotalCount int    `json:"totalCount"`
+	Partial    bool   `json:"partial,omitempty" jsonschema:"a search ran out of time; totalCount is a lower bound"`
+	NextCursor string `json:"nextCursor,omitempty" jsonschema:"where the next page starts, if the query takes a cursor and the list goes on"`
 }
 
 // PageOf cuts the window that p asks for out of a whole list.
@@ -46,9 +47,9 @@ func PageOf[T any](all []T, p Paging) (Page[T], error) {
 }
 
 // Shrink ends the page early, keeping about the given share of its items.
-// It reports false when only one item is left to drop.
+// It reports false when only one item is left to drop, or NextCursor would skip the dropped ones.
 func (p *Page[T]) Shrink(share float64) bool {
-	if len(p.Items) <= 1 {
+	if len(p.Items) <= 1 || p.NextCursor != "" {
 		return false
 	}
 	p.Items = p.Items[:max(1, min(len(p.Items)-1, int(float64(len(p.Items))*share)))]

@@ -77,9 +77,9 @@ func messageSchemas(table *query.Table) map[string]*schema {
 	add(wire.SubjectRunEvents, "Runs were written.", replySchema(reflect.TypeFor[wire.RunsChanged]()), nil)
 	add(wire.SubjectBackfillEvents, "A job has made progress or ended.", replySchema(reflect.TypeFor[wire.Job]()), nil)
 	add("entry.run", "The value of dag:log:<executionId>:exec in Valkey.",
-		entrySchema[wire.Run]("stalled", "omitted"), nil)
+		entrySchema[wire.Run]("stalled"), nil)
 	add("entry.node", "The value of dag:log:<executionId>:n:<seq> in Valkey.",
-		entrySchema[wire.Row]("depth", "executionId", "interrupted", "gapBefore", "link", "omitted"), nil)
+		entrySchema[wire.Row]("depth", "executionId", "interrupted", "gapBefore", "removedBefore", "link", "pairedChild"), nil)
 	return files
 }
 
@@ -87,7 +87,7 @@ func messageSchemas(table *query.Table) map[string]*schema {
 func entrySchema[T any](marks ...string) *schema {
 	s := replySchema(reflect.TypeFor[T]())
 	s.Required = nil
-	return without(s, marks...)
+	return without(s, append(marks, "omitted", "refused", "malformed", "damaged")...)
 }
 
 func without(s *schema, names ...string) *schema {
