@@ -16,6 +16,8 @@ import (
 // A changeList is a dag.dict.records message. Its strings point into the message.
 type changeList struct {
 	bundle, dictionary string
+	changeID           string
+	by                 wire.Attribution
 	changes            []change
 	// refusal is why the whole message is refused.
 	refusal error
@@ -48,11 +50,9 @@ func parseChanges(body []byte) *changeList {
 	wellFormed, hasChanges := gjson.ValidBytes(body) && message.IsObject(), false
 	if wellFormed {
 		message.ForEach(func(name, value gjson.Result) bool {
-			switch {
-			case name.Str == "bundle" && value.Type == gjson.String:
-				list.bundle = value.Str
-			case name.Str == "dictionary" && value.Type == gjson.String:
-				list.dictionary = value.Str
+			switch field := list.textField(name.Str); {
+			case field != nil && (value.Type == gjson.String || value.Type == gjson.Null):
+				*field = value.Str
 			case name.Str == "changes" && value.IsArray() && !hasChanges:
 				hasChanges = true
 				value.ForEach(func(_, item gjson.Result) bool {
@@ -69,6 +69,23 @@ func parseChanges(body []byte) *changeList {
 		return &changeList{refusal: explainEnvelope(body)}
 	}
 	return list
+}
+
+// textField returns where a member of the message goes, or nil if it is not one of its texts.
+func (list *changeList) textField(name string) *string {
+	switch name {
+	case "bundle":
+		return &list.bundle
+	case "dictionary":
+		return &list.dictionary
+	case "changeId":
+		return &list.changeID
+	case "actor":
+		return &list.by.Actor
+	case "reason":
+		return &list.by.Reason
+	}
+	return nil
 }
 
 func explainEnvelope(body []byte) error {

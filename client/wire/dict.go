@@ -31,6 +31,8 @@ const (
 	MaxDictNameBytes  = 128
 	MaxLocales        = 100
 	DefaultLabelField = "name"
+	// MaxLabelBytes bounds the labels that one record gets. A record that would get more is parked.
+	MaxLabelBytes = 4 << 20
 )
 
 // Fields that the worker adds to a rendered record.
@@ -80,6 +82,7 @@ func (id DictionaryID) String() string { return id.Bundle + "/" + id.Dictionary 
 type DefineRequest struct {
 	Request
 	Definition
+	Attribution
 }
 
 // DefineOutcome says what a definition changed.
@@ -89,11 +92,22 @@ type DefineOutcome struct {
 	Changed        bool `json:"changed" jsonschema:"false if the same definition was in force"`
 	BackfillNeeded bool `json:"backfillNeeded" jsonschema:"stored records lack something in Valkey until a backfill"`
 	Job            *Job `json:"job,omitempty" jsonschema:"the rewrite that started because the change made something wrong"`
+	MisfitList
+	ChangeID string `json:"changeId,omitempty" jsonschema:"names the change in the history"`
+	Warning  string `json:"warning,omitempty" jsonschema:"a likely mistake in the definition"`
+}
+
+// A MisfitList is stored records that do not fit a definition. They stay stored, and are still projected.
+type MisfitList struct {
+	MisfitCount int       `json:"misfitCount,omitempty"`
+	Misfits     []Failure `json:"misfits,omitempty" jsonschema:"the first 100 stored records that no longer fit, and why"`
 }
 
 // RecordChanges changes the records of one dictionary.
 type RecordChanges struct {
 	Request
+	Attribution
+	ChangeID   string   `json:"changeId,omitempty" jsonschema:"1 to 128 of A-Za-z0-9_-; messages that share it are one change in the history"`
 	Bundle     string   `json:"bundle"`
 	Dictionary string   `json:"dictionary"`
 	Changes    []Change `json:"changes"`
@@ -114,6 +128,7 @@ type ChangesOutcome struct {
 	Stale       int       `json:"stale"`
 	FailedCount int       `json:"failedCount"`
 	Failed      []Failure `json:"failed"`
+	ChangeID    string    `json:"changeId,omitempty" jsonschema:"names the change in the history; absent if the message altered no record"`
 }
 
 // BackfillRequest asks for a dictionary to be rewritten.

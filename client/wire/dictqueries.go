@@ -16,6 +16,14 @@ var (
 		Name: "getRecord",
 		Doc:  "One record as it is stored and, given a locale, as it is rendered.",
 	}
+	ListDeletedRecords = Query[ListDeletedRequest, Page[DeletedRecord]]{
+		Name: "listDeletedRecords",
+		Doc:  "Deleted records whose versions still make older changes stale, in the byte order of their keys.",
+	}
+	FindMisfits = Query[MisfitsRequest, MisfitSearch]{
+		Name: "findMisfits",
+		Doc:  "One step of a search for stored records that do not fit the definition, or that a new one would break.",
+	}
 	ListMisses = Query[ListMissesRequest, Page[Miss]]{
 		Name: "listMisses",
 		Doc:  "References of a dictionary that ask for a label and get none, by key.",
@@ -41,6 +49,7 @@ type ListDictionariesRequest struct {
 type Dictionary struct {
 	Definition
 	Records        int   `json:"records"`
+	Deleted        int   `json:"deleted,omitempty" jsonschema:"deleted records whose versions are remembered"`
 	Misses         int   `json:"misses"`
 	Bytes          int64 `json:"bytes" jsonschema:"size of the rendered records in Valkey"`
 	BackfillNeeded bool  `json:"backfillNeeded"`
@@ -71,6 +80,39 @@ type Record struct {
 	Version  *int64          `json:"version,omitempty"`
 	Data     json.RawMessage `json:"data" jsonschema:"the record as it was sent, without white space"`
 	Rendered json.RawMessage `json:"rendered,omitempty" jsonschema:"the record in the locale asked for, with its labels"`
+	Damaged  bool            `json:"damaged,omitempty" jsonschema:"its stored bytes fail their checksum, so data is null; writing the record again mends it"`
+	Parked   string          `json:"parked,omitempty" jsonschema:"why it cannot be rendered"`
+}
+
+// ListDeletedRequest selects deleted records. It pages like ListRecordsRequest.
+type ListDeletedRequest struct {
+	Paging
+	Bundle     string `json:"bundle"`
+	Dictionary string `json:"dictionary"`
+	After      string `json:"after,omitempty" jsonschema:"start after this key; totalCount takes no account of it"`
+	Key        string `json:"key,omitempty" jsonschema:"only this key"`
+}
+
+// A DeletedRecord is what is remembered of a record that had a version, or was deleted with one.
+type DeletedRecord struct {
+	Key     string `json:"key"`
+	Version int64  `json:"version" jsonschema:"a change must have a higher version, or none"`
+	Pruned  bool   `json:"pruned,omitempty" jsonschema:"the deletion had no version, so this is the version of the record itself"`
+}
+
+// MisfitsRequest asks for one step of a search for misfits.
+type MisfitsRequest struct {
+	Bundle     string      `json:"bundle"`
+	Dictionary string      `json:"dictionary"`
+	Definition *Definition `json:"definition,omitempty" jsonschema:"find the records that this definition would break; nothing is changed"`
+	After      string      `json:"after,omitempty" jsonschema:"the nextAfter of the step before"`
+}
+
+// A MisfitSearch is what one step found. Add the steps up until there is no NextAfter.
+type MisfitSearch struct {
+	MisfitList
+	Checked   int    `json:"checked" jsonschema:"records looked at in this step"`
+	NextAfter string `json:"nextAfter,omitempty"`
 }
 
 // ListMissesRequest selects the misses of one dictionary.
@@ -85,6 +127,12 @@ const (
 	MissAbsent    = "absent"
 	MissAmbiguous = "ambiguous"
 	MissScope     = "scope"
+	// MissUndefined means that the target dictionary is not defined.
+	MissUndefined = "undefined"
+	// MissNoLabel means that the target record has no label text for any of the referrer's locales.
+	MissNoLabel = "no_label"
+	// MissUntranslated means that it has none for some of them.
+	MissUntranslated = "untranslated"
 )
 
 // A Miss is a reference that has no label.
@@ -92,7 +140,8 @@ type Miss struct {
 	Key    string `json:"key"`
 	Field  string `json:"field" jsonschema:"the dotted path of the reference"`
 	Value  string `json:"value"`
-	Reason string `json:"reason" jsonschema:"absent, ambiguous or scope"`
+	Reason string `json:"reason" jsonschema:"absent, ambiguous, scope, undefined, no_label or untranslated"`
+	Locale string `json:"locale,omitempty" jsonschema:"if untranslated, the first locale that gets no label"`
 }
 
 // ProjectionStatus is how far Valkey is behind the store.
