@@ -3,12 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,6 +13,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
+	"github.com/rp-dag/rp-dag/internal/jsondiff"
 	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 )
@@ -71,7 +69,7 @@ func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
 		heading.Row(term.Faint.Of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, term.Faint.Of(pairsText(run.Labels)))
 	}
 	t := term.NewTable(out)
-	for _, change := range fewChanges(jsonChangesAt("params", diff.Before.Params, diff.After.Params), "params", all) {
+	for _, change := range fewChanges(jsondiff.Lines("params", diff.Before.Params, diff.After.Params), "params", all) {
 		t.Row(term.Faint.Of(clipUnless(all, change)))
 	}
 	t.Row()
@@ -182,28 +180,5 @@ func payloadChanges(field string, before, after *wire.Row) []string {
 	if before.Omitted[field] > 0 || after.Omitted[field] > 0 {
 		return []string{field + " differs and is large; see " + entryCommand(after.Key())}
 	}
-	return jsonChangesAt(field, a, b)
-}
-
-// jsonChangesAt goes down through objects and arrays. Values stay raw, so numbers keep their digits.
-func jsonChangesAt(path string, a, b json.RawMessage) (changes []string) {
-	var objectA, objectB map[string]json.RawMessage
-	var arrayA, arrayB []json.RawMessage
-	switch {
-	case json.Unmarshal(a, &objectA) == nil && json.Unmarshal(b, &objectB) == nil && objectA != nil && objectB != nil:
-		both := maps.Clone(objectA)
-		maps.Copy(both, objectB)
-		for _, name := range slices.Sorted(maps.Keys(both)) {
-			changes = append(changes, jsonChangesAt(path+"."+name, objectA[name], objectB[name])...)
-		}
-	case json.Unmarshal(a, &arrayA) == nil && json.Unmarshal(b, &arrayB) == nil && arrayA != nil && arrayB != nil:
-		n := max(len(arrayA), len(arrayB))
-		arrayA, arrayB = append(arrayA, make([]json.RawMessage, n-len(arrayA))...), append(arrayB, make([]json.RawMessage, n-len(arrayB))...)
-		for i := range n {
-			changes = append(changes, jsonChangesAt(path+"["+strconv.Itoa(i)+"]", arrayA[i], arrayB[i])...)
-		}
-	case (a == nil) != (b == nil) || !wire.SameJSON(a, b):
-		changes = []string{path + ": " + cmp.Or(string(a), "(none)") + " → " + cmp.Or(string(b), "(none)")}
-	}
-	return changes
+	return jsondiff.Lines(field, a, b)
 }

@@ -1,0 +1,69 @@
+// Package jsondiff names the values in which two JSON documents differ.
+package jsondiff
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// Between goes down through objects and arrays, and names each change by its path below path.
+// From and To are JSON as it came, so numbers keep their digits. They are "" where there is no value.
+func Between(path string, before, after []byte) []wire.FieldChange {
+	if a, b, ok := both[map[string]json.RawMessage](before, after, '{'); ok {
+		return betweenObjects(path, a, b)
+	}
+	if a, b, ok := both[[]json.RawMessage](before, after, '['); ok {
+		return betweenArrays(path, a, b)
+	}
+	if wire.SameJSON(before, after) && (before == nil) == (after == nil) {
+		return nil
+	}
+	return []wire.FieldChange{{Field: path, From: string(before), To: string(after)}}
+}
+
+// both decodes two values if both start with this bracket.
+func both[T any](before, after []byte, bracket byte) (a, b T, ok bool) {
+	opens := func(text []byte) bool { return len(text) > 0 && text[0] == bracket }
+	ok = opens(before) && opens(after) && json.Unmarshal(before, &a) == nil && json.Unmarshal(after, &b) == nil
+	return a, b, ok
+}
+
+func betweenObjects(path string, a, b map[string]json.RawMessage) (changes []wire.FieldChange) {
+	if path != "" {
+		path += "."
+	}
+	either := maps.Clone(a)
+	maps.Copy(either, b)
+	for _, name := range slices.Sorted(maps.Keys(either)) {
+		changes = append(changes, Between(path+name, a[name], b[name])...)
+	}
+	return changes
+}
+
+func betweenArrays(path string, a, b []json.RawMessage) (changes []wire.FieldChange) {
+	n := max(len(a), len(b))
+	a = append(a, make([]json.RawMessage, n-len(a))...)
+	b = append(b, make([]json.RawMessage, n-len(b))...)
+	for i := range n {
+		changes = append(changes, Between(path+"["+strconv.Itoa(i)+"]", a[i], b[i])...)
+	}
+	return changes
+}
+
+// Text shows a change to a person: name.en: "a" → "b".
+func Text(change wire.FieldChange) string {
+	return change.Field + ": " + cmp.Or(change.From, "(none)") + " → " + cmp.Or(change.To, "(none)")
+}
+
+// Lines is the Text of each change between two values.
+func Lines(path string, before, after []byte) (lines []string) {
+	for _, change := range Between(path, before, after) {
+		lines = append(lines, Text(change))
+	}
+	return lines
+}
