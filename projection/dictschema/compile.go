@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -35,6 +36,8 @@ func (s *Schema) compileSchema() error {
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	compiler.DefaultDraft(jsonschema.Draft2020)
+	compiler.AssertFormat()
+	compiler.UseRegexpEngine(compilePattern)
 	if err := errors.Join(compiler.AddResource(schemaURL, doc), compiler.AddResource(blankURL, blank)); err != nil {
 		return err
 	}
@@ -48,6 +51,7 @@ func (s *Schema) compileSchema() error {
 		return err
 	}
 	s.Definition.Schema, s.References = source, w.references
+	s.budget = newBudget(s.validator, findAnchors(compiler, gjson.ParseBytes(source)))
 	return nil
 }
 

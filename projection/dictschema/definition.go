@@ -5,7 +5,7 @@ package dictschema
 import (
 	"cmp"
 	"slices"
-	"unicode/utf8"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
@@ -23,6 +23,7 @@ type Schema struct {
 	References []*Reference
 
 	validator *jsonschema.Schema
+	budget    *budget
 }
 
 // Compile checks a definition. Its error is a *wire.Error that names the fault.
@@ -53,17 +54,6 @@ func CheckName(field, name string) error {
 	return nil
 }
 
-// CheckKey returns a bad_request unless key suits a record.
-func CheckKey(key string) error {
-	if key == "" || len(key) > wire.MaxRecordKeyBytes {
-		return wire.Errorf(wire.BadRequest, "a key must have 1 to %d bytes, not %d", wire.MaxRecordKeyBytes, len(key))
-	}
-	if !utf8.ValidString(key) {
-		return wire.Errorf(wire.BadRequest, "the key is not valid UTF-8")
-	}
-	return nil
-}
-
 func settleLocales(def *wire.Definition) (err error) {
 	if len(def.Locales) > wire.MaxLocales {
 		return wire.Errorf(wire.TooLarge, "locales has %d entries and may have %d", len(def.Locales), wire.MaxLocales)
@@ -90,4 +80,19 @@ func settleLocales(def *wire.Definition) (err error) {
 	}
 	def.DefaultLocale, err = locale.Canonical(cmp.Or(def.DefaultLocale, declared[0]))
 	return err
+}
+
+// SplitLocale takes a column's name such as name_ru or name_pt_br apart, if it ends in one of these
+// canonical locales. The longest ending wins.
+func SplitLocale(column string, locales []string) (field, tag string, ok bool) {
+	for i, c := range column {
+		if i == 0 || !strings.ContainsRune("_-. ", c) {
+			continue
+		}
+		tag, err := locale.Canonical(column[i+1:])
+		if err == nil && slices.Contains(locales, tag) {
+			return column[:i], tag, true
+		}
+	}
+	return "", "", false
 }

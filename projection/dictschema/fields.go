@@ -26,7 +26,9 @@ const maxFields = 20_000
 // A Field is what a schema says of one value in a record, through $ref, allOf, anyOf and oneOf.
 type Field struct {
 	// Types are the JSON Schema types that it names or that its enum has. None means any.
-	Types     []string
+	Types []string
+	// Format is the name of its format, such as date, if that is one which is checked.
+	Format    string
 	Required  bool
 	Localized bool
 	// Reference is set on the field that is annotated, which may be an array's Items.
@@ -105,7 +107,7 @@ func (w *walker) field(schemas []*jsonschema.Schema, path []string) (*Field, err
 	for _, s := range schemas {
 		parts = w.enter(parts, s)
 	}
-	f, before := &Field{Types: typesOf(parts)}, w.annotations
+	f, before := &Field{Types: typesOf(parts), Format: formatOf(parts)}, w.annotations
 	if err := cmp.Or(w.checkSpelling(parts, path), w.annotate(f, parts, path)); err != nil {
 		return nil, err
 	}
@@ -221,6 +223,20 @@ func typesOf(parts []*jsonschema.Schema) (types []string) {
 	}
 	slices.Sort(types)
 	return slices.Compact(types)
+}
+
+func formatOf(parts []*jsonschema.Schema) (format string) {
+	for _, s := range parts {
+		if s.Format == nil {
+			continue
+		}
+		if format != "" && format != s.Format.Name {
+			// They are alternatives, so no one format describes the field.
+			return ""
+		}
+		format = s.Format.Name
+	}
+	return format
 }
 
 func typeOf(v any) string {

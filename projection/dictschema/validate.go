@@ -47,6 +47,9 @@ func (s *Schema) Accept(data string) (string, error) {
 		return "", wire.Errorf(wire.BadRequest, "data: %v", err)
 	}
 	if s.validator != nil {
+		if err := s.budget.check(record, d.values, d.compactSize); err != nil {
+			return "", err
+		}
 		if err := s.validator.Validate(record); err != nil {
 			return "", wire.Errorf(wire.BadRequest, "%s", explainInvalid(err))
 		}
@@ -70,6 +73,7 @@ func decodeObject(source []byte) (compact []byte, object any, err error) {
 // repeated name, on whose value readers would disagree.
 type decoder struct {
 	compactSize int
+	values      int
 	path        []string
 	err         error
 }
@@ -91,6 +95,7 @@ func (d *decoder) object(text string) (any, error) {
 }
 
 func (d *decoder) value(v gjson.Result, depth int) any {
+	d.values++
 	if v.Type != gjson.JSON {
 		d.compactSize += len(v.Raw)
 		return d.scalar(v)
@@ -153,6 +158,8 @@ func explainInvalid(err error) string {
 		path, text = append(slices.Clip(path), k.Missing[0]), "is required"
 	case *kind.AdditionalProperties:
 		path, text = append(slices.Clip(path), slices.Min(k.Properties)), "is not in the schema"
+	case *kind.Format:
+		text = explainFormat(k)
 	default:
 		text = k.LocalizedString(english)
 	}
@@ -160,6 +167,17 @@ func explainInvalid(err error) string {
 		return text
 	}
 	return fmt.Sprintf("field %q: %s", strings.Join(path, "."), text)
+}
+
+var formatExamples = map[string]string{"date": "2024-03-31", "date-time": "2024-03-31T14:30:00Z", "time": "14:30:00Z"}
+
+func explainFormat(fault *kind.Format) string {
+	value, _ := fault.Got.(string)
+	text := fmt.Sprintf("%q is not a valid %s", wire.Clip(value, 80), fault.Want)
+	if example := formatExamples[fault.Want]; example != "" {
+		return text + ", such as " + example
+	}
+	return fmt.Sprintf("%s: %v", text, fault.Err)
 }
 
 func deepest(fault *jsonschema.ValidationError) *jsonschema.ValidationError {
