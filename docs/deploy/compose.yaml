@@ -21,9 +21,9 @@ services:
 
   nats:
     image: nats:2
-    command: [--jetstream, --store_dir, /data, --auth, "${NATS_TOKEN}"]
+    command: [--config, /etc/nats/rp-dag.conf, --auth, "${NATS_TOKEN}"]
     ports: ["127.0.0.1:4222:4222"]
-    volumes: ["nats:/data"]
+    volumes: ["nats:/data", "./nats.conf:/etc/nats/rp-dag.conf:ro"]
     restart: unless-stopped
 
   valkey:
