@@ -24,6 +24,8 @@ type Config struct {
 	// URL names one or more outside servers. Without it a server is embedded.
 	URL         string
 	Credentials Credentials
+	// Domain names the JetStream to use, where that is not the one of the server that is dialled.
+	Domain string
 	// Listen and Dir are the embedded server's address and folder.
 	Listen string
 	Dir    string
@@ -43,6 +45,10 @@ type Bus struct {
 	denial   atomic.Pointer[denial]
 	// missedAt has, for each stream that was ever seen, since when it is absent, or the zero time.
 	missedAt sync.Map
+	// creating is held while a stream is made. It guards limited, which is set once the server has refused
+	// a stream for a limit. Only then is the account asked for its limits, which needs a permission.
+	creating chan struct{}
+	limited  bool
 
 	mu        sync.Mutex
 	onConnect []func()
@@ -58,7 +64,7 @@ func calmSampler() zerolog.Sampler { return &zerolog.BurstSampler{Burst: 5, Peri
 
 // Open starts or dials NATS. An outside server that is down is no error: Err names it meanwhile.
 func Open(config Config, log zerolog.Logger) (_ *Bus, err error) {
-	b := &Bus{config: config, log: log, health: health.NewMonitor(log, "reaching NATS")}
+	b := &Bus{config: config, log: log, health: health.NewMonitor(log, "reaching NATS"), creating: make(chan struct{}, 1)}
 	defer func() {
 		if err != nil {
 			b.Close()
@@ -93,10 +99,23 @@ func Open(config Config, log zerolog.Logger) (_ *Bus, err error) {
 	if b.Conn, err = Dial(config, options...); err != nil {
 		return nil, err
 	}
-	if b.JetStream, err = jetstream.New(b.Conn); err != nil {
+	if b.JetStream, err = NewJetStream(b.Conn, config.Domain); err != nil {
 		return nil, err
 	}
 	return b, nil
+}
+
+// APIPrefix starts the subjects of the JetStream API in a domain, or in the server's own if that is empty.
+func APIPrefix(domain string) string {
+	if domain == "" {
+		return jetstream.DefaultAPIPrefix
+	}
+	return "$JS." + domain + ".API."
+}
+
+// NewJetStream returns the JetStream of a domain, or the server's own if that is empty.
+func NewJetStream(conn *nats.Conn, domain string) (jetstream.JetStream, error) {
+	return jetstream.NewWithAPIPrefix(conn, APIPrefix(domain))
 }
 
 func (b *Bus) connected(*nats.Conn) {

@@ -96,6 +96,9 @@ func Dial(config Config, options ...nats.Option) (*nats.Conn, error) {
 	if err := checkURLs(config.URL); err != nil {
 		return nil, err
 	}
+	if strings.ContainsAny(config.Domain, ".*> \t\r\n") {
+		return nil, fmt.Errorf("--nats-domain must be one word without dots or wildcards, not %q", config.Domain)
+	}
 	always := []nats.Option{
 		nats.MaxReconnects(-1),
 		// Credentials that are refused now may be put right on the server.

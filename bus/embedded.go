@@ -75,8 +75,9 @@ func embeddedOptions(config Config) (*server.Options, error) {
 		Username:      c.User,
 		Password:      c.Password,
 
-		JetStream: true,
-		StoreDir:  config.Dir,
+		JetStream:       true,
+		JetStreamDomain: config.Domain,
+		StoreDir:        config.Dir,
 		// Every message is fsynced before it is acknowledged. The server's only exemption, AsyncPersistMode,
 		// also defers the write, so that even a killed process would lose acknowledged messages.
 		SyncAlways: true,

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/disk"
 )
 
 // LeaseStream holds the owner of each partition.
@@ -21,14 +21,10 @@ const LeaseStream = "DAG_OWNERS"
 const (
 	logStreamAge   = 48 * time.Hour
 	logStreamBytes = 1 << 30
-	// minStreamBytes is as far as a bound is lowered to fit a small disk or account.
-	minStreamBytes = 4 << 20
 
 	// deletionTime is how long a stream that has vanished is left absent. The server forgets a stream
 	// before it removes its folder, and one that is created in between loses the folder too.
 	deletionTime = 2 * time.Second
-
-	errNoStorage jetstream.ErrorCode = 10047
 )
 
 var errJustDeleted = errors.New("it has been deleted, and is made again in a moment")
@@ -44,26 +40,30 @@ func LogStream(partition int) jetstream.StreamConfig {
 	}
 }
 
-// TriggerStream declares the stream of trigger commands, which never expire.
+// TriggerStream declares the stream of trigger commands. They never expire, and under a bound it is the
+// new ones that are refused.
 func TriggerStream() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        wire.StreamTriggers,
 		Description: "rp-dag: trigger commands",
 		Subjects:    []string{"dag.triggers.create", "dag.triggers.update", "dag.triggers.delete"},
+		Discard:     jetstream.DiscardNew,
 	}
 }
 
-// DictStream declares the stream of dictionary commands, which never expire.
+// DictStream declares the stream of dictionary commands. Only those that a checkpoint covers leave it.
 func DictStream() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        wire.StreamDict,
 		Description: "rp-dag: dictionary definitions and records",
 		Subjects:    []string{"dag.dict.define", "dag.dict.records", "dag.dict.backfill", "dag.dict.drop"},
+		Discard:     jetstream.DiscardNew,
 	}
 }
 
 // EnsureStream returns the declared stream, and creates it if it is absent, but not just after it
-// was deleted. One that exists keeps whatever an operator has tuned on it.
+// was deleted. A new one may get another MaxBytes than declared, to fit the account. One that exists
+// keeps whatever an operator has tuned on it.
 func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig) (jetstream.Stream, error) {
 	if err := b.Err(); err != nil {
 		return nil, err
@@ -74,6 +74,9 @@ func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig)
 		if b.mayCreate(declared.Name) {
 			stream, err = b.createStream(ctx, declared)
 		}
+	}
+	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
+		err = fmt.Errorf("%w (if JetStream is beyond a leaf node, --nats-domain must name its domain)", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", declared.Name, err)
@@ -89,29 +92,9 @@ func (b *Bus) mayCreate(name string) bool {
 	return !seen || !missed.(time.Time).IsZero() && time.Since(missed.(time.Time)) >= deletionTime
 }
 
-func (b *Bus) createStream(ctx context.Context, declared jetstream.StreamConfig) (jetstream.Stream, error) {
-	declared.Replicas = b.config.Replicas
-	if b.embedded != nil {
-		usage, err := disk.Measure(b.config.Dir)
-		if err != nil {
-			return nil, err
-		}
-		// The stores share this disk.
-		declared.MaxBytes = min(declared.MaxBytes, max(usage.Total/16, minStreamBytes))
-	}
-	for {
-		stream, err := b.JetStream.CreateStream(ctx, declared)
-		refusal, _ := errors.AsType[*jetstream.APIError](err)
-		if refusal == nil || refusal.ErrorCode != errNoStorage || declared.MaxBytes <= minStreamBytes {
-			return stream, err
-		}
-		// A quarter, so that the streams without a bound are left room.
-		declared.MaxBytes /= 4
-	}
-}
-
 // CompleteStream gives a stream that exists what an earlier version or start did not ask for: the declared
-// subjects that it does not cover, and the configured number of copies if it has fewer. It changes nothing else.
+// subjects that it does not cover, and the configured number of copies if it has fewer. One that is declared to
+// refuse messages when full is made to, if it has been given a bound. Nothing else is changed.
 func (b *Bus) CompleteStream(ctx context.Context, declared jetstream.StreamConfig) error {
 	stream, err := b.EnsureStream(ctx, declared)
 	if err != nil {
@@ -119,14 +102,19 @@ func (b *Bus) CompleteStream(ctx context.Context, declared jetstream.StreamConfi
 	}
 	tuned := stream.CachedInfo().Config
 	missing := missingSubjects(tuned.Subjects, declared.Subjects)
-	if len(missing) == 0 && tuned.Replicas >= b.config.Replicas {
+	bounded := tuned.MaxBytes > 0 || tuned.MaxMsgs > 0
+	wouldDrop := bounded && declared.Discard == jetstream.DiscardNew && tuned.Discard != jetstream.DiscardNew
+	if len(missing) == 0 && tuned.Replicas >= b.config.Replicas && !wouldDrop {
 		return nil
+	}
+	if wouldDrop {
+		tuned.Discard = jetstream.DiscardNew
 	}
 	tuned.Subjects = append(tuned.Subjects, missing...)
 	tuned.Replicas = max(tuned.Replicas, b.config.Replicas)
 	if _, err := b.JetStream.UpdateStream(ctx, tuned); err != nil {
-		return fmt.Errorf("stream %s needs the subjects %s and %d replicas: %w",
-			declared.Name, strings.Join(tuned.Subjects, ","), tuned.Replicas, b.Explain(err))
+		return fmt.Errorf("stream %s needs the subjects %s, %d replicas and %s: %w",
+			declared.Name, strings.Join(tuned.Subjects, ","), tuned.Replicas, tuned.Discard, b.Explain(err))
 	}
 	return nil
 }

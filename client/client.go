@@ -28,8 +28,15 @@ type Client struct {
 }
 
 // New returns a Client on nc, which stays the caller's to close.
-func New(nc *nats.Conn) (*Client, error) {
+func New(nc *nats.Conn) (*Client, error) { return NewWithDomain(nc, "") }
+
+// NewWithDomain is New for streams in a JetStream domain, which the worker's --nats-domain names. A program
+// needs it where it connects to a leaf node, and the streams are beyond that. An empty domain is the server's own.
+func NewWithDomain(nc *nats.Conn, domain string) (*Client, error) {
 	js, err := jetstream.New(nc)
+	if domain != "" {
+		js, err = jetstream.NewWithDomain(nc, domain)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +46,9 @@ func New(nc *nats.Conn) (*Client, error) {
 // WithQueryTimeout returns a Client on the same connection that waits at most d for each reply.
 // Use it with calls that fetch many pages, where a context would bound them all together.
 func (c *Client) WithQueryTimeout(d time.Duration) *Client {
-	return &Client{nc: c.nc, js: c.js, queryTimeout: d}
+	bounded := *c
+	bounded.queryTimeout = d
+	return &bounded
 }
 
 // Ask runs a query. The worker's refusals, and the absence of a worker, are a *wire.Error.

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/health"
@@ -39,10 +41,14 @@ type journal struct {
 	consumer *consumer.Consumer
 	stop     func()
 
+	domain, dir string
+
 	failPrepare, failApply, failAfter atomic.Bool
 	transactions, repeats             atomic.Int64
 	// holdReset stops the consumer once it has compared its position with the stream, and held says so.
 	holdReset, held atomic.Bool
+	// refusePulls gives the JetStream consumer a limit that every pull exceeds.
+	refusePulls atomic.Bool
 }
 
 type watchedStream struct {
@@ -57,18 +63,24 @@ func (s watchedStream) DeleteConsumer(ctx context.Context, name string) error {
 	return s.Stream.DeleteConsumer(ctx, name)
 }
 
-var streamConfig = jetstream.StreamConfig{Name: "TEST", Subjects: []string{"test"}}
+var streamConfig = jetstream.StreamConfig{Name: "DAG_TEST", Subjects: []string{"test"}}
 
-func newJournal(t *testing.T) *journal {
+func newJournal(t *testing.T, changes ...func(*server.Options)) *journal {
 	t.Parallel()
-	j := &journal{t: t, server: testenv.StartNATS(t)}
-	j.nc = testenv.Connect(t, j.server.URL)
+	broker := testenv.StartNATS(t, changes...)
+	j := newJournalOn(t, broker.URL, "")
+	j.server = broker
+	return j
+}
+
+func newJournalOn(t *testing.T, url, domain string) *journal {
+	j := &journal{t: t, nc: testenv.Connect(t, url), domain: domain, dir: t.TempDir()}
 	var err error
-	j.js, err = jetstream.New(j.nc)
+	j.js, err = bus.NewJetStream(j.nc, domain)
 	require.NoError(t, err)
 	_, err = j.js.CreateStream(t.Context(), streamConfig)
 	require.NoError(t, err)
-	j.db, err = store.Open(t.TempDir(), store.Format{Name: "test", Version: 1, Buckets: [][]byte{journalBucket}})
+	j.db, err = store.Open(j.dir, store.Format{Name: "test", Version: 1, Buckets: [][]byte{journalBucket}})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		j.stop()
@@ -80,6 +92,7 @@ func newJournal(t *testing.T) *journal {
 func (j *journal) start() {
 	j.consumer = consumer.New(consumer.Config{
 		Stream: streamConfig.Name, Conn: j.nc, Store: j.db, GroupBytes: 64 << 10, RememberOutcomes: true, RepeatUnsettled: true,
+		Domain: j.domain, Dir: j.dir,
 		EnsureStream: func(ctx context.Context) (jetstream.Stream, error) {
 			stream, err := j.js.Stream(ctx, streamConfig.Name)
 			return watchedStream{stream, j}, err
@@ -101,14 +114,26 @@ func faultIf(flag *atomic.Bool, name string) error {
 	return nil
 }
 
+func panicAt(step string, messages ...*consumer.Message) {
+	for _, m := range messages {
+		if string(m.Data) == "panic in "+step {
+			panic(step + " is broken")
+		}
+	}
+}
+
 func (j *journal) Prepare(_ context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
 	if err := faultIf(&j.failPrepare, "prepare"); err != nil {
 		return err
 	}
+	panicAt("prepare", group...)
 	return emit(consumer.Batch{
 		Completes: len(group),
 		Apply:     j.apply,
-		After:     func(context.Context) error { return faultIf(&j.failAfter, "after") },
+		After: func(context.Context) error {
+			panicAt("after", group...)
+			return faultIf(&j.failAfter, "after")
+		},
 	})
 }
 
@@ -116,6 +141,7 @@ func (j *journal) apply(tx *consumer.Tx) error {
 	j.transactions.Add(1)
 	bucket := tx.Bucket(journalBucket)
 	return errors.Join(tx.Each(func(_ int, m *consumer.Message) (any, error) {
+		panicAt("apply", m)
 		switch {
 		case m.Repeat:
 			j.repeats.Add(1)

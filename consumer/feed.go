@@ -5,12 +5,15 @@
 // The three steps overlap, each on its own goroutine, and none waits to fill a group. The stored
 // position is the truth: after any interruption the JetStream consumer is put there again, so
 // messages take effect once and in order without waiting for a redelivery.
+//
+// A panic in a feed stops that feed alone, at the message that causes it, until an operator skips it.
 package consumer
 
 import (
 	"context"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
 )
@@ -18,6 +21,7 @@ import (
 // A Message is one stream message.
 type Message struct {
 	Subject  string
+	Header   nats.Header
 	Data     []byte
 	Sequence uint64
 	// Time is when the stream stored the message. It is the same on every replay.
@@ -26,7 +30,7 @@ type Message struct {
 	// may not have run. Only a feed with Config.RepeatUnsettled sees one.
 	Repeat bool
 
-	// delivery is nil for a message that was read from the stream by its sequence.
+	// delivery is nil for a message that was looked up in the stream.
 	delivery jetstream.Msg
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -31,12 +32,16 @@ type session struct {
 	// reconnects is the connection's count when the session began.
 	reconnects uint64
 	inbox      *inbox
-	// undeliverable holds messages that had to be read by sequence. They come before the first delivery.
+	// undeliverable holds messages that had to be looked up. They come before the first delivery.
 	undeliverable []*Message
 	// delivered is the consumer sequence of the latest delivery, and received its stream sequence.
 	delivered, received atomic.Uint64
 	// overdue is the delivery that the last inspection found overdue, or zero.
 	overdue uint64
+	// worked is set once a message has been settled, or an inspection has found nothing to do.
+	worked atomic.Bool
+	// alone is the backlog's first message until that is settled. Nothing else is handled meanwhile.
+	alone *Message
 }
 
 // openSession puts the JetStream consumer at the stored position.
@@ -52,7 +57,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	}
 	reconciled := stream.CachedInfo()
 	s.tail = reconciled.State.LastSeq
-	if s.start, err = c.reconcile(ctx, reconciled); err != nil {
+	if s.start, err = c.reconcile(ctx, stream); err != nil {
 		return nil, err
 	}
 	from := s.start.Sequence
@@ -60,26 +65,19 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 		from = s.start.Settled
 	}
 	c.settled.Store(from)
-	if from, err = s.readUndeliverable(ctx, from); err != nil {
-		return nil, err
+	if c.interrupted && from < s.tail {
+		if from, err = s.readUndeliverable(ctx, stream, from); err != nil {
+			return nil, err
+		}
 	}
 	s.received.Store(from)
 
-	if err := stream.DeleteConsumer(ctx, Name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return nil, fmt.Errorf("reset the consumer: %w", err)
-	}
-	s.pull, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable:       Name,
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy,
-		OptStartSeq:   from + 1,
-		// The consumer is new with each session, so no other process holds a message that one
-		// acknowledgement could cover, and nothing depends on redelivery.
-		AckPolicy:     jetstream.AckAllPolicy,
-		AckWait:       24 * time.Hour,
-		MaxAckPending: 65536,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("create the consumer: %w", err)
+	pull := fromSequence(from + 1)
+	// The consumer is new with each session, so no other process holds a message that one
+	// acknowledgement could cover, and nothing depends on redelivery.
+	pull.AckPolicy, pull.AckWait, pull.MaxAckPending = jetstream.AckAllPolicy, 24*time.Hour, 65536
+	if s.pull, err = resetConsumer(ctx, stream, pull); err != nil {
+		return nil, err
 	}
 	now, err := stream.Info(ctx)
 	if err != nil {
@@ -95,12 +93,28 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	return s, nil
 }
 
+// resetConsumer makes the worker's JetStream consumer anew, since one that exists cannot be moved.
+func resetConsumer(
+	ctx context.Context, stream jetstream.Stream, config jetstream.ConsumerConfig,
+) (jetstream.Consumer, error) {
+	err := stream.DeleteConsumer(ctx, Name)
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil, fmt.Errorf("reset the consumer: %w", err)
+	}
+	config.Durable = Name
+	pull, err := bus.PutConsumer(ctx, stream, config)
+	if err != nil {
+		return nil, fmt.Errorf("create the consumer: %w", err)
+	}
+	return pull, nil
+}
+
 // fetch fills the inbox until ctx ends or the deliveries can no longer be trusted to be complete.
 func (s *session) fetch(ctx context.Context) error {
 	defer s.inbox.close()
 	defer context.AfterFunc(ctx, s.inbox.close)()
 	for _, m := range s.undeliverable {
-		s.inbox.put(m)
+		s.accept(m)
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
@@ -115,7 +129,7 @@ func (s *session) fetch(ctx context.Context) error {
 			interrupt(err)
 		}
 	},
-		jetstream.PullMaxBytes(max(prefetchBytes, 2*int(s.config.Conn.MaxPayload()))),
+		bus.PullLimit(s.pull, max(prefetchBytes, 2*int(s.config.Conn.MaxPayload()))),
 		jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { interrupt(err) }),
 	)
 	if err != nil {
@@ -154,8 +168,9 @@ func (s *session) receive(delivery jetstream.Msg) error {
 		return fmt.Errorf("message %d was delivered out of turn", meta.Sequence.Stream)
 	}
 	s.received.Store(meta.Sequence.Stream)
-	s.inbox.put(&Message{
+	s.accept(&Message{
 		Subject:  delivery.Subject(),
+		Header:   delivery.Headers(),
 		Data:     delivery.Data(),
 		Sequence: meta.Sequence.Stream,
 		Time:     meta.Timestamp,
@@ -163,6 +178,17 @@ func (s *session) receive(delivery jetstream.Msg) error {
 		delivery: delivery,
 	})
 	return nil
+}
+
+func (s *session) accept(m *Message) {
+	s.backlog.add(m)
+	s.inbox.put(m)
+}
+
+func (s *session) noteWorking() {
+	if !s.worked.Swap(true) {
+		s.delivering.Report(nil)
+	}
 }
 
 // inspect is called when no message has arrived for a while. It fails if the JetStream consumer is gone, or has
@@ -185,6 +211,7 @@ func (s *session) inspect(ctx context.Context) error {
 	if !behind {
 		// The messages that were awaited, or that were failing, may have left the stream.
 		s.signalCaughtUp()
+		s.noteWorking()
 		s.repeating.Store(false)
 		s.preparing.Report(nil)
 		s.applying.Report(nil)

@@ -2,63 +2,118 @@ package consumer
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rp-dag/rp-dag/bus"
 )
 
-// maxUndeliverable bounds what one session reads by sequence before its deliveries begin.
+// maxUndeliverable bounds what one session looks up before its deliveries begin.
 const maxUndeliverable = 256
 
-// A storedMessage is a message as the stream keeps it.
-type storedMessage struct {
-	Subject  string    `json:"subject"`
-	Sequence uint64    `json:"seq"`
-	Header   []byte    `json:"hdrs"`
-	Data     []byte    `json:"data"`
-	Time     time.Time `json:"time"`
+// lookUp gives each the stream's messages from a start on, without their bodies, until it returns false.
+//
+// It reads through a consumer because the server's other way, STREAM.MSG.GET, always sends the body, and
+// in base64. That can outgrow max_payload, for which a leaf node's link is cut for all its clients. The
+// consumer takes the place of the feed's own, the only one that the worker must be permitted, so no
+// session may be running.
+func (c *Consumer) lookUp(
+	ctx context.Context, stream jetstream.Stream, start jetstream.ConsumerConfig, each func(*Message) bool,
+) error {
+	start.HeadersOnly = true
+	if _, err := resetConsumer(ctx, stream, start); err != nil {
+		return err
+	}
+	// The client library's own calls take a message without a body for a notice, if it has a Status header.
+	replies := make(chan *nats.Msg, 1)
+	sub, err := c.config.Conn.ChanSubscribe(c.config.Conn.NewInbox(), replies)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	next := bus.APIPrefix(c.config.Domain) + "CONSUMER.MSG.NEXT." + c.config.Stream + "." + Name
+	for {
+		if err := c.config.Conn.PublishRequest(next, sub.Subject, []byte(`{"batch":1,"no_wait":true}`)); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("look a message up: %w", ctx.Err())
+		case reply := <-replies:
+			m, err := lookedUp(reply)
+			if m == nil || !each(m) {
+				return err
+			}
+		}
+	}
 }
 
-// messageFrom returns the first message at or after a sequence, or nil. Stream.GetMsg would fail for
-// good on one whose sender wrote a malformed header.
-func (c *Consumer) messageFrom(ctx context.Context, sequence uint64) (*storedMessage, error) {
-	var reply struct {
-		Message *storedMessage      `json:"message"`
-		Error   *jetstream.APIError `json:"error"`
+// lookedUp returns no message at the stream's end.
+func lookedUp(reply *nats.Msg) (*Message, error) {
+	if reply.Reply == "" {
+		status := reply.Header.Get("Status")
+		if status == "404" || status == "408" {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("look a message up: NATS answers %s %s", status, reply.Header.Get("Description"))
 	}
-	msg, err := c.config.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+c.config.Stream,
-		fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">"}`, sequence))
-	if err == nil {
-		err = json.Unmarshal(msg.Data, &reply)
-	}
-	if reply.Error != nil && reply.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
-		err = reply.Error
-	}
+	meta, err := reply.Metadata()
 	if err != nil {
-		return nil, fmt.Errorf("read message %d: %w", sequence, err)
+		return nil, err
 	}
-	return reply.Message, nil
+	return &Message{Subject: reply.Subject, Header: reply.Header, Sequence: meta.Sequence.Stream, Time: meta.Timestamp}, nil
+}
+
+func fromSequence(sequence uint64) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence}
+}
+
+func fromTime(start time.Time) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &start}
+}
+
+// firstMessage returns the first message from a start on, or nil.
+func (c *Consumer) firstMessage(
+	ctx context.Context, stream jetstream.Stream, start jetstream.ConsumerConfig,
+) (first *Message, err error) {
+	err = c.lookUp(ctx, stream, start, func(m *Message) bool {
+		first = m
+		return false
+	})
+	return first, err
+}
+
+// timeOf returns when the stream stored a message, or zero if it does not hold that one.
+func (c *Consumer) timeOf(ctx context.Context, stream jetstream.Stream, sequence uint64) (int64, error) {
+	state := stream.CachedInfo().State
+	if state.Msgs == 0 || sequence < state.FirstSeq || sequence > state.LastSeq {
+		return 0, nil
+	}
+	m, err := c.firstMessage(ctx, stream, fromSequence(sequence))
+	if m == nil || m.Sequence != sequence {
+		return 0, err
+	}
+	return m.Time.UnixNano(), nil
 }
 
 // readUndeliverable takes the messages after a sequence that have no body and a header named Status, and
 // returns the sequence of the last. The client library takes such a message for a notice of the
 // server's and never hands it over. That ends the session, and would end each later one as well.
-func (s *session) readUndeliverable(ctx context.Context, after uint64) (uint64, error) {
-	for after < s.tail && len(s.undeliverable) < maxUndeliverable {
-		msg, err := s.messageFrom(ctx, after+1)
-		if msg == nil || len(msg.Data) > 0 || len(msg.Header) == 0 {
-			return after, err
+func (s *session) readUndeliverable(ctx context.Context, stream jetstream.Stream, after uint64) (uint64, error) {
+	err := s.lookUp(ctx, stream, fromSequence(after+1), func(m *Message) bool {
+		// The server adds the body's size last, after any header of that name that the sender wrote.
+		sizes := m.Header.Values(nats.MsgSize)
+		if len(sizes) == 0 || sizes[len(sizes)-1] != "0" || m.Header.Get("Status") == "" {
+			return false
 		}
-		if header, _ := nats.DecodeHeadersMsg(msg.Header); header.Get("Status") == "" {
-			break
-		}
-		after = msg.Sequence
-		s.undeliverable = append(s.undeliverable, &Message{
-			Subject: msg.Subject, Sequence: after, Time: msg.Time, Repeat: after <= s.start.Sequence,
-		})
-	}
-	return after, nil
+		m.Header.Del(nats.MsgSize)
+		m.Repeat = m.Sequence <= s.start.Sequence
+		after = m.Sequence
+		s.undeliverable = append(s.undeliverable, m)
+		return len(s.undeliverable) < maxUndeliverable
+	})
+	return after, err
 }

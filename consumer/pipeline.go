@@ -15,6 +15,8 @@ import (
 type step struct {
 	Batch
 	messages []*Message
+	// reached, if set, makes this no batch. It is closed when all steps before it are settled.
+	reached chan struct{}
 }
 
 // run works until the deliveries break off or a transaction fails. When ctx ends it stops fetching
@@ -28,20 +30,22 @@ func (s *session) run(ctx context.Context) error {
 	prepared, applied := make(chan step, 1), make(chan step, 1)
 	stages.Go(func() error {
 		defer close(prepared)
-		return s.prepare(work, prepared)
+		return guard(func() error { return s.prepare(work, prepared) })
 	})
 	stages.Go(func() error {
 		defer close(applied)
-		return s.apply(work, prepared, applied)
+		return guard(func() error { return s.apply(work, prepared, applied) })
 	})
-	stages.Go(func() error { return s.settle(work, applied) })
+	stages.Go(func() error {
+		return guard(func() error { return s.settle(work, applied) })
+	})
 
 	intake, stopIntake := context.WithCancel(ctx)
 	defer stopIntake()
 	defer context.AfterFunc(work, stopIntake)()
 	interrupted := s.fetch(intake)
 	grace := stopTimeout
-	if s.preparing.Err() != nil || s.settling.Err() != nil || s.applying.Err() != nil {
+	if s.stepErr() != nil {
 		grace = 0
 	}
 	defer time.AfterFunc(grace, abandon).Stop()
@@ -51,28 +55,31 @@ func (s *session) run(ctx context.Context) error {
 	return interrupted
 }
 
-func (s *session) prepare(ctx context.Context, out chan<- step) error {
-	for group := s.inbox.take(); group != nil; group = s.inbox.take() {
-		failpoint.Reach(s.config.Stream, "after-fetch")
-		err := s.preparing.Retry(ctx, func() error {
-			return s.feed.Prepare(ctx, group, func(batch Batch) error {
-				s.preparing.Report(nil)
-				next := step{batch, group[:batch.Completes]}
-				group = group[batch.Completes:]
-				return send(ctx, out, next)
-			})
-		})
-		if err != nil {
-			return err
-		}
+func (s *session) prepareGroup(ctx context.Context, group []*Message, out chan<- step) error {
+	failpoint.Reach(s.config.Stream, "after-fetch")
+	for _, m := range group {
+		failpoint.Handle(s.config.Stream, m.Sequence)
 	}
-	return nil
+	return s.preparing.Retry(ctx, func() error {
+		return s.feed.Prepare(ctx, group, func(batch Batch) error {
+			s.preparing.Report(nil)
+			next := step{Batch: batch, messages: group[:batch.Completes]}
+			group = group[batch.Completes:]
+			return send(ctx, out, next)
+		})
+	})
 }
 
 func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) error {
 	defer s.repeating.Store(false)
 	applied := s.settled.Load()
 	for next := range in {
+		if next.reached != nil {
+			if err := send(ctx, out, next); err != nil {
+				return err
+			}
+			continue
+		}
 		if s.config.Permit() != nil {
 			if err := s.applying.Retry(ctx, s.config.Permit); err != nil {
 				return err
@@ -113,6 +120,9 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 
 func (s *session) settle(ctx context.Context, in <-chan step) error {
 	for next := range in {
+		if next.reached != nil {
+			close(next.reached)
+		}
 		if next.After != nil {
 			failpoint.Reach(s.config.Stream, "before-after-commit")
 			if err := s.settling.Retry(ctx, func() error { return next.After(ctx) }); err != nil {
@@ -123,6 +133,8 @@ func (s *session) settle(ctx context.Context, in <-chan step) error {
 			failpoint.Reach(s.config.Stream, "before-ack")
 			last := next.messages[n-1]
 			s.settled.Store(last.Sequence)
+			s.backlog.settle(last.Sequence)
+			s.noteWorking()
 			// A lost acknowledgement costs nothing: the stored position decides what comes next.
 			if last.delivery != nil {
 				_ = last.delivery.Ack()

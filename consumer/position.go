@@ -1,8 +1,10 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
@@ -19,7 +21,8 @@ const (
 )
 
 // reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
-func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (store.Position, error) {
+func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
+	info := stream.CachedInfo()
 	stored, err := c.config.Store.Position()
 	if err != nil {
 		return stored, err
@@ -30,7 +33,7 @@ func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (s
 
 	var event string
 	if stored.StreamCreated != 0 {
-		if event, err = c.whatHappened(ctx, info, stored); err != nil {
+		if event, err = c.whatHappened(ctx, stream, stored); err != nil {
 			return p, err
 		}
 	}
@@ -39,7 +42,7 @@ func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (s
 		p.Sequence, p.Settled = 0, 0
 	case event != "":
 		// The stream may still hold messages that were applied: it was rewound, or restored from a copy.
-		if p.Sequence, p.Time, err = c.lastUpTo(ctx, info.State, stored.Time); err != nil {
+		if p.Sequence, p.Time, err = c.lastUpTo(ctx, stream, stored.Time); err != nil {
 			return p, err
 		}
 		p.Settled = min(p.Settled, p.Sequence)
@@ -70,46 +73,45 @@ func (c *Consumer) reconcile(ctx context.Context, info *jetstream.StreamInfo) (s
 }
 
 // whatHappened names the counter of what befell the stream since p was stored, or returns "".
-func (c *Consumer) whatHappened(ctx context.Context, info *jetstream.StreamInfo, p store.Position) (string, error) {
-	intact := info.State.LastSeq >= p.Sequence
-	if intact && p.Sequence > 0 {
-		msg, err := c.messageFrom(ctx, p.Sequence)
-		if err != nil {
-			return "", err
-		}
-		if msg != nil && msg.Sequence == p.Sequence {
-			intact = msg.Time.UnixNano() == p.Time
-			if intact {
-				return "", nil
-			}
-		}
+func (c *Consumer) whatHappened(ctx context.Context, stream jetstream.Stream, p store.Position) (string, error) {
+	info := stream.CachedInfo()
+	if info.State.LastSeq == p.Sequence && info.State.LastTime.UnixNano() == p.Time {
+		return "", nil
 	}
+	stored, err := c.timeOf(ctx, stream, p.Sequence)
+	sameCreation := info.Created.UnixNano() == p.StreamCreated
+	lost := info.State.LastSeq < p.Sequence || stored != 0 && stored != p.Time
 	switch {
-	case info.Created.UnixNano() != p.StreamCreated:
-		return countRecreated, nil
-	case !intact:
+	case err != nil:
+		return "", err
+	case lost && sameCreation:
 		return countRewound, nil
+	case lost:
+		return countRecreated, nil
+	case sameCreation || stored != 0:
+		return "", nil
 	}
-	return "", nil
+	// The position's message has left the stream, or there never was one. A later time of creation proves
+	// nothing, as NATS 2.10 and 2.11 move it after an edit; but a stream that was made anew has no consumer.
+	_, err = stream.Consumer(ctx, Name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return countRecreated, nil
+	}
+	return "", err
 }
 
-// lastUpTo finds the last message that the stream stored no later than limit, by bisection.
-func (c *Consumer) lastUpTo(ctx context.Context, state jetstream.StreamState, limit int64) (sequence uint64, time int64, err error) {
-	low, high := max(state.FirstSeq, 1), state.LastSeq
-	sequence, time = low-1, limit
-	for low <= high {
-		middle := low + (high-low)/2
-		msg, err := c.messageFrom(ctx, middle)
-		if err != nil {
-			return 0, 0, err
-		}
-		if msg == nil || msg.Time.UnixNano() > limit {
-			high = middle - 1
-		} else {
-			sequence, time, low = msg.Sequence, msg.Time.UnixNano(), msg.Sequence+1
-		}
+// lastUpTo finds the last message that the stream stored no later than limit, and its time.
+func (c *Consumer) lastUpTo(ctx context.Context, stream jetstream.Stream, limit int64) (uint64, int64, error) {
+	sequence := stream.CachedInfo().State.LastSeq
+	later, err := c.firstMessage(ctx, stream, fromTime(time.Unix(0, limit+1)))
+	if err != nil {
+		return 0, 0, err
 	}
-	return sequence, time, nil
+	if later != nil {
+		sequence = min(sequence, later.Sequence-1)
+	}
+	stored, err := c.timeOf(ctx, stream, sequence)
+	return sequence, cmp.Or(stored, limit), err
 }
 
 // advance stores the position after the messages of a batch.

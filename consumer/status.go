@@ -26,7 +26,7 @@ func (c *Consumer) Status(ctx context.Context) wire.StreamStatus {
 		return err
 	})
 	if err == nil {
-		err = c.measureBacklog(ctx, &status)
+		err = c.measureStream(ctx, &status)
 	}
 	if fault := c.Err(); fault != nil {
 		err = fault
@@ -37,21 +37,18 @@ func (c *Consumer) Status(ctx context.Context) wire.StreamStatus {
 	return status
 }
 
-func (c *Consumer) measureBacklog(ctx context.Context, status *wire.StreamStatus) error {
+func (c *Consumer) measureStream(ctx context.Context, status *wire.StreamStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	stream, err := c.config.EnsureStream(ctx)
 	if err != nil {
 		return err
 	}
-	last := stream.CachedInfo().State.LastSeq
-	if last <= status.Sequence {
-		return nil
+	info := stream.CachedInfo()
+	status.Messages, status.Bytes, status.MaxBytes = info.State.Msgs, info.State.Bytes, max(info.Config.MaxBytes, 0)
+	waiting, since := c.backlog.measure(info.State, status.Sequence)
+	if waiting > 0 {
+		status.Backlog, status.BacklogAgeMs = waiting, max(0, time.Since(since).Milliseconds())
 	}
-	oldest, err := c.messageFrom(ctx, status.Sequence+1)
-	if oldest != nil && oldest.Sequence <= last {
-		status.Backlog = last - oldest.Sequence + 1
-		status.BacklogAgeMs = max(0, time.Since(oldest.Time).Milliseconds())
-	}
-	return err
+	return nil
 }

@@ -25,7 +25,11 @@ func (c Config) checkHTTP() error { return access.CheckAddress(c.HTTP, c.tokens(
 
 // wireHTTP serves the finished table as the API and the console.
 func (w *Worker) wireHTTP() error {
-	commands, err := w.startOutbox()
+	sender, err := client.NewWithDomain(w.bus.Conn, w.config.NATS.Domain)
+	if err != nil {
+		return err
+	}
+	commands, err := w.startOutbox(sender)
 	if err != nil {
 		return err
 	}
@@ -41,19 +45,15 @@ func (w *Worker) wireHTTP() error {
 		Loopback: access.IsLoopback(w.HTTPAddr()),
 		Ready:    w.Ready,
 		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
-		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler()}),
+		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler(), Skip: sender.Skip}),
 		Console:  pages,
 	})
 	w.startAtOnce(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })
 	return nil
 }
 
-func (w *Worker) startOutbox() (_ *outbox.Outbox, err error) {
+func (w *Worker) startOutbox(sender *client.Client) (_ *outbox.Outbox, err error) {
 	if w.outboxStore, err = store.Open(w.config.Data, outbox.Format); err != nil {
-		return nil, err
-	}
-	sender, err := client.New(w.bus.Conn)
-	if err != nil {
 		return nil, err
 	}
 	commands, err := outbox.New(outbox.Config{

@@ -131,6 +131,7 @@ func (w *Worker) openStore(format store.Format) (*store.DB, error) {
 // newConsumer completes a feed's consumer settings. The caller starts it.
 func (w *Worker) newConsumer(stream jetstream.StreamConfig, config consumer.Config) *consumer.Consumer {
 	config.Stream, config.Conn, config.Log = stream.Name, w.bus.Conn, w.log
+	config.Domain, config.Dir = w.config.NATS.Domain, w.config.Data
 	config.EnsureStream = func(ctx context.Context) (jetstream.Stream, error) { return w.bus.EnsureStream(ctx, stream) }
 	config.Permit = func() error { return cmp.Or(w.roomFor(stream.Name, config.Store), w.lease.Err()) }
 	w.streams, w.storeOf[stream.Name] = append(w.streams, stream), config.Store

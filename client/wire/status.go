@@ -57,6 +57,10 @@ type StreamStatus struct {
 	Rewound      uint64 `json:"rewound" jsonschema:"times that the stream lost its newest messages"`
 	Recreated    uint64 `json:"recreated" jsonschema:"times that the stream was made anew"`
 	Error        string `json:"error,omitempty" jsonschema:"why the stream is not being consumed"`
+
+	Messages uint64 `json:"messages" jsonschema:"messages that the stream holds, handled or not"`
+	Bytes    uint64 `json:"bytes" jsonschema:"their size, for each copy"`
+	MaxBytes int64  `json:"maxBytes,omitempty" jsonschema:"the stream's bound, if it has one"`
 }
 
 // StoreStatus is the size of one store file.

@@ -244,7 +244,9 @@ func (c *chaosRig) verdict() (err error) {
 			}
 			return nil
 		})
-		got.Name, got.Sequence = "", 0
+		got = wire.StreamStatus{
+			Backlog: got.Backlog, Rejected: got.Rejected, Trimmed: got.Trimmed, Rewound: got.Rewound, Recreated: got.Recreated,
+		}
 		err = errors.Join(err, lane.model.Judge(c.Rig), rig.Differences("status of",
 			map[string]string{lane.stream: rig.SortedJSON(lane.want)}, map[string]string{lane.stream: rig.SortedJSON(got)}))
 	}

@@ -29,6 +29,8 @@ type Rig struct {
 	// outsideNATS makes the worker dial natsURL instead of embedding a server there.
 	OutsideNATS bool
 	Flags, Env  []string
+	// ExpectPanic keeps a panic in the worker's log from failing the test.
+	ExpectPanic bool
 	// program, if set, is run in place of the binary under test.
 	Program string
 	// leftOpen is how many keys of the loaded backlog are open, and so stay in Valkey.
@@ -87,7 +89,8 @@ func (r *Rig) Launch(flags ...string) {
 	worker := testenv.Start(r.T, r.Command(append(append(args, r.Flags...), flags...)...))
 	r.Worker = worker
 	r.T.Cleanup(func() {
-		if output := worker.Output(); strings.Contains(output, "DATA RACE") || strings.Contains(output, "panic") {
+		output := worker.Output()
+		if strings.Contains(output, "DATA RACE") || strings.Contains(output, "panic") && !r.ExpectPanic {
 			r.T.Errorf("the worker misbehaved:\n%s", output)
 		} else if r.T.Failed() && worker == r.Worker {
 			r.T.Logf("the worker's log:\n%s", output)

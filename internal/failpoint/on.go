@@ -22,7 +22,25 @@ func Reach(first string, rest ...string) {
 		return
 	}
 	if strconv.FormatInt(visits.Add(1), 10) == visit {
-		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
-		select {}
+		die()
 	}
+}
+
+// Handle makes one message harmful, each time that it is handled. RPDAG_FAILPOINT is "<stream>/panic@<sequence>"
+// for a panic, and "<stream>/crash@<sequence>" for the death of the process.
+func Handle(stream string, sequence uint64) {
+	if armed == "" || visit != strconv.FormatUint(sequence, 10) {
+		return
+	}
+	switch armed {
+	case stream + "/panic":
+		panic("failpoint")
+	case stream + "/crash":
+		die()
+	}
+}
+
+func die() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	select {}
 }

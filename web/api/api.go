@@ -30,6 +30,8 @@ type Config struct {
 	Outbox *outbox.Outbox
 	// Backup streams a copy of the stores.
 	Backup http.Handler
+	// Skip passes an order on to the feed that has stopped.
+	Skip func(context.Context, wire.SkipRequest) error
 }
 
 // An API is the handler of every path under Prefix.
@@ -53,6 +55,7 @@ func New(config Config) *API {
 		a.routeCommand(c.Name, a.command(c))
 	}
 	a.routeCommand("admin/projections/{dict}/backfill", a.backfill)
+	a.routeCommand("admin/skip", a.skip)
 	a.route("admin/backup", access.Writer, a.backup, http.MethodGet)
 	a.route("export", access.Reader, a.export, http.MethodGet)
 	a.route("outbox", access.Reader, a.listOutbox, http.MethodGet)
@@ -143,6 +146,21 @@ func (a *API) backfill(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return a.submit(w, r, wire.Backfill.Subject, body)
+}
+
+func (a *API) skip(w http.ResponseWriter, r *http.Request) error {
+	body, err := readRequest(r, fieldKinds(reflect.TypeFor[wire.SkipRequest]()))
+	if err != nil {
+		return err
+	}
+	var req wire.SkipRequest
+	if err := wire.Decode(body, &req); err != nil {
+		return err
+	}
+	if err := a.Skip(r.Context(), req); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, wire.Accepted)
 }
 
 // Queued is the body of a 202: the command is safe on a disk, and has not taken effect yet.

@@ -175,6 +175,11 @@ func (d *openAPI) addOthers() {
 	get("outbox", "listOutbox", "Trigger edits that wait on this worker's disk for the bus.",
 		jsonBody("The edits.", replySchema(reflect.TypeFor[outbox.Contents]())))
 	get("admin/backup", "backup", "A consistent copy of the stores. It needs the full token.", body{Description: "The archive."})
+	d.add("admin/skip", "post", operation{
+		ID: "skip", Summary: "Go on without the message at which a feed has stopped.", Tags: []string{"commands"},
+		RequestBody: new(jsonBody("The message.", requestSchema(reflect.TypeFor[wire.SkipRequest]()))),
+		Responses:   map[string]body{"200": jsonBody("The feed goes on.", replySchema(reflect.TypeFor[wire.Result]()))},
+	})
 	get("openapi.json", "openAPI", "This document.", jsonBody("An OpenAPI document.", object))
 	get("schemas", "listSchemas", "The JSON Schemas of the NATS messages and log entries.",
 		jsonBody("Their file names.", replySchema(reflect.TypeFor[schemaIndex]())))

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/worker/lease"
@@ -21,6 +22,8 @@ const replayPrefix = "rp-dag-replay-"
 // Config is what Replay and Recover have in common.
 type Config struct {
 	Conn *nats.Conn
+	// Domain is the streams' JetStream domain, or empty.
+	Domain string
 	// Since, unless zero, leaves out what is older.
 	Since  time.Time
 	DryRun bool
@@ -52,10 +55,10 @@ type job struct {
 
 func newJob(ctx context.Context, config Config) (j *job, err error) {
 	j = &job{Config: config, announced: Announced{DryRun: config.DryRun}}
-	if j.js, err = jetstream.New(config.Conn); err != nil {
+	if j.js, err = bus.NewJetStream(config.Conn, config.Domain); err != nil {
 		return nil, err
 	}
-	if j.client, err = client.New(config.Conn); err != nil {
+	if j.client, err = client.NewWithDomain(config.Conn, config.Domain); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, config.Timeout)

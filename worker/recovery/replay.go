@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -73,7 +74,7 @@ func (j *job) readStream(ctx context.Context, name string, each func(body []byte
 		return err
 	}
 	last, total := stream.CachedInfo().State.LastSeq, int(reader.CachedInfo().NumPending)
-	messages, err := reader.Messages(jetstream.PullMaxBytes(4 * int(j.Conn.MaxPayload())))
+	messages, err := reader.Messages(bus.PullLimit(reader, 4*int(j.Conn.MaxPayload())))
 	if err != nil {
 		return err
 	}

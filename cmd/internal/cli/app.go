@@ -27,6 +27,7 @@ type app struct {
 func (a *app) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.nats.URL, "nats", "", "NATS URL(s); without it, serve embeds a server and the other commands use "+nats.DefaultURL)
+	flags.StringVar(&a.nats.Domain, "nats-domain", "", "JetStream domain of the streams, if they are beyond a leaf node")
 	c := &a.nats.Credentials
 	flags.StringVar(&c.Token, "nats-token", "", "NATS token")
 	flags.StringVar(&c.User, "nats-user", "", "NATS user")
@@ -55,7 +56,7 @@ func (a *app) connect() (*client.Client, error) {
 		}
 		a.conn = conn
 	}
-	c, err := client.New(a.conn)
+	c, err := client.NewWithDomain(a.conn, a.nats.Domain)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,9 @@ func (f *recoveryFlags) add(cmd *cobra.Command, sinceUsage string) {
 
 func (f *recoveryFlags) config(a *app, progress *term.Stages) (recovery.Config, error) {
 	_, err := a.connect()
-	return recovery.Config{Conn: a.conn, Since: f.since.Time, DryRun: f.dryRun, Timeout: a.timeout, Progress: progress.Show}, err
+	return recovery.Config{
+		Conn: a.conn, Domain: a.nats.Domain, Since: f.since.Time, DryRun: f.dryRun, Timeout: a.timeout, Progress: progress.Show,
+	}, err
 }
 
 func (a *app) showAnnounced(cmd *cobra.Command, result any, found string, keys recovery.Announced) error {

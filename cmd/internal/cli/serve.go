@@ -47,7 +47,7 @@ func newServeCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config.NATS.URL, config.NATS.Credentials = a.nats.URL, a.nats.Credentials
+			config.NATS.URL, config.NATS.Domain, config.NATS.Credentials = a.nats.URL, a.nats.Domain, a.nats.Credentials
 			return serve(cmd.Context(), config, log)
 		},
 	}
