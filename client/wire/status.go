@@ -6,7 +6,7 @@ import "time"
 var (
 	GetStatus = Query[Empty, Status]{
 		Name: "status",
-		Doc:  "Version, backlog per stream, failed keys by reason, store size and the state of each dependency.",
+		Doc:  "Problems, version, backlog per stream, failed keys by reason, store size and the state of each dependency.",
 	}
 	ListRejects = Query[Paging, Page[Reject]]{
 		Name: "listRejects",
@@ -19,6 +19,7 @@ type Status struct {
 	Version      string            `json:"version"`
 	Ready        bool              `json:"ready"`
 	Cause        string            `json:"cause,omitempty" jsonschema:"why the worker is not ready"`
+	Problems     []Problem         `json:"problems" jsonschema:"all that holds up work or gives readers wrong data; empty when all is well"`
 	StartedAt    time.Time         `json:"startedAt"`
 	Streams      []StreamStatus    `json:"streams"`
 	FailedKeys   map[string]uint64 `json:"failedKeys" jsonschema:"log keys that were not committed, by reason"`
