@@ -33,7 +33,7 @@ func (w *Worker) wireHTTP() error {
 	if err != nil {
 		return err
 	}
-	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Ready: w.Ready})
+	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Problems: w.problems.All})
 	// These come over the bus, so that a change on any partition refreshes this worker's live views.
 	for _, subject := range []string{"dag.events.*", wire.SubjectTriggersChanged} {
 		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {
@@ -63,6 +63,7 @@ func (w *Worker) startOutbox(sender *client.Client) (_ *outbox.Outbox, err error
 		return nil, err
 	}
 	w.startAtOnce(commands.Run)
+	w.problems.AddLasting(outbox.UsualWait, commands.Problems)
 	return commands, w.metrics.Register(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "rpdag_outbox_edits", Help: "Trigger edits that wait on disk for the bus."},
 		func() float64 { return float64(commands.Len()) }))

@@ -3,6 +3,8 @@ package worker
 import (
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -34,7 +36,13 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
 	}
 	emit(gauge, "rpdag_build_info", "The worker's version.", prometheus.Labels{"version": status.Version}, 1)
-	emit(gauge, "rpdag_ready", "1 while the worker consumes and Valkey answers.", nil, oneIf(status.Ready))
+	emit(gauge, "rpdag_ready", "1 while the worker should get traffic.", nil, oneIf(status.Ready))
+	emit(gauge, "rpdag_problems", "Problems that the worker has.", nil, float64(len(status.Problems)))
+	for _, p := range oneOfEachKind(status.Problems) {
+		of := prometheus.Labels{"part": p.Part, "code": p.Code}
+		emit(gauge, "rpdag_problem_age_seconds", "How long a problem has lasted.", of, time.Since(p.Since).Seconds())
+		emit(gauge, "rpdag_problem_waiting", "How much work a problem holds up.", of, float64(p.Waiting))
+	}
 	for _, d := range status.Dependencies {
 		emit(gauge, "rpdag_dependency_up", "1 while a dependency works.", prometheus.Labels{"dependency": d.Name}, oneIf(d.OK))
 	}
@@ -58,6 +66,22 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	emit(gauge, "rpdag_disk_free_bytes", "Free space on the disk of the data folder.", nil, float64(status.Disk.FreeBytes))
 	emit(gauge, "rpdag_disk_total_bytes", "Size of the disk of the data folder.", nil, float64(status.Disk.TotalBytes))
 	emit(gauge, "rpdag_disk_reserve_bytes", "Free space below which intake pauses.", nil, float64(status.Disk.ReserveBytes))
+}
+
+// oneOfEachKind joins the problems that would be one series: the oldest start, and all that waits.
+func oneOfEachKind(problems []wire.Problem) (joined []wire.Problem) {
+	for _, p := range problems {
+		at := slices.IndexFunc(joined, func(q wire.Problem) bool { return q.Part == p.Part && q.Code == p.Code })
+		if at < 0 {
+			joined = append(joined, p)
+			continue
+		}
+		joined[at].Waiting += p.Waiting
+		if p.Since.Before(joined[at].Since) {
+			joined[at].Since = p.Since
+		}
+	}
+	return joined
 }
 
 func oneIf(condition bool) float64 {

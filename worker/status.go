@@ -1,9 +1,8 @@
 package worker
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"slices"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
@@ -11,6 +10,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/internal/disk"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/worker/partition"
@@ -19,64 +19,60 @@ import (
 func (w *Worker) wireStatus() error {
 	partition.Handle(w.partitions, wire.GetStatus, w.status, w.partitions.MergeStatus)
 	partition.Handle(w.partitions, wire.ListRejects, w.listRejects, w.partitions.MergeRejects)
+	w.problems.Add(w.partitions.Problems)
 	return w.registerMetrics()
-}
-
-// Ready says why the worker is not consuming or Valkey does not answer, or is nil.
-func (w *Worker) Ready() error {
-	if err := cmp.Or(w.diskErr(), w.bus.Err(), w.cache.Err(), w.lease.Err()); err != nil {
-		return err
-	}
-	if !w.isAnswering() {
-		return errors.New("not answering queries yet")
-	}
-	for _, c := range w.consumers {
-		if err := c.Err(); err != nil {
-			return w.bus.Explain(err)
-		}
-	}
-	return nil
 }
 
 func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) {
 	status := wire.Status{
 		Version:   version.String(),
-		Ready:     true,
 		StartedAt: w.started.UTC(),
 		Streams:   make([]wire.StreamStatus, len(w.consumers)),
-		Dependencies: []wire.Dependency{
-			dependency("nats", w.bus.Err()), dependency("valkey", w.cache.Err()),
-			dependency("disk", w.diskErr()), dependency("lease", w.lease.Err()),
-		},
 	}
-	if err := w.Ready(); err != nil {
-		status.Ready, status.Cause = false, err.Error()
-	}
-	// If this fails, the disk dependency says so.
-	usage, _ := disk.Measure(w.config.Data)
-	status.Disk = wire.DiskStatus{FreeBytes: usage.Free, TotalBytes: usage.Total, ReserveBytes: usage.Reserve()}
 	var asking sync.WaitGroup
 	for i, c := range w.consumers {
 		asking.Go(func() { status.Streams[i] = c.Status(ctx) })
 	}
 	asking.Wait()
+	status.Problems = w.problems.All()
+	for _, stream := range status.Streams {
+		status.Problems = w.withBacklog(status.Problems, stream)
+	}
+	status.Dependencies = dependencies(status.Problems)
+	status.Ready = true
+	if err := health.Unready(status.Problems); err != nil {
+		status.Ready, status.Cause = false, err.Error()
+	}
+
+	// If the disk or the log's store cannot be read, a problem says so.
+	usage, _ := disk.Measure(w.config.Data)
+	status.Disk = wire.DiskStatus{FreeBytes: usage.Free, TotalBytes: usage.Total, ReserveBytes: usage.Reserve()}
+	status.FailedKeys = map[string]uint64{}
+	_ = w.logStore.View(func(tx *bolt.Tx) error {
+		status.FailedKeys = commit.FailedKeys(tx)
+		return nil
+	})
 	for _, db := range w.stores {
 		size := db.Size()
 		status.Stores = append(status.Stores, wire.StoreStatus{Name: db.Name(), Bytes: size, FreeBytes: db.FreeBytes()})
 		status.StoreBytes += size
 	}
-	err := w.logStore.View(func(tx *bolt.Tx) error {
-		status.FailedKeys = commit.FailedKeys(tx)
-		return nil
-	})
-	return status, err
+	return status, nil
 }
 
-func dependency(name string, err error) wire.Dependency {
-	if err != nil {
-		return wire.Dependency{Name: name, Error: err.Error()}
+// dependencies gives each the cause of its first problem. The lease also fails with NATS, which holds it.
+func dependencies(problems []wire.Problem) (all []wire.Dependency) {
+	for _, name := range []string{wire.PartNATS, wire.PartValkey, wire.PartDisk, wire.PartLease} {
+		at := slices.IndexFunc(problems, func(p wire.Problem) bool {
+			return p.Part == name || name == wire.PartLease && p.Code == codeNATSUnreachable
+		})
+		d := wire.Dependency{Name: name, OK: at < 0}
+		if !d.OK {
+			d.Error = problems[at].Cause
+		}
+		all = append(all, d)
 	}
-	return wire.Dependency{Name: name, OK: true}
+	return all
 }
 
 func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.Page[wire.Reject], err error) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -35,6 +36,8 @@ type Worker struct {
 	started time.Time
 	metrics *prometheus.Registry
 	table   *query.Table
+	// problems is the one account of health. Each part adds its own while it is wired.
+	problems health.List
 
 	folder     *store.Folder
 	listener   net.Listener
@@ -99,6 +102,7 @@ func (w *Worker) open() (err error) {
 }
 
 func (w *Worker) wire() error {
+	w.addOwnProblems()
 	w.wirePartitions()
 	w.wireLog(w.logStore)
 	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries} {
@@ -112,10 +116,6 @@ func (w *Worker) wire() error {
 	w.startAsOwner(w.completeStreams)
 	w.startAtOnce(w.createStreams)
 	w.startAtOnce(w.bus.Watch)
-	w.startAtOnce(func(ctx context.Context) error {
-		w.cache.Watch(ctx)
-		return nil
-	})
 	return w.wireHTTP()
 }
 

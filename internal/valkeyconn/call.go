@@ -2,6 +2,7 @@ package valkeyconn
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -53,9 +54,19 @@ func FirstError(replies []valkey.ValkeyResult) error {
 }
 
 // IsWrongType reports whether Valkey refused a command because its key holds another kind of value.
-func IsWrongType(err error) bool {
-	refusal, ok := valkey.IsValkeyErr(err)
-	return ok && strings.HasPrefix(refusal.Error(), "WRONGTYPE")
+func IsWrongType(err error) bool { return refusedWith(err, "WRONGTYPE") }
+
+// IsFull reports whether Valkey refused a write because it is at its maxmemory.
+func IsFull(err error) bool { return refusedWith(err, "OOM") }
+
+// isDenied reports whether the user may not call a command, or the server lacks it or its option.
+func isDenied(err error) bool {
+	return refusedWith(err, "NOPERM") || refusedWith(err, "unknown command") || refusedWith(err, "section")
+}
+
+func refusedWith(err error, prefix string) bool {
+	refusal, ok := errors.AsType[*valkey.ValkeyError](err)
+	return ok && strings.HasPrefix(refusal.Error(), prefix)
 }
 
 // IsCluster reports whether the client spreads its keys over the slots of a cluster.

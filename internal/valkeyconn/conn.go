@@ -2,11 +2,9 @@
 package valkeyconn
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/valkey-io/valkey-go"
@@ -14,29 +12,26 @@ import (
 	"github.com/rp-dag/rp-dag/internal/health"
 )
 
-const (
-	pingEvery   = 500 * time.Millisecond
-	pingTimeout = 3 * time.Second
-)
-
 // A Conn is a connection to Valkey that need not exist yet. It is safe for concurrent use.
 type Conn struct {
 	usual, bounded lazyClient
 	embedded       *embedded
-	health         *health.Monitor
-	pinged         atomic.Bool
-}
+	log            zerolog.Logger
 
-// A lazyClient connects on first use.
-type lazyClient struct {
-	option valkey.ClientOption
-	mu     sync.Mutex
-	client valkey.Client
+	// What Watch has found.
+	probed            atomic.Bool
+	reaching, writing *health.Monitor
+	memory            atomic.Pointer[Memory]
+	memoryReader      MemoryReader
 }
 
 // New checks the URL and connects to nothing. The URL "embedded" starts an in-process stand-in.
 func New(url string, credentials Credentials, log zerolog.Logger) (*Conn, error) {
-	c := &Conn{health: health.NewMonitor(log, "reaching Valkey")}
+	c := &Conn{
+		log:      log,
+		reaching: health.NewMonitor(log, "reaching Valkey"),
+		writing:  health.NewMonitor(log, "writing to Valkey"),
+	}
 	var err error
 	if url == Embedded {
 		if c.embedded, err = startEmbedded(); err != nil {
@@ -57,84 +52,81 @@ func New(url string, credentials Credentials, log zerolog.Logger) (*Conn, error)
 // Addr is where Valkey is expected, without credentials.
 func (c *Conn) Addr() string { return c.usual.option.InitAddress[0] }
 
-// Client returns the connection, and makes it on first use. Give each call on it a deadline.
-func (c *Conn) Client() (valkey.Client, error) { return c.usual.get() }
+// named says which Valkey an error is from.
+func (c *Conn) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("valkey at %s: %w", c.Addr(), err)
+}
+
+// Client returns the connection, and makes it on first use. Ask again for each round trip, since a
+// failover replaces it, and give each call a deadline.
+func (c *Conn) Client() (valkey.Client, error) {
+	client, err := c.usual.get()
+	return client, c.named(err)
+}
 
 // Bounded is like Client, but a reply over ReplyBytes breaks its connection before it takes any memory.
-func (c *Conn) Bounded() (valkey.Client, error) { return c.bounded.get() }
+func (c *Conn) Bounded() (valkey.Client, error) {
+	client, err := c.bounded.get()
+	return client, c.named(err)
+}
 
-// CloseBounded ends the connections of the Bounded client, each as soon as it is idle. It does not
-// wait, since a silent server takes a second for each. Bounded then makes a new client.
-func (c *Conn) CloseBounded() {
-	c.bounded.mu.Lock()
-	defer c.bounded.mu.Unlock()
-	if c.bounded.client != nil {
-		go c.bounded.client.Close()
-		c.bounded.client = nil
+// CloseBounded ends the connections of the Bounded client. Bounded then makes a new one.
+func (c *Conn) CloseBounded() { c.bounded.drop() }
+
+// Close ends the connection, and the stand-in if there is one.
+func (c *Conn) Close() {
+	c.bounded.drop()
+	if client := c.usual.take(); client != nil {
+		client.Close()
 	}
+	if c.embedded != nil {
+		c.embedded.stop()
+	}
+}
+
+// A lazyClient connects on first use.
+type lazyClient struct {
+	option valkey.ClientOption
+	mu     sync.Mutex
+	client valkey.Client
 }
 
 func (c *lazyClient) get() (valkey.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.client == nil {
-		client, err := valkey.NewClient(c.option)
-		if err != nil {
-			if c.option.ForceSingleClient && client != nil {
-				client.Close()
-			}
-			return nil, fmt.Errorf("valkey at %s: %w", c.option.InitAddress[0], err)
-		}
+	if c.client != nil {
+		return c.client, nil
+	}
+	client, err := valkey.NewClient(c.option)
+	if err == nil {
 		c.client = client
+		return client, nil
 	}
-	return c.client, nil
+	if c.option.ForceSingleClient && client != nil {
+		client.Close()
+	}
+	if refusedWith(err, "NOAUTH") && c.option.Password != "" && !c.option.AlwaysRESP2 {
+		// The password goes with HELLO. Where that is unknown, it is the next command that fails.
+		return nil, fmt.Errorf("it does not take the password with HELLO; add ?protocol=2 to the URL (%w)", err)
+	}
+	return nil, err
 }
 
-// Watch pings Valkey until ctx ends, and so keeps Err current.
-func (c *Conn) Watch(ctx context.Context) {
-	for {
-		err := c.ping(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		c.health.Report(err)
-		c.pinged.Store(true)
-		if health.Pause(ctx, pingEvery) != nil {
-			return
-		}
-	}
+func (c *lazyClient) take() valkey.Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	client := c.client
+	c.client = nil
+	return client
 }
 
-func (c *Conn) ping(ctx context.Context) error {
-	client, err := c.Client()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	if err := client.Do(ctx, client.B().Ping().Build()).Error(); err != nil {
-		return fmt.Errorf("valkey at %s: %w", c.Addr(), err)
-	}
-	return nil
-}
-
-// Err says why Valkey did not answer the latest ping, or is nil.
-func (c *Conn) Err() error {
-	if !c.pinged.Load() {
-		return fmt.Errorf("valkey at %s: connecting", c.Addr())
-	}
-	return c.health.Err()
-}
-
-// Close ends the connection, and the stand-in if there is one.
-func (c *Conn) Close() {
-	c.CloseBounded()
-	c.usual.mu.Lock()
-	defer c.usual.mu.Unlock()
-	if c.usual.client != nil {
-		c.usual.client.Close()
-	}
-	if c.embedded != nil {
-		c.embedded.stop()
+// drop ends the connections, each as soon as it is idle. It does not wait, since a silent server takes
+// a second for each.
+func (c *lazyClient) drop() {
+	if client := c.take(); client != nil {
+		go client.Close()
 	}
 }

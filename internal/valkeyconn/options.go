@@ -34,7 +34,7 @@ func Options(address string, c Credentials) (valkey.ClientOption, error) {
 	option.DisableCache = true
 	// Callers retry whole steps, and report the cause meanwhile.
 	option.DisableRetry = true
-	option.Dialer.Timeout = cmp.Or(option.Dialer.Timeout, pingTimeout)
+	option.Dialer.Timeout = cmp.Or(option.Dialer.Timeout, probeTimeout)
 	if err := c.secure(option.TLSConfig); err != nil {
 		return option, err
 	}

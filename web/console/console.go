@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
 	"github.com/rp-dag/rp-dag/web/access"
@@ -27,8 +28,8 @@ type Config struct {
 	Table  *query.Table
 	Outbox *outbox.Outbox
 	Tokens access.Tokens
-	// Ready says why the worker is not ready, or is nil.
-	Ready func() error
+	// Problems are those of this worker, which every page shows.
+	Problems func() []wire.Problem
 }
 
 // A Console is the handler of every path outside the API.
@@ -138,6 +139,8 @@ type page struct {
 	LiveURL string
 	// failure is why a form is shown again, or why there is no page.
 	failure error
+	// Problems, if set, are shown in place of this worker's own.
+	Problems []wire.Problem
 	// redirect is where to send the browser instead.
 	redirect string
 }
@@ -146,7 +149,8 @@ type page struct {
 type frame struct {
 	page
 	SignedIn, CanWrite, CanSignOut bool
-	Notice, Failure, NotReady      string
+	Notice, Failure                string
+	NotReady                       bool
 }
 
 type view func(*request) (page, error)
@@ -233,9 +237,10 @@ func (c *Console) render(r *request, p page) rendering {
 	f := frame{page: p, SignedIn: role >= access.Reader, CanWrite: r.canWrite(), CanSignOut: c.Tokens.Required()}
 	if f.SignedIn {
 		f.Notice = notices[r.get(noticeParameter)]
-		if err := c.Ready(); err != nil {
-			f.NotReady = err.Error()
+		if f.Problems == nil {
+			f.Problems = c.Problems()
 		}
+		f.NotReady = health.Unready(f.Problems) != nil
 	}
 	if p.failure != nil {
 		f.Failure, status = p.failure.Error(), api.StatusOf(p.failure)

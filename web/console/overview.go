@@ -54,7 +54,7 @@ func (c *Console) overview(r *request) (_ page, err error) {
 	if data.Rejects, err = query.Ask(r.ctx, c.Table, wire.ListRejects, wire.Paging{Limit: new(latestRejects)}); err != nil {
 		data.LogError = cmp.Or(data.LogError, err.Error())
 	}
-	return page{template: "overview", Title: "Overview", Section: "overview", Data: &data, LiveURL: r.with()}, nil
+	return page{template: "overview", Title: "Overview", Section: "overview", Data: &data, LiveURL: r.with(), Problems: data.Status.Problems}, nil
 }
 
 func (c *Console) addRunFigures(r *request, data *overviewPage) error {

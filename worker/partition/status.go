@@ -40,6 +40,7 @@ func (g *Group) MergeStatus(ctx context.Context, req wire.Empty) (any, error) {
 		}
 		total.Partitions = append(total.Partitions, state)
 	}
+	total.Problems = mergeProblems(l.members, own, parts, failures)
 	total.Ready, total.Cause = len(causes) == 0, strings.Join(causes, "; ")
 	for _, p := range total.Partitions {
 		total.Dependencies = append(total.Dependencies, wire.Dependency{Name: fmt.Sprint("partition ", p.Partition), OK: p.Ready, Error: p.Cause})

@@ -32,13 +32,13 @@ type cached struct {
 // scan gives the log keys that have usable values, a few at a time and perhaps twice, and counts the others.
 func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 	for addr, node := range r.valkey.Nodes() {
-		if r.valkey.Mode() == valkey.ClientModeCluster {
-			primary, err := isPrimary(ctx, node)
+		if valkeyconn.IsCluster(r.valkey) {
+			err := valkeyconn.CheckPrimary(valkeyconn.Call(ctx, node, node.B().Role().Build())[0])
+			if errors.Is(err, valkeyconn.ErrReplica) {
+				continue
+			}
 			if err != nil {
 				return fmt.Errorf("valkey at %s: %w", addr, err)
-			}
-			if !primary {
-				continue
 			}
 		}
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
@@ -53,15 +53,6 @@ func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 		}
 	}
 	return nil
-}
-
-func isPrimary(ctx context.Context, node valkey.Client) (bool, error) {
-	role, err := valkeyconn.Call(ctx, node, node.B().Role().Build())[0].ToArray()
-	if err != nil {
-		return false, err
-	}
-	name, err := role[0].ToString()
-	return name == "master", err
 }
 
 func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {

@@ -18,7 +18,8 @@ func newStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show the worker's health, backlog and store size",
-		Long:  "Show the worker's health, backlog and store size.\nIt exits with 0 if the worker is ready, 1 if it answers but is not ready, and 4 if none answers.",
+		Long: `Show the worker's problems, each with what to do about it, and its backlog and store size.
+It exits with 0 if there is no problem, 1 if there is one, and 4 if no worker answers.`,
 		Example: `  rp-dag status
   rp-dag status --json --nats nats://nats.internal:4222`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
@@ -28,14 +29,47 @@ func newStatusCommand(a *app) *cobra.Command {
 				return err
 			}
 			err = a.show(cmd, status, func(out io.Writer) error {
-				return cmp.Or(printWorkerHealth(out, status), printStreams(out, status.Streams))
+				return cmp.Or(printWorkerHealth(out, status), printStreams(out, status.Streams), printProblems(out, status.Problems))
 			})
-			if err == nil && !status.Ready {
-				return fmt.Errorf("the worker is not ready: %s", status.Cause)
-			}
-			return err
+			return cmp.Or(err, statusFailure(status))
 		},
 	}
+}
+
+func statusFailure(s wire.Status) error {
+	switch {
+	case !s.Ready:
+		return fmt.Errorf("the worker is not ready: %s", s.Cause)
+	case len(s.Problems) > 0:
+		return fmt.Errorf("the worker has %s: %s", countOf(len(s.Problems), "problem"), s.Problems[0].Cause)
+	}
+	return nil
+}
+
+func workerCell(s wire.Status) term.Styled {
+	if s.Ready && len(s.Problems) > 0 {
+		return term.Red.Of("✗ ready, but with " + countOf(len(s.Problems), "problem"))
+	}
+	return healthCell(s.Ready, "ready", "not ready")
+}
+
+func printProblems(out io.Writer, problems []wire.Problem) error {
+	t := term.NewTable(out)
+	for _, p := range problems {
+		t.Row()
+		t.Row(term.Faint.Of("Problem"), term.Red.Of(p.Cause))
+		where := fmt.Sprintf("%s (%s)", p.Part, p.Code)
+		if p.Partition != nil {
+			where += fmt.Sprint(", partition ", *p.Partition)
+		}
+		t.Row(term.Faint.Of("  In"), where)
+		t.Row(term.Faint.Of("  Since"), exactMomentText(p.Since))
+		if p.Waiting > 0 {
+			t.Row(term.Faint.Of("  Waiting"), countOf(int(p.Waiting), p.Unit))
+		}
+		t.Row(term.Faint.Of("  To do"), p.Remedy)
+	}
+	return t.Flush()
 }
 
 func healthCell(ok bool, fine, otherwise string) term.Styled {
@@ -47,9 +81,9 @@ func healthCell(ok bool, fine, otherwise string) term.Styled {
 
 func printWorkerHealth(out io.Writer, s wire.Status) error {
 	t := term.NewTable(out)
-	t.Row(term.Faint.Of("Worker"), healthCell(s.Ready, "ready", "not ready"))
+	t.Row(term.Faint.Of("Worker"), workerCell(s))
 	for _, d := range s.Dependencies {
-		t.Row(term.Faint.Of("  "+d.Name), healthCell(d.OK, "ok", d.Error))
+		t.Row(term.Faint.Of("  "+d.Name), healthCell(d.OK, "ok", "failing"))
 	}
 	t.Row(term.Faint.Of("Version"), s.Version)
 	t.Row(term.Faint.Of("Started"), exactMomentText(s.StartedAt))
