@@ -98,8 +98,28 @@ func getRange(b valkey.Builder, key string, n int) valkey.Completed {
 func (s *Source) askEach(ctx context.Context, values []*Value,
 	command func(valkey.Builder, *Value) valkey.Completed, handle func(*Value, valkey.ValkeyResult) error,
 ) error {
-	replies, err := valkeyconn.CallEach(ctx, s.config.Client, values, command)
-	for i, reply := range replies {
+	if len(values) == 0 {
+		return nil
+	}
+	client, err := s.config.Client()
+	if err != nil {
+		return err
+	}
+	commands := make(valkey.Commands, len(values), len(values)+1)
+	for i, v := range values {
+		commands[i] = command(client.B(), v)
+	}
+	// After a failover the old primary still answers, but lacks new entries. A cluster redirects instead.
+	if !valkeyconn.IsCluster(client) {
+		commands = append(commands, client.B().Role().Build())
+	}
+	replies := valkeyconn.Call(ctx, client, commands...)
+	for _, role := range replies[len(values):] {
+		if err := valkeyconn.CheckPrimary(role); err != nil {
+			return fmt.Errorf("read from Valkey: %w", err)
+		}
+	}
+	for i, reply := range replies[:len(values)] {
 		if valkeyconn.IsWrongType(reply.Error()) {
 			values[i].Reason, values[i].size = wire.ReasonBadEntry, 0
 			continue
@@ -108,5 +128,5 @@ func (s *Source) askEach(ctx context.Context, values []*Value,
 			return fmt.Errorf("read from Valkey: %w", err)
 		}
 	}
-	return err
+	return nil
 }

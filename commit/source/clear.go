@@ -31,6 +31,12 @@ type storedValues struct {
 	bytes        int
 }
 
+func (c *storedValues) add(key, value string) {
+	c.keys = append(c.keys, key)
+	c.values = append(c.values, value)
+	c.bytes += len(value)
+}
+
 // Select chooses the values that Clear will delete, by their index, and empties every Raw so that
 // the others can be collected. Call it once.
 func (b *Batch) Select(remove func(i int) bool) {
@@ -41,53 +47,60 @@ func (b *Batch) Select(remove func(i int) bool) {
 			c = b.storedUnder(v.watch)
 		}
 		if remove(i) {
-			c.keys = append(c.keys, v.Key)
-			c.values = append(c.values, v.Raw)
-			c.bytes += len(v.Raw)
+			c.add(v.Key, v.Raw)
 		}
 		v.Raw = ""
 	}
 }
 
 func (b *Batch) storedUnder(w *watch) *storedValues {
-	for _, c := range b.stored {
+	if w == nil {
+		return &b.compared
+	}
+	for _, c := range b.watched {
 		if c.watch == w {
 			return c
 		}
 	}
-	c := &storedValues{watch: w}
-	if w != nil {
-		c.keys, c.values = make([]string, 0, w.keys), make([]string, 0, w.keys)
-	}
-	b.stored = append(b.stored, c)
+	c := &storedValues{watch: w, keys: make([]string, 0, w.keys), values: make([]string, 0, w.keys)}
+	b.watched = append(b.watched, c)
 	return c
 }
 
 // Clear deletes the selected values from Valkey, unless the runtime has written their keys again.
 // Call it once they are on disk, and again if it fails.
 func (b *Batch) Clear(ctx context.Context) error {
-	for ; len(b.stored) > 0; b.stored = b.stored[1:] {
-		if err := b.clear(ctx, b.stored[0]); err != nil {
-			b.source.stopWatching()
-			return fmt.Errorf("delete stored entries from Valkey: %w", err)
-		}
+	if err := b.clear(ctx); err != nil {
+		b.source.stopWatching()
+		return fmt.Errorf("delete stored entries from Valkey: %w", err)
 	}
 	return nil
 }
 
-func (b *Batch) clear(ctx context.Context, c *storedValues) error {
-	if c.watch == nil && len(c.keys) == 0 {
+func (b *Batch) clear(ctx context.Context) error {
+	for ; len(b.watched) > 0; b.watched = b.watched[1:] {
+		// Asking for the client shows whether the worker may still delete.
+		if _, err := b.source.config.Client(); err != nil {
+			return err
+		}
+		c := b.watched[0]
+		if b.source.deleteWatched(ctx, c.watch, c.keys) {
+			continue
+		}
+		for i, key := range c.keys {
+			b.compared.add(key, c.values[i])
+		}
+	}
+	if len(b.compared.keys) == 0 {
 		return nil
 	}
 	client, err := b.source.config.Client()
 	if err != nil {
 		return err
 	}
-	deleted := c.watch != nil && b.source.deleteWatched(ctx, c.watch, c.keys)
-	if deleted || len(c.keys) == 0 {
-		return nil
-	}
-	return b.source.deleteIfEqual(ctx, client, c)
+	free, release := b.source.order.reserve(b.reading, &b.compared)
+	defer release()
+	return b.source.deleteIfEqual(ctx, client, free)
 }
 
 // deleteIfEqual has Valkey compare each key with the value that was stored.

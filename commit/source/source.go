@@ -27,6 +27,7 @@ type Config struct {
 type Source struct {
 	config   Config
 	watching watching
+	order    readOrder
 	// usualSize is the mean size of the values that were asked for lately.
 	usualSize atomic.Int64
 	// refusesDelIfEq is set for servers older than Valkey 9. Only clearing uses it.
@@ -61,31 +62,36 @@ type Batch struct {
 	// Bytes is about the size of the values.
 	Bytes int
 
-	source *Source
-	// stored is what Clear has yet to delete, by the watch that it was read under.
-	stored []*storedValues
+	source  *Source
+	reading *reading
+	// What Clear has yet to delete: under the watches that it was read with, and by comparison.
+	watched  []*storedValues
+	compared storedValues
 }
 
 // Read fills in the values, whose keys must be distinct, and emits them in order: a batch whenever it
 // holds enough, and a last one that may be empty.
 func (s *Source) Read(ctx context.Context, values []Value, emit func(*Batch) error) error {
+	reading, err := s.order.begin(ctx, values)
 	var emitted, held int
-	for next := 0; next < len(values); {
+	for next := 0; err == nil && next < len(values); {
 		if held >= batchBytes {
-			if err := emit(&Batch{Values: values[emitted:next], Bytes: held, source: s}); err != nil {
+			if err := emit(&Batch{Values: values[emitted:next], Bytes: held, source: s, reading: reading}); err != nil {
 				return err
 			}
 			emitted, held = next, 0
 		}
-		n, size, err := s.readLeading(ctx, values[next:])
-		if err != nil {
-			for _, v := range values[emitted:] {
-				v.watch.drop()
-			}
-			s.stopWatching()
-			return err
-		}
+		var n, size int
+		n, size, err = s.readLeading(ctx, values[next:])
 		next, held = next+n, held+size
 	}
-	return emit(&Batch{Values: values[emitted:], Bytes: held, source: s})
+	if err == nil {
+		return emit(&Batch{Values: values[emitted:], Bytes: held, source: s, reading: reading})
+	}
+	for _, v := range values[emitted:] {
+		v.watch.drop()
+	}
+	s.order.abandon(reading, emitted)
+	s.stopWatching()
+	return err
 }

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ type watch struct {
 }
 
 const (
+	// mgetKeys are asked for in one round trip. Whatever their values, Valkey then copies no more than
+	// valkeyconn.ReplyBytes into the reply.
+	mgetKeys = valkeyconn.ReplyBytes / copiedBytes
 	// watchRetryAfter is how long keys are read one by one after a failure. It outlasts the pause
 	// before a step is retried.
 	watchRetryAfter = 3 * time.Second
@@ -67,8 +71,8 @@ func (s *Source) stopWatching() {
 	s.config.CloseBounded()
 }
 
-// readWatched reads what it can with one MGET, and returns the other values: those that hold no
-// string, or all of them if the reply is too large or anything fails.
+// readWatched reads what it can under a watch, and returns the other values: those that hold no
+// string, or all of them if a reply is too large or anything fails.
 // The watch ends with ctx at the latest.
 func (s *Source) readWatched(ctx context.Context, values []*Value) (unread []*Value) {
 	if len(values) == 0 {
@@ -90,14 +94,8 @@ func (s *Source) readWatched(ctx context.Context, values []*Value) (unread []*Va
 		keys[i] = v.Key
 	}
 	w := newWatch(ctx, client, len(keys))
-	conn := w.conn
-	// MULTI is sent now. If it went with the DEL and Valkey refused it, the DEL would run unguarded.
-	replies := conn.DoMulti(call,
-		conn.B().Watch().Key(keys...).Build().Pin(),
-		conn.B().Mget().Key(keys...).Build().Pin(),
-		conn.B().Multi().Build())
-	raws, _ := replies[1].ToArray()
-	if err := valkeyconn.FirstError(replies); err != nil {
+	raws, err := w.read(call, keys)
+	if err != nil {
 		if !errors.Is(err, valkeyconn.ErrReplyTooLarge) {
 			s.stopWatching()
 		}
@@ -105,8 +103,8 @@ func (s *Source) readWatched(ctx context.Context, values []*Value) (unread []*Va
 		return values
 	}
 	for i, v := range values {
-		if raw, err := raws[i].ToString(); err == nil {
-			v.Raw, v.size, v.watch = raw, 0, w
+		if i < len(raws) && raws[i] != "" {
+			v.Raw, v.size, v.watch = raws[i], 0, w
 		} else {
 			unread = append(unread, v)
 		}
@@ -115,6 +113,46 @@ func (s *Source) readWatched(ctx context.Context, values []*Value) (unread []*Va
 		s.deleteWatched(call, w, nil)
 	}
 	return unread
+}
+
+// read watches the keys and returns the values of the first of them, or "" where there is no string. It
+// stops early if they prove much longer than expected.
+func (w *watch) read(ctx context.Context, keys []string) (raws []string, err error) {
+	b := w.conn.B()
+	raws = make([]string, 0, len(keys))
+	commands := valkey.Commands{b.Watch().Key(keys...).Build().Pin()}
+	for size := 0; size <= valkeyconn.ReplyBytes/2; commands = nil {
+		asked := keys[len(raws):min(len(keys), len(raws)+mgetKeys)]
+		last := len(raws)+len(asked) == len(keys)
+		mget := len(commands)
+		commands = append(commands, b.Mget().Key(asked...).Build().Pin())
+		if last {
+			commands = append(commands, w.ending()...)
+		}
+		replies := w.conn.DoMulti(ctx, commands...)
+		if err := valkeyconn.FirstError(replies[:mget+1]); err != nil {
+			return nil, err
+		}
+		values, _ := replies[mget].ToArray()
+		for _, value := range values {
+			raw, _ := value.ToString()
+			raws, size = append(raws, raw), size+len(raw)
+		}
+		if last {
+			return raws, checkEnding(replies[mget+1:])
+		}
+	}
+	return raws, checkEnding(w.conn.DoMulti(ctx, w.ending()...))
+}
+
+// ending follows the reads. MULTI is sent now: if it went with the DEL and Valkey refused it, the DEL
+// would run unguarded.
+func (w *watch) ending() valkey.Commands {
+	return valkey.Commands{w.conn.B().Role().Build(), w.conn.B().Multi().Build()}
+}
+
+func checkEnding(replies []valkey.ValkeyResult) error {
+	return cmp.Or(valkeyconn.CheckPrimary(replies[0]), replies[1].Error())
 }
 
 func newWatch(ctx context.Context, client valkey.Client, keys int) *watch {
