@@ -11,12 +11,6 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// These bounds let the largest trigger fit one reply together with its history entry.
-const (
-	maxActorBytes  = 1 << 10
-	maxReasonBytes = 16 << 10
-)
-
 // maxIDBytes leaves room in a subscription's protocol line, since an id names a queue group.
 const maxIDBytes = 512
 
@@ -111,15 +105,12 @@ func checkParams(params json.RawMessage) error {
 }
 
 func checkEnvelope(request wire.Request, by wire.Attribution) error {
-	switch {
-	case len(by.Actor) > maxActorBytes:
-		return tooLong("actor", by.Actor, maxActorBytes)
-	case len(by.Reason) > maxReasonBytes:
-		return tooLong("reason", by.Reason, maxReasonBytes)
-	case request.RequestID != "":
-		return wire.CheckRequestID(request.RequestID)
+	if request.RequestID != "" {
+		if err := wire.CheckRequestID(request.RequestID); err != nil {
+			return err
+		}
 	}
-	return nil
+	return by.Check()
 }
 
 func missing(field string) error {

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -135,7 +132,8 @@ func (d *dictApp) dropCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
-		if !yes && t.Records > 0 && !confirmDictDrop(cmd, t) {
+		question := fmt.Sprintf("Drop %s with its %s?", t.id, countOf(t.Records, "record"))
+		if !yes && t.Records > 0 && !confirm(cmd, question) {
 			return usageErrorf("%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
 		}
 		outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: t.Bundle, Dictionary: t.Name})
@@ -150,23 +148,4 @@ func (d *dictApp) dropCommand() *cobra.Command {
 			return err
 		})
 	})
-}
-
-func confirmDictDrop(cmd *cobra.Command, t dictTarget) bool {
-	if !term.IsTerminal(os.Stdin) {
-		return false
-	}
-	keyboard, err := openInput(cmd.Context(), "-")
-	if err != nil {
-		return false
-	}
-	defer func() { _ = keyboard.Close() }()
-	cmd.PrintErrf("Drop %s with its %s? [y/N] ", t.id, countOf(t.Records, "record"))
-	line, err := bufio.NewReader(keyboard).ReadString('\n')
-	if err != nil {
-		cmd.PrintErrln()
-		return false
-	}
-	answer := strings.ToLower(strings.TrimSpace(line))
-	return answer == "y" || answer == "yes"
 }

@@ -108,7 +108,7 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 	cmd.Flags().StringVarP(&path, "file", "f", "", "the file, or - for standard input")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the difference and change nothing")
 	cmd.Flags().BoolVar(&prune, "prune", false, "also delete the triggers that the file does not name")
-	edit.addAttribution(cmd)
+	addAttribution(cmd, &edit.by)
 	_ = cmd.MarkFlagRequired("file")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
 	return cmd

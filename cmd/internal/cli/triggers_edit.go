@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/user"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -140,20 +138,9 @@ type editFlags struct {
 	revision uint64
 }
 
-func (f *editFlags) addAttribution(cmd *cobra.Command) {
-	if me, err := user.Current(); err == nil {
-		f.by.Actor = me.Username
-	}
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&f.by.Actor, "actor", f.by.Actor, "who makes the change, for the history; also RPDAG_ACTOR")
-	alsoFromEnvironment(flags)
-	flags.StringVar(&f.by.Reason, "reason", "", "why, for the history")
-	cmd.Flags().AddFlagSet(flags)
-}
-
 func (f *editFlags) add(cmd *cobra.Command) {
 	cmd.Flags().Uint64Var(&f.revision, "if-revision", 0, "refuse the edit unless the trigger is at this revision")
-	f.addAttribution(cmd)
+	addAttribution(cmd, &f.by)
 }
 
 func (f *editFlags) ifRevision(cmd *cobra.Command) *uint64 {
@@ -216,7 +203,7 @@ func newTriggersCreateCommand(a *app) *cobra.Command {
 	fields.add(a, cmd)
 	cmd.Flags().StringVar(&id, "id", "", "what commands call it; the worker picks one unless set")
 	cmd.Flags().BoolVar(&disabled, "disabled", false, "create it switched off")
-	edit.addAttribution(cmd)
+	addAttribution(cmd, &edit.by)
 	for _, flag := range []string{"name", "topic", "script"} {
 		_ = cmd.MarkFlagRequired(flag)
 	}
