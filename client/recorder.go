@@ -183,11 +183,6 @@ func (r *Recorder) newID() string {
 	}
 }
 
-// record queues an entry. The entry that it supersedes, if any, need no longer be written.
-func (r *Recorder) record(e, supersedes *entry) {
-	r.lanes[e.partition%len(r.lanes)].queue.push(e, supersedes)
-}
-
 func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
-	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -32,17 +31,20 @@ type nodeFields struct {
 	EndedAt          *int64 `json:"endedAt"`
 	Error            string `json:"error,omitempty"`
 	ChildExecutionID string `json:"childExecutionId,omitempty"`
+	Attempt          int    `json:"attempt,omitempty"`
+	WakeAt           *int64 `json:"wakeAt,omitempty"`
 }
 
 // An entry is one value for one key. It is put together off the workflow's goroutine, and not at
-// all if its close supersedes it first.
+// all if a later one supersedes it first.
 type entry struct {
 	key       wire.Key
 	partition int
-	open      bool
-	fields    any
-	payloads  [2]payload
-	size      int
+	// first is set on the entry that opens its key.
+	open, first bool
+	fields      any
+	payloads    [2]payload
+	size        int
 
 	// These belong to the queue.
 	number  uint64
@@ -54,20 +56,20 @@ type payload struct {
 	json  []byte
 }
 
-// entry also returns the params that fit.
-func (run *Run) entry(f *wire.Run, params []byte) (*entry, []byte) {
+func (run *Run) entry(f *wire.Run, params, result []byte) *entry {
 	e := &entry{key: wire.RunKey(f.ID), partition: run.partition, open: f.EndedAt == nil, fields: f}
-	e.payloads[0] = payload{"params", params}
-	run.recorder.fit(e, len(f.ID)+len(f.Workflow)+len(f.Error)+len(f.ParentExecutionID)+len(f.ParentNode)+labelBytes(f.Labels))
-	return e, e.payloads[0].json
+	e.payloads = [2]payload{{"params", params}, {"result", result}}
+	names := len(f.ID) + len(f.Workflow) + len(f.ParentExecutionID) + len(f.ParentNode) + len(f.Traceparent)
+	run.recorder.fit(e, names+len(f.Error)+labelBytes(f.Labels))
+	return e
 }
 
-// entry also returns the input that fits.
-func (n *Node) entry(f *nodeFields, input, result []byte) (*entry, []byte) {
-	e := &entry{key: wire.Key{ExecutionID: n.run.ID(), Seq: f.Seq}, partition: n.run.partition, open: f.EndedAt == nil, fields: f}
+func (n *Node) entry(f *nodeFields, input, result []byte) *entry {
+	key := wire.Key{ExecutionID: n.run.ID(), Seq: f.Seq}
+	e := &entry{key: key, partition: n.run.partition, open: f.EndedAt == nil, fields: f}
 	e.payloads = [2]payload{{"input", input}, {"result", result}}
 	n.run.recorder.fit(e, len(f.Node)+len(f.Error)+len(f.ChildExecutionID))
-	return e, e.payloads[0].json
+	return e
 }
 
 // fit leaves out payloads, the larger first, until both the worker and the queue can take the entry.
@@ -120,16 +122,6 @@ func (r *Recorder) omit(why string) []byte {
 	r.omissions.Add(1)
 	note, _ := wire.Encode(map[string]string{"notRecorded": wire.Clip(why, 200)})
 	return note
-}
-
-// ending measures with the monotonic clock, so that no duration is negative.
-func (r *Recorder) ending(started time.Time, err error) (state, message string, endedAt *int64) {
-	endedAt = new(started.Add(r.config.Now().Sub(started)).UnixMilli())
-	if err == nil {
-		return wire.Done, "", endedAt
-	}
-	// Unlike err.Error, Sprint survives a nil pointer inside the interface.
-	return wire.Failed, wire.Clip(fmt.Sprint(err), maxErrorBytes), endedAt
 }
 
 func copyLabels(labels map[string]string) map[string]string {

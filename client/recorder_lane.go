@@ -79,8 +79,8 @@ func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entr
 	commands := make(valkey.Commands, len(batch))
 	for i, e := range batch {
 		set := kv.B().Set().Key(e.key.String()).Value(valkey.BinaryString(e.encode()))
-		if e.open {
-			// A SET that timed out may still arrive, after the close. With NX it changes nothing.
+		if e.first {
+			// A SET that timed out may still arrive, after a later value. With NX it changes nothing.
 			commands[i] = set.Nx().Ex(entryLifetime).Build()
 		} else {
 			commands[i] = set.Ex(entryLifetime).Build()
@@ -100,7 +100,27 @@ func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entr
 			err = fmt.Errorf("write to Valkey: %w", cause)
 		}
 	}
+	if len(refused) > 0 {
+		stored, refused = settleOvertaken(stored, refused)
+	}
 	return stored, refused, err
+}
+
+// settleOvertaken counts a refused entry as stored if Valkey took a later one for its key, which a retry
+// would overwrite.
+func settleOvertaken(stored, refused []*entry) (settled, toRetry []*entry) {
+	latest := make(map[wire.Key]uint64, len(stored))
+	for _, e := range stored {
+		latest[e.key] = e.number
+	}
+	for _, e := range refused {
+		if latest[e.key] > e.number {
+			stored = append(stored, e)
+		} else {
+			toRetry = append(toRetry, e)
+		}
+	}
+	return stored, toRetry
 }
 
 // announceUntilAcked reports false if ctx ended first.

@@ -80,7 +80,7 @@ func TestRecorderNeverPutsAnOpenOverAClose(t *testing.T) {
 	run.Close(nil)
 	r.flush(rec)
 	// As when a SET that timed out reaches the server after its successors.
-	_, refused, err := rec.lanes[0].set(r.ctx(), []*entry{run.opening})
+	_, refused, err := rec.lanes[0].set(r.ctx(), []*entry{run.writes.latest})
 	require.NoError(t, err)
 	require.Empty(t, refused)
 	require.Equal(t, wire.Done, gjson.Get(r.value(run.ID(), wire.RunSeq), "status").Str)

@@ -2,7 +2,6 @@ package client
 
 import (
 	"maps"
-	"strconv"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -20,6 +19,8 @@ type RunOptions struct {
 	Params any
 	// Labels are what operators find the run by, such as an order number.
 	Labels map[string]string
+	// Traceparent is the W3C trace context of the request that started the run.
+	Traceparent string
 }
 
 // A Run is one execution of a workflow.
@@ -29,10 +30,8 @@ type Run struct {
 	started   time.Time
 	fields    wire.Run
 	params    []byte
-	opening   *entry
-
-	nodes  atomic.Int64
-	closed atomic.Bool
+	nodes     atomic.Int64
+	writes    keyWrites
 }
 
 // A Node is one step of a run.
@@ -41,8 +40,7 @@ type Node struct {
 	started time.Time
 	fields  nodeFields
 	input   []byte
-	opening *entry
-	closed  atomic.Bool
+	writes  keyWrites
 }
 
 // A Handoff is what another process needs to record a child run in its parent's tree.
@@ -80,37 +78,30 @@ func (r *Recorder) start(from Handoff, workflow string, options RunOptions, para
 	run.fields = wire.Run{
 		ID: from.ExecutionID, Workflow: wire.Clip(workflow, maxNameBytes), Status: wire.Running,
 		StartedAt: run.started.UnixMilli(), Labels: copyLabels(options.Labels),
+		Traceparent:       wire.Clip(options.Traceparent, maxNameBytes),
 		ParentExecutionID: from.ParentExecutionID, ParentNode: from.ParentNode, ParentSeq: from.ParentSeq,
 	}
 	if options.ID != "" && options.ID != from.ExecutionID {
 		run.fields.Labels = withLabel(run.fields.Labels, "requestedId", wire.Clip(options.ID, maxNameBytes))
 	}
-	run.opening, run.params = run.entry(&run.fields, params)
-	r.record(run.opening, nil)
+	opening := run.entry(&run.fields, params, nil)
+	run.params = opening.payloads[0].json
+	run.writes.record(r, opening)
 	return run
 }
 
 // ID is the run's execution id.
 func (run *Run) ID() string { return run.fields.ID }
 
-// Close ends the run: as done, or as failed with a non-nil error. Only the first call counts.
-// Nodes that are still open show as interrupted until they close.
-func (run *Run) Close(err error) {
-	if run.closed.Swap(true) {
-		return
-	}
-	fields := run.fields
-	fields.Status, fields.Error, fields.EndedAt = run.recorder.ending(run.started, err)
-	if over := run.nodes.Load() - wire.MaxSeq; over > 0 {
-		fields.Labels = withLabel(fields.Labels, "nodesNotRecorded", strconv.FormatInt(over, 10))
-	}
-	closing, _ := run.entry(&fields, run.params)
-	run.recorder.record(closing, run.opening)
-}
-
 // Open starts the run's next node. A nil input is left out.
 func (run *Run) Open(name string, input any) *Node {
-	return run.open(name, wire.KindNode, "", run.recorder.snapshot(input))
+	return run.OpenAttempt(name, 0, input)
+}
+
+// OpenAttempt is Open for one try of a step that may be retried, counted from 1. Close each try and give
+// them all one name: a try that failed is then not taken for the run's failure once a later one is done.
+func (run *Run) OpenAttempt(name string, attempt int, input any) *Node {
+	return run.open(nodeFields{Node: name, Kind: wire.KindNode, Attempt: max(attempt, 0)}, run.recorder.snapshot(input))
 }
 
 // Delegate opens a node together with the child run that does its work. Close both.
@@ -118,47 +109,30 @@ func (run *Run) Open(name string, input any) *Node {
 func (run *Run) Delegate(name, workflow string, options RunOptions) (*Node, *Run) {
 	r := run.recorder
 	params := r.snapshot(options.Params)
-	node := run.open(name, wire.KindSub, r.idFor(options.ID), params)
+	node := run.open(nodeFields{Node: name, Kind: wire.KindSub, ChildExecutionID: r.idFor(options.ID)}, params)
 	return node, r.start(node.handoff(), workflow, options, params)
 }
 
 // HandOff opens a node whose child runs in another process, which calls Recorder.StartChild.
 func (run *Run) HandOff(name string, input any) (*Node, Handoff) {
-	node := run.open(name, wire.KindSub, run.recorder.newID(), run.recorder.snapshot(input))
+	r := run.recorder
+	node := run.open(nodeFields{Node: name, Kind: wire.KindSub, ChildExecutionID: r.newID()}, r.snapshot(input))
 	return node, node.handoff()
 }
 
-func (run *Run) open(name, kind, child string, input []byte) *Node {
-	r := run.recorder
-	n := &Node{run: run, started: r.config.Now()}
-	n.fields = nodeFields{
-		Seq: int(run.nodes.Add(1)), Node: wire.Clip(name, maxNameBytes), Kind: kind, State: wire.Running,
-		StartedAt: n.started.UnixMilli(), ChildExecutionID: child,
-	}
+func (run *Run) open(fields nodeFields, input []byte) *Node {
+	r, started := run.recorder, run.recorder.config.Now()
+	fields.Seq, fields.Node = int(run.nodes.Add(1)), wire.Clip(fields.Node, maxNameBytes)
+	fields.State, fields.StartedAt = wire.Running, started.UnixMilli()
+	n := &Node{run: run, started: started, fields: fields}
 	if !n.numbered() {
 		r.unnumbered.Add(1)
 		return n
 	}
-	n.opening, n.input = n.entry(&n.fields, input, nil)
-	r.record(n.opening, nil)
+	opening := n.entry(&n.fields, input, nil)
+	n.input = opening.payloads[0].json
+	n.writes.record(r, opening)
 	return n
-}
-
-// Close ends the node: as done, or as failed with a non-nil error. A nil result is left out.
-// Only the first call counts.
-func (n *Node) Close(result any, err error) {
-	r := n.run.recorder
-	if n.closed.Swap(true) {
-		return
-	}
-	if !n.numbered() {
-		r.unnumbered.Add(1)
-		return
-	}
-	fields := n.fields
-	fields.State, fields.Error, fields.EndedAt = r.ending(n.started, err)
-	closing, _ := n.entry(&fields, n.input, r.snapshot(result))
-	r.record(closing, n.opening)
 }
 
 // numbered reports whether a key can hold the node's seq.
