@@ -54,8 +54,8 @@ func (w *Worker) wireLogReads(log *runlog.Log) {
 	group.HandleList(reader)
 	partition.Handle(group, wire.ExecutionTree, reader.Tree, group.FindTree)
 	partition.Handle(group, wire.GetEntry, reader.Entry, group.FindEntry)
-	partition.Handle(group, wire.GetStats, reader.Stats, group.MergeStats)
-	partition.Handle(group, wire.GetWorkflowStats, reader.WorkflowStats, group.MergeWorkflowStats)
+	partition.Handle(group, wire.GetStats, reader.Stats, group.MergeStats).InLane(query.Scan)
+	partition.Handle(group, wire.GetWorkflowStats, reader.WorkflowStats, group.MergeWorkflowStats).InLane(query.Scan)
 }
 
 func (w *Worker) registerLogGauges(log *runlog.Log) {

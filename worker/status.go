@@ -11,13 +11,14 @@ import (
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/internal/disk"
 	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
 func (w *Worker) wireStatus() error {
-	partition.Handle(w.partitions, wire.GetStatus, w.status, w.partitions.MergeStatus)
+	partition.Handle(w.partitions, wire.GetStatus, w.status, w.partitions.MergeStatus).InLane(query.Cheap)
 	partition.Handle(w.partitions, wire.ListRejects, w.listRejects, w.partitions.MergeRejects)
 	w.problems.Add(w.partitions.Problems)
 	return w.registerMetrics()

@@ -20,7 +20,7 @@ func (w *Worker) wireTriggers() error {
 	}
 	partition.HandleOnFirst(w.partitions, wire.ListAvailableWorkflows, func(context.Context, wire.Empty) (wire.Catalogue, error) {
 		return catalogue, nil
-	})
+	}).InLane(query.Runtimes)
 	if w.config.Partition != 0 {
 		w.declareTriggerAPI(nil)
 		return nil
@@ -57,7 +57,7 @@ func (w *Worker) wireTriggers() error {
 // declareTriggerAPI lists the queries and commands. service is nil on every partition but the first.
 func (w *Worker) declareTriggerAPI(service *triggers.Service) {
 	partition.HandleOnFirst(w.partitions, wire.ListTriggers, service.List)
-	partition.HandleOnFirst(w.partitions, wire.ActiveTriggers, service.Active)
+	partition.HandleOnFirst(w.partitions, wire.ActiveTriggers, service.Active).InLane(query.Runtimes)
 	partition.HandleOnFirst(w.partitions, wire.MatchTriggers, service.Match)
 	partition.HandleOnFirst(w.partitions, wire.TriggerHistory, service.History)
 	query.Describe(w.table, wire.CreateTrigger)

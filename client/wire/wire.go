@@ -21,6 +21,9 @@ const (
 	QueryPrefix            = "dag.query."
 )
 
+// HeaderTimeout on a query says for how many milliseconds its caller waits. After that the worker drops it.
+const HeaderTimeout = "Dag-Timeout"
+
 // LogStream names the stream of a log partition.
 func LogStream(partition int) string {
 	if partition == 0 {

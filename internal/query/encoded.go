@@ -12,11 +12,16 @@ import (
 type Encoded []byte
 
 // HandleEncoded is Handle for a function that returns a *Reply or Encoded.
-func HandleEncoded[Req, Reply any](t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (any, error)) {
-	t.queries = append(t.queries, &Entry{
+func HandleEncoded[Req, Reply any](
+	t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (any, error),
+) Declared[Req] {
+	e := &Entry{
 		Name: q.Name, Doc: q.Doc, Request: reflect.TypeFor[Req](), Reply: reflect.TypeFor[Reply](),
-		run: func(ctx context.Context, req any) (any, error) { return fn(ctx, *req.(*Req)) },
-	})
+		run:  func(ctx context.Context, req any) (any, error) { return fn(ctx, *req.(*Req)) },
+		lane: func(any) Lane { return Ordinary },
+	}
+	t.queries = append(t.queries, e)
+	return Declared[Req]{e}
 }
 
 // typed returns a reply as a pointer to the entry's Reply.

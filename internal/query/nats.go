@@ -2,24 +2,26 @@ package query
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// concurrency is how many requests of one query run at once. More wait in the subscription.
-const concurrency = 16
-
 // A Service answers a Table's queries over NATS.
 type Service struct {
 	micro micro.Service
-	slots []*semaphore.Weighted
 	stop  context.CancelFunc
+
+	// mu keeps a request from starting once Close waits for those under way.
+	mu      sync.Mutex
+	working sync.WaitGroup
 }
 
 // Serve answers each query on prefix plus its name, until Close.
@@ -35,19 +37,24 @@ func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Servic
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Service{micro: service, stop: stop}
 	for _, e := range t.Queries() {
-		slots := semaphore.NewWeighted(concurrency)
-		s.slots = append(s.slots, slots)
 		handle := func(req micro.Request) {
-			if req.Reply() == "" || slots.Acquire(ctx, 1) != nil {
+			to, body, patience := req.Reply(), req.Data(), callerPatience(nats.Header(req.Headers()))
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if to == "" || ctx.Err() != nil {
 				return
 			}
-			// micro runs an endpoint's handlers one at a time, and its own Respond is not safe once a
-			// handler has returned.
-			go func(to string, body []byte) {
-				defer slots.Release(1)
+			// The handler never waits, so requests queue in their lane, which is bounded, and not unseen in
+			// the subscription. micro's own Respond is not safe once a handler has returned.
+			s.working.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, patience)
+				defer cancel()
 				reply, err := t.Answer(ctx, e.Name, body, maxReply())
-				_ = nc.PublishMsg(ReplyMessage(to, reply, err))
-			}(req.Reply(), req.Data())
+				callerLeft := patience < timeout && errors.Is(ctx.Err(), context.DeadlineExceeded)
+				if !callerLeft {
+					_ = nc.PublishMsg(ReplyMessage(to, reply, err))
+				}
+			})
 		}
 		err := service.AddEndpoint(e.Name, micro.HandlerFunc(handle),
 			micro.WithEndpointSubject(prefix+e.Name), micro.WithEndpointMetadata(map[string]string{"description": e.Doc}))
@@ -57,6 +64,15 @@ func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Servic
 		}
 	}
 	return s, nil
+}
+
+// callerPatience is how long the caller says that it waits, up to the time that any query gets.
+func callerPatience(header nats.Header) time.Duration {
+	ms, err := strconv.ParseUint(header.Get(wire.HeaderTimeout), 10, 31)
+	if err != nil {
+		return timeout
+	}
+	return min(time.Duration(ms)*time.Millisecond, timeout)
 }
 
 // ReplyMessage is the message that carries a query's body or its error.
@@ -78,8 +94,8 @@ func ReplyMessage(to string, body []byte, err error) *nats.Msg {
 // Close stops taking requests, cancels those under way and waits for them.
 func (s *Service) Close() {
 	_ = s.micro.Stop()
+	s.mu.Lock()
 	s.stop()
-	for _, slots := range s.slots {
-		_ = slots.Acquire(context.Background(), concurrency)
-	}
+	s.mu.Unlock()
+	s.working.Wait()
 }

@@ -24,6 +24,8 @@ type Entry struct {
 	Request, Reply reflect.Type
 	// run takes a pointer to a Request and returns a pointer to a Reply, or Encoded.
 	run func(ctx context.Context, req any) (any, error)
+	// lane takes a pointer to a Request.
+	lane func(req any) Lane
 }
 
 // A CommandEntry is one command. The table only describes it: it is carried out through its stream.
@@ -36,13 +38,14 @@ type CommandEntry struct {
 type Table struct {
 	log      zerolog.Logger
 	duration *prometheus.HistogramVec
+	gates    []gate
 	queries  []*Entry
 	commands []CommandEntry
 }
 
 // NewTable returns an empty Table.
 func NewTable(log zerolog.Logger, metrics prometheus.Registerer) *Table {
-	return &Table{log: log, duration: promauto.With(metrics).NewHistogramVec(prometheus.HistogramOpts{
+	return &Table{log: log, gates: newGates(metrics), duration: promauto.With(metrics).NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "rpdag_query_duration_seconds",
 		Help:    "Time to answer a query, by its name and result.",
 		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
@@ -50,8 +53,10 @@ func NewTable(log zerolog.Logger, metrics prometheus.Registerer) *Table {
 }
 
 // Handle makes fn the answer to a query.
-func Handle[Req, Reply any](t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (Reply, error)) {
-	HandleEncoded(t, q, func(ctx context.Context, req Req) (any, error) {
+func Handle[Req, Reply any](
+	t *Table, q wire.Query[Req, Reply], fn func(context.Context, Req) (Reply, error),
+) Declared[Req] {
+	return HandleEncoded(t, q, func(ctx context.Context, req Req) (any, error) {
 		reply, err := fn(ctx, req)
 		return &reply, err
 	})
@@ -83,14 +88,14 @@ func Ask[Req, Reply any](ctx context.Context, t *Table, q wire.Query[Req, Reply]
 	if err != nil {
 		return reply, err
 	}
-	result, err := t.call(ctx, e, &req)
-	if err == nil {
-		result, err = e.typed(result)
-	}
-	if err != nil {
-		return reply, err
-	}
-	return *result.(*Reply), nil
+	err = t.call(ctx, e, &req, 0, func(result any) error {
+		typed, err := e.typed(result)
+		if err == nil {
+			reply = *typed.(*Reply)
+		}
+		return err
+	})
+	return reply, err
 }
 
 // Answer decodes a request strictly and returns the reply as JSON of at most maxReply bytes.
@@ -104,14 +109,20 @@ func (t *Table) Answer(ctx context.Context, name string, body []byte, maxReply i
 	if err := wire.Decode(body, req); err != nil {
 		return nil, err
 	}
-	reply, err := t.call(ctx, e, req)
-	if err != nil {
-		return nil, err
-	}
+	var encoded []byte
+	err = t.call(ctx, e, req, len(body), func(reply any) (err error) {
+		encoded, err = e.encode(reply, maxReply)
+		return err
+	})
+	return encoded, err
+}
+
+func (e *Entry) encode(reply any, maxReply int) ([]byte, error) {
 	if encoded, ok := reply.(Encoded); ok && len(encoded) <= maxReply {
 		return encoded, nil
 	}
-	if reply, err = e.typed(reply); err != nil {
+	reply, err := e.typed(reply)
+	if err != nil {
 		return nil, err
 	}
 	for {
@@ -126,7 +137,9 @@ func (t *Table) Answer(ctx context.Context, name string, body []byte, maxReply i
 	}
 }
 
-func (t *Table) call(ctx context.Context, e *Entry, req any) (reply any, err error) {
+// call runs a query in its lane, and hands the reply to finish while it still counts as in flight.
+// size is that of the request.
+func (t *Table) call(ctx context.Context, e *Entry, req any, size int, finish func(reply any) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer func(start time.Time) {
@@ -140,5 +153,14 @@ func (t *Table) call(ctx context.Context, e *Entry, req any) (reply any, err err
 		}
 		t.duration.WithLabelValues(e.Name, code).Observe(time.Since(start).Seconds())
 	}(time.Now())
-	return e.run(ctx, req)
+	return t.gates[e.lane(req)].run(ctx, size, func() error {
+		reply, err := e.run(ctx, req)
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return finish(reply)
+	})
 }

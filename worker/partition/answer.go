@@ -34,6 +34,8 @@ type answerer struct {
 
 // An openCall is being worked on, or has pieces of its reply left.
 type openCall struct {
+	// cancel is set while the call is worked on, and the others after that.
+	cancel context.CancelFunc
 	rest   []byte
 	expiry *time.Timer
 }
@@ -51,6 +53,10 @@ func (a *answerer) receive(ctx context.Context, msg *nats.Msg) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch call := a.calls[id]; {
+	case name == tellDrop:
+		if call != nil && call.cancel != nil {
+			call.cancel()
+		}
 	case a.closed:
 		a.send(msg, nil, a.stopping())
 	case name == askWorking && call != nil:
@@ -65,8 +71,12 @@ func (a *answerer) receive(ctx context.Context, msg *nats.Msg) {
 	case len(a.calls) >= maxCalls:
 		a.send(msg, nil, wire.Errorf(wire.Unavailable, "partition %d has too many queries under way", a.group.config.Partition))
 	default:
-		a.calls[id] = &openCall{}
-		a.working.Go(func() { a.work(ctx, msg, name, id) })
+		ctx, cancel := context.WithCancel(ctx)
+		a.calls[id] = &openCall{cancel: cancel}
+		a.working.Go(func() {
+			defer cancel()
+			a.work(ctx, msg, name, id)
+		})
 	}
 }
 

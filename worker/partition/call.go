@@ -24,6 +24,8 @@ const (
 	subjectPrefix = "dag.partition."
 	// askWorking asks whether a call is still being worked on, and askMore for the next piece of its reply.
 	askWorking, askMore = "working", "more"
+	// tellDrop says that nobody waits for a call any more. It has no reply.
+	tellDrop = "drop"
 	// headerCall names a call. headerMore marks a piece of a reply that is not the last.
 	headerCall, headerMore = "Rpdag-Call", "Rpdag-More"
 
@@ -61,6 +63,9 @@ func (g *Group) call(ctx context.Context, n int, name string, req any) (query.En
 		}
 		x := exchange{g.config.Bus.Conn, n, strconv.FormatUint(rand.Uint64(), 36)}
 		reply, err := x.run(ctx, name, body)
+		if err != nil && ctx.Err() != nil {
+			x.drop()
+		}
 		switch {
 		case errors.Is(err, errLost):
 		case errors.Is(err, errSilent), errors.Is(err, nats.ErrNoResponders):
@@ -128,8 +133,15 @@ func (x exchange) prompt(ctx context.Context, name string) (*nats.Msg, error) {
 	return x.request(ctx, name, nil)
 }
 
+// drop lets the partition stop working on the call. If the message is lost, the call merely runs to its end.
+func (x exchange) drop() { _ = x.conn.PublishMsg(x.message(tellDrop, nil)) }
+
+func (x exchange) message(name string, body []byte) *nats.Msg {
+	return &nats.Msg{Subject: subject(x.partition, name), Header: nats.Header{headerCall: {x.id}}, Data: body}
+}
+
 func (x exchange) request(ctx context.Context, name string, body []byte) (*nats.Msg, error) {
-	msg, err := x.conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: subject(x.partition, name), Header: nats.Header{headerCall: {x.id}}, Data: body})
+	msg, err := x.conn.RequestMsgWithContext(ctx, x.message(name, body))
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

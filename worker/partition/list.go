@@ -46,12 +46,12 @@ type window struct {
 // HandleList serves listExecutions, and the two queries that other workers merge theirs from.
 func (g *Group) HandleList(reader *logread.Reader) {
 	g.reader = reader
-	Handle(g, wire.ListExecutions, reader.List, g.mergeLists)
-	query.Handle(g.local, listSortKeys, reader.SortKeys)
+	Handle(g, wire.ListExecutions, reader.List, g.mergeLists).InLaneOf(logread.ListLane)
+	query.Handle(g.local, listSortKeys, reader.SortKeys).InLaneOf(logread.SortKeysRequest.Lane)
 	query.HandleEncoded(g.local, runsAt, func(_ context.Context, req logread.RunsRequest) (any, error) {
 		lines, err := reader.RunsAt(req)
 		return query.Encoded(lines), err
-	})
+	}).InLane(query.Cheap)
 }
 
 func (g *Group) mergeLists(ctx context.Context, req wire.ListExecutionsRequest) (any, error) {

@@ -30,7 +30,8 @@ type Config struct {
 // A Group is all partitions, as one worker sees them.
 type Group struct {
 	config Config
-	// table answers for all partitions, and local for this one alone.
+	// table answers for all partitions, and local for this one alone. Each has lanes of its own: a merge
+	// keeps its turn while it waits for other workers, whose parts must not queue behind their own merges.
 	table, local *query.Table
 	reader       *logread.Reader
 
@@ -52,26 +53,27 @@ func New(table *query.Table, config Config) *Group {
 func Handle[Req, Reply any](
 	g *Group, q wire.Query[Req, Reply],
 	own func(context.Context, Req) (Reply, error), whole func(context.Context, Req) (any, error),
-) {
-	query.Handle(g.local, q, own)
-	query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
+) query.Declared[Req] {
+	local := query.Handle(g.local, q, own)
+	merged := query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
 		if g.several() {
 			return whole(ctx, req)
 		}
 		reply, err := own(ctx, req)
 		return &reply, err
 	})
+	return append(local, merged...)
 }
 
 // HandleOnFirst serves a query that partition 0 answers alone. Other partitions pass it on and never
 // call answer, which may therefore be a method of a nil pointer there.
-func HandleOnFirst[Req, Reply any](g *Group, q wire.Query[Req, Reply], answer func(context.Context, Req) (Reply, error)) {
+func HandleOnFirst[Req, Reply any](
+	g *Group, q wire.Query[Req, Reply], answer func(context.Context, Req) (Reply, error),
+) query.Declared[Req] {
 	if g.config.Partition == 0 {
-		query.Handle(g.local, q, answer)
-		query.Handle(g.table, q, answer)
-		return
+		return append(query.Handle(g.local, q, answer), query.Handle(g.table, q, answer)...)
 	}
-	query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
+	return query.HandleEncoded(g.table, q, func(ctx context.Context, req Req) (any, error) {
 		return g.call(ctx, 0, q.Name, req)
 	})
 }

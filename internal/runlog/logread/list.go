@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
@@ -30,6 +31,20 @@ var runFields = filter.Fields[candidate]{
 // duration is known once a run has both its times.
 func duration(run *runlog.Summary) (ms int64, known bool) {
 	return run.EndedAt - run.StartedAt, run.HasEnd && run.StartedAt != 0
+}
+
+// maxCheapOffset is how many runs a list may pass over and still count as cheap.
+const maxCheapOffset = 5000
+
+// ListLane is the lane for a list, by how much of the log it has to read.
+func ListLane(req wire.ListExecutionsRequest) query.Lane {
+	switch {
+	case req.Search != "":
+		return query.Search
+	case !filter.IsEmpty(req.Filter) || req.Offset > maxCheapOffset:
+		return query.Scan
+	}
+	return query.Cheap
 }
 
 // List returns one page of the runs that pass the filter and hold the searched text.

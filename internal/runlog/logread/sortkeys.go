@@ -9,6 +9,7 @@ import (
 	"errors"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
@@ -57,6 +58,12 @@ type SortKeysRequest struct {
 	// Of the rest, every Stride-th is wanted, and Count of those.
 	Stride int `json:"stride"`
 	Count  int `json:"count"`
+}
+
+// Lane is that of the list that the keys are for.
+func (req SortKeysRequest) Lane() query.Lane {
+	reach := wire.Paging{Offset: req.Stride*req.Count - wire.MaxLimit}
+	return ListLane(wire.ListExecutionsRequest{Paging: reach, Filter: req.Filter, Search: req.Search})
 }
 
 // A SortKeysReply counts the runs that match, and has the sort keys of some.
