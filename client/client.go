@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -71,7 +72,7 @@ func (c *Client) Request(ctx context.Context, subject string, req, reply any) er
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	msg, err := c.nc.RequestWithContext(ctx, subject, body)
+	msg, err := c.nc.RequestMsgWithContext(ctx, c.queryMessage(ctx, subject, body))
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return wire.Errorf(wire.Unavailable, "no rp-dag worker answers on %s", subject)
@@ -90,6 +91,17 @@ func (c *Client) Request(ctx context.Context, subject string, req, reply any) er
 		return failed.Error
 	}
 	return json.Unmarshal(msg.Data, reply)
+}
+
+// queryMessage tells the worker how long the caller waits, so that it drops a query that nobody awaits.
+func (c *Client) queryMessage(ctx context.Context, subject string, body []byte) *nats.Msg {
+	msg := &nats.Msg{Subject: subject, Data: body}
+	// A connection takes no headers until it has first reached a server.
+	if deadline, ok := ctx.Deadline(); ok && c.nc.HeadersSupported() {
+		ms := time.Until(deadline).Milliseconds() + 1
+		msg.Header = nats.Header{wire.HeaderTimeout: {strconv.FormatInt(ms, 10)}}
+	}
+	return msg
 }
 
 func (c *Client) tooLarge(body []byte) error {
