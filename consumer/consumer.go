@@ -137,7 +137,7 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 			break
 		}
 		c.sessions++
-		if cause, panicked := errors.AsType[*panicError](err); panicked {
+		if cause, panicked := errors.AsType[*store.PanicError](err); panicked {
 			c.afterPanic(ctx, s, cause)
 			continue
 		}
@@ -163,12 +163,12 @@ func (c *Consumer) restore(ctx context.Context) {
 
 // afterPanic stops the feed if the panic came from the backlog's first message, which is handled alone. Any
 // other may have come from several, and the next sessions close in on it, since each begins with small groups.
-func (c *Consumer) afterPanic(ctx context.Context, s *session, cause *panicError) {
+func (c *Consumer) afterPanic(ctx context.Context, s *session, cause *store.PanicError) {
 	if s.alone != nil {
 		c.awaitSkip(ctx, s.alone, cause)
 		return
 	}
-	c.calm.Error().Err(cause).Bytes("stack", cause.stack).Msg("the feed panicked; trying its messages in smaller groups")
+	c.calm.Error().Err(cause).Bytes("stack", cause.Stack).Msg("the feed panicked; trying its messages in smaller groups")
 }
 
 // afterInterruption reports an error that ends one session after another before they have done anything.

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/failpoint"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // A step is a batch on its way through the pipeline, with the messages that it completes.
@@ -30,14 +32,14 @@ func (s *session) run(ctx context.Context) error {
 	prepared, applied := make(chan step, 1), make(chan step, 1)
 	stages.Go(func() error {
 		defer close(prepared)
-		return guard(func() error { return s.prepare(work, prepared) })
+		return store.Guard(func() error { return s.prepare(work, prepared) })
 	})
 	stages.Go(func() error {
 		defer close(applied)
-		return guard(func() error { return s.apply(work, prepared, applied) })
+		return store.Guard(func() error { return s.apply(work, prepared, applied) })
 	})
 	stages.Go(func() error {
-		return guard(func() error { return s.settle(work, applied) })
+		return store.Guard(func() error { return s.settle(work, applied) })
 	})
 
 	intake, stopIntake := context.WithCancel(ctx)
@@ -94,6 +96,9 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 			}
 			return s.advance(tx)
 		})
+		if _, panicked := errors.AsType[*store.PanicError](err); panicked {
+			return err
+		}
 		s.applying.Report(err)
 		if err != nil {
 			return err

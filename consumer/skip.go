@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -16,28 +15,11 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // skipPoll is how often a stopped feed looks for an operator's order to skip its message.
 const skipPoll = 100 * time.Millisecond
-
-// A panicError is a panic of the feed's.
-type panicError struct {
-	value any
-	stack []byte
-}
-
-func (p *panicError) Error() string { return wire.Clip(fmt.Sprint("panic: ", p.value), 300) }
-
-// guard turns a panic of stage into an error.
-func guard(stage func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = &panicError{r, debug.Stack()}
-		}
-	}()
-	return stage()
-}
 
 // A stop is a feed's halt at the message that made it panic.
 type stop struct {
@@ -95,8 +77,8 @@ func (c *Consumer) closeSkipOrder(ordered uint64, first *Message) {
 }
 
 // awaitSkip keeps the feed stopped until an operator has the message skipped, or ctx ends.
-func (c *Consumer) awaitSkip(ctx context.Context, m *Message, cause *panicError) {
-	c.config.Log.Error().Err(cause).Bytes("stack", cause.stack).Uint64("sequence", m.Sequence).Str("subject", m.Subject).
+func (c *Consumer) awaitSkip(ctx context.Context, m *Message, cause *store.PanicError) {
+	c.config.Log.Error().Err(cause).Bytes("stack", cause.Stack).Uint64("sequence", m.Sequence).Str("subject", m.Subject).
 		Msgf("the feed has stopped at a message; to go on without it, run '%s'", c.skipCommand(m.Sequence))
 	sub, err := c.config.Conn.Subscribe(wire.SkipPrefix+c.config.Stream, func(request *nats.Msg) {
 		reply, err := c.answerSkip(request.Data, m.Sequence)

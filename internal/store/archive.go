@@ -34,19 +34,52 @@ func WriteArchive(w io.Writer, stores []*DB) error {
 	}
 	archive := tar.NewWriter(packed)
 	for _, db := range stores {
-		err := db.View(func(tx *bolt.Tx) error {
-			header := &tar.Header{Name: db.format.Path(""), Mode: 0o600, Size: tx.Size(), ModTime: time.Now()}
-			if err := archive.WriteHeader(header); err != nil {
-				return err
-			}
-			_, err := tx.WriteTo(archive)
-			return err
-		})
+		err := db.Err()
+		if err == nil {
+			err = db.purge()
+		}
+		if err == nil {
+			err = db.View(func(tx *bolt.Tx) error { return db.writeSnapshot(archive, tx) })
+		}
 		if err != nil {
 			return fmt.Errorf("back up %s.db: %w", db.Name(), err)
 		}
 	}
 	return errors.Join(archive.Close(), packed.Close())
+}
+
+// writeSnapshot writes the file as tx sees it, but with zeros for the free pages, which still hold what
+// was removed. A file whose structure is damaged is refused, since it could not be restored.
+func (db *DB) writeSnapshot(archive *tar.Writer, tx *bolt.Tx) error {
+	found, metaPages, err := db.surveySnapshot(tx)
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: db.format.Path(""), Mode: 0o600, Size: tx.Size(), ModTime: time.Now()}
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := archive.Write(metaPages); err != nil {
+		return err
+	}
+	const pagesAtOnce = 64
+	var buffer []byte
+	for first := uint64(2); first < found.pages; first += pagesAtOnce {
+		used := found.used[first:min(first+pagesAtOnce, found.pages)]
+		buffer, err = found.read(buffer[:0], found.offset(first), int64(len(used)*db.pageSize))
+		if err != nil {
+			return err
+		}
+		for i := range used {
+			if !used[i] {
+				clear(buffer[i*db.pageSize:][:db.pageSize])
+			}
+		}
+		if _, err := archive.Write(buffer); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // SaveArchive copies an archive to path, which gets it only if it is whole.
@@ -124,7 +157,7 @@ func (f *Folder) Restore(ctx context.Context, archive io.Reader, formats []Forma
 		if err != nil {
 			return nil, fmt.Errorf("the backup cannot be used: %w", err)
 		}
-		if err := errors.Join(survive(db.ChangeID), db.Close()); err != nil {
+		if err := errors.Join(db.ChangeID(), db.Close()); err != nil {
 			return nil, err
 		}
 	}

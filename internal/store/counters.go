@@ -10,7 +10,7 @@ var countersBucket = []byte("counters")
 
 // Counter returns a named count, which is zero until it is added to.
 func Counter(tx *bolt.Tx, name string) uint64 {
-	n, _ := binary.Uvarint(tx.Bucket(countersBucket).Get([]byte(name)))
+	n, _ := binary.Uvarint(BucketOf(tx, countersBucket).Get([]byte(name)))
 	return n
 }
 
@@ -24,7 +24,7 @@ func Count(tx *bolt.Tx, name string, delta int) error {
 
 // SetCounter replaces a named count.
 func SetCounter(tx *bolt.Tx, name string, n uint64) error {
-	return tx.Bucket(countersBucket).Put([]byte(name), binary.AppendUvarint(nil, n))
+	return BucketOf(tx, countersBucket).Put([]byte(name), binary.AppendUvarint(nil, n))
 }
 
 // Uint64Key spells n so that keys sort as their numbers do.

@@ -15,6 +15,9 @@ import (
 // draftSuffix ends the name of what is still being written. The next process to lock the folder removes it.
 const draftSuffix = ".draft"
 
+// lockTimeout allows for a process that is just ending.
+const lockTimeout = 500 * time.Millisecond
+
 // ErrInUse means that another process holds a data folder.
 var ErrInUse = errors.New("in use by another rp-dag")
 
@@ -34,7 +37,10 @@ func Lock(dir string) (*Folder, error) {
 		return nil, fmt.Errorf("cannot write to the data folder: %w; choose another with --data", err)
 	}
 	f := &Folder{dir, lock}
-	err = f.awaitLock()
+	err = awaitLock(lock, syscall.LOCK_EX)
+	if errors.Is(err, ErrInUse) {
+		err = fmt.Errorf("the data folder %s is %w; stop that one or choose another with --data", dir, err)
+	}
 	if err == nil {
 		err = f.tidy()
 	}
@@ -45,14 +51,15 @@ func Lock(dir string) (*Folder, error) {
 	return f, nil
 }
 
-func (f *Folder) awaitLock() error {
+// awaitLock fails with ErrInUse if another process keeps a file locked.
+func awaitLock(file *os.File, how int) error {
 	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(10 * time.Millisecond) {
-		err := syscall.Flock(int(f.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return os.NewSyscallError("flock", err)
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the data folder %s is %w; stop that one or choose another with --data", f.dir, ErrInUse)
+			return ErrInUse
 		}
 	}
 }
@@ -67,6 +74,17 @@ func (f *Folder) tidy() error {
 
 // Unlock lets the next process in.
 func (f *Folder) Unlock() { _ = f.lock.Close() }
+
+// withScratch calls fn with an empty folder inside this one, which is removed afterwards.
+func (f *Folder) withScratch(fn func(scratch *Folder) error) error {
+	dir := filepath.Join(f.dir, "scratch.db"+draftSuffix)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	leaveToFolderOwner(dir)
+	return fn(&Folder{dir: dir})
+}
 
 // Present returns those of the formats that have a file in dir.
 func Present(dir string, formats []Format) (present []Format) {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -68,7 +66,7 @@ func (m *Migrator) Progress(done, total int) error {
 // Skip asks to leave out something that cannot be read from the old file. Only a repair allows that.
 func (m *Migrator) Skip(what string, cause error) error {
 	if m.lost == nil {
-		return fmt.Errorf("%s: %w", what, cause)
+		return Damagef("%s cannot be read: %v; %s", what, cause, RepairAdvice)
 	}
 	m.lost(what)
 	return nil
@@ -93,42 +91,46 @@ func (f Format) pending(version int) (steps []Migration, possible bool) {
 }
 
 // Migrate brings the folder's stores to their formats' versions. It changes none of them unless the
-// disk has room for all, and none is newer than its format. A file that cannot be read is left for
-// Open to refuse.
+// disk has room for all, and none is newer than its format. A file that is damaged or cannot be
+// read is left for Open to refuse.
 func (f *Folder) Migrate(ctx context.Context, formats []Format, progress Progress) error {
 	var outdated []Format
 	var room int64
 	for _, format := range Present(f.dir, formats) {
-		db, err := OpenReadOnly(f.dir, format)
+		found, err := format.inspectOutdated(f.dir)
 		if errors.Is(err, errNewer) {
 			return err
 		}
-		if err != nil {
-			continue
-		}
-		if db.version < format.Version {
+		if err == nil && found.version < format.Version {
 			outdated = append(outdated, format)
-			room += db.roomToMigrate()
-		}
-		if err := db.Close(); err != nil {
-			return err
+			room += format.roomToMigrate(found)
 		}
 	}
 	if err := checkRoom(f.dir, room); err != nil {
 		return err
 	}
 	for _, format := range outdated {
-		if err := (migrating{ctx: ctx, progress: progress}).migrate(f.dir, format); err != nil {
+		err := (migrating{ctx: ctx, progress: progress}).migrate(f.dir, format)
+		if err != nil && !IsDamage(err) {
 			return err
 		}
 	}
 	return nil
 }
 
+// inspectOutdated inspects all of a file only if it has an older version.
+func (f Format) inspectOutdated(dir string) (inspection, error) {
+	found, err := f.inspectSound(f.Path(dir), metaBucket)
+	if err != nil || found.version == f.Version {
+		return found, err
+	}
+	return f.inspectSound(f.Path(dir), nil)
+}
+
 // roomToMigrate is the most that the copies take at once on the way to the format's version.
-func (db *DB) roomToMigrate() (room int64) {
-	steps, _ := db.format.pending(db.version)
-	size := float64(db.Size() - db.FreeBytes())
+func (f Format) roomToMigrate(found inspection) (room int64) {
+	steps, _ := f.pending(found.version)
+	size := float64(found.usedPages * found.pageSize)
 	for _, step := range steps {
 		size *= cmp.Or(step.Growth, defaultGrowth)
 		room += int64(size) + spareRoom
@@ -149,20 +151,20 @@ func checkRoom(dir string, needed int64) error {
 // migrate brings one file to its format's version, a version at a time.
 func (m migrating) migrate(dir string, format Format) error {
 	for {
-		old, err := OpenReadOnly(dir, format)
+		found, err := format.inspectOutdated(dir)
+		if err != nil || found.version == format.Version {
+			return err
+		}
+		if err := checkRoom(dir, format.roomToMigrate(found)); err != nil {
+			return err
+		}
+		old, err := found.openReadOnly(format.Path(dir), format)
 		if err != nil {
 			return err
 		}
-		steps, _ := format.pending(old.version)
-		if len(steps) == 0 {
-			return old.Close()
-		}
-		err = checkRoom(dir, old.roomToMigrate())
-		if err == nil {
-			err = m.step(old, steps[0])
-		}
-		if err := errors.Join(err, old.Close()); err != nil {
-			return fmt.Errorf("migrate %s from version %d: %w", format.Path(dir), old.version, err)
+		steps, _ := format.pending(found.version)
+		if err := errors.Join(m.step(old, steps[0]), old.Close()); err != nil {
+			return fmt.Errorf("migrate %s.db from version %d: %w", format.Name, found.version, err)
 		}
 	}
 }
@@ -172,7 +174,7 @@ func (m migrating) step(old *DB, step Migration) error {
 	next.Version = step.From + 1
 	stage := fmt.Sprintf("Migrating %s.db to version %d", next.Name, next.Version)
 	return rewrite(old.bolt.Path(), next, func(fresh *DB) error {
-		return old.viewSuspect(func(tx *bolt.Tx) error {
+		return old.View(func(tx *bolt.Tx) error {
 			migrator := &Migrator{Old: tx, New: fresh, migrating: m, stage: stage}
 			if err := migrator.Progress(0, -1); err != nil {
 				return err
@@ -185,7 +187,7 @@ func (m migrating) step(old *DB, step Migration) error {
 					return err
 				}
 			}
-			if err := fresh.Update(next.writeVersion); err != nil {
+			if err := fresh.Update(next.finishShared); err != nil {
 				return err
 			}
 			return step.Run(migrator)
@@ -193,17 +195,8 @@ func (m migrating) step(old *DB, step Migration) error {
 	})
 }
 
-// withScratchLink calls fn with a folder that has nothing but a link to the format's file. What
-// replaces the file there replaces only the link.
-func (f *Folder) withScratchLink(format Format, fn func(scratch string) error) error {
-	scratch := filepath.Join(f.dir, "scratch.db"+draftSuffix)
-	if err := os.Mkdir(scratch, 0o700); err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	leaveToFolderOwner(scratch)
-	if err := os.Symlink(format.Path(".."), format.Path(scratch)); err != nil {
-		return err
-	}
-	return fn(scratch)
+// finishShared brings the copied meta bucket to the format's version.
+func (f Format) finishShared(tx *bolt.Tx) error {
+	position, err := ReadPosition(tx)
+	return errors.Join(err, WritePosition(tx, position), f.writeIdentity(tx))
 }

@@ -43,7 +43,7 @@ func makeStore(t *testing.T, format Format, rows int) (dir, id string) {
 	require.NoError(t, err)
 	defer db.Close()
 	require.NoError(t, db.Update(func(tx *bolt.Tx) (err error) {
-		bucket := tx.Bucket(rowsBucket)
+		bucket := BucketOf(tx, rowsBucket)
 		for i := range rows {
 			err = errors.Join(err, bucket.Put(Uint64Key(uint64(i)), fmt.Append(nil, i, "a")))
 		}
@@ -60,7 +60,7 @@ func requireStore(t *testing.T, dir string, format Format, rows int, suffix stri
 	require.NoError(t, err)
 	defer db.Close()
 	require.NoError(t, db.Check(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket(rowsBucket)
+		bucket := BucketOf(tx, rowsBucket)
 		for i := range rows {
 			if got := string(bucket.Get(Uint64Key(uint64(i)))); got != strconv.Itoa(i)+suffix {
 				return fmt.Errorf("row %d is %q", i, got)
@@ -183,10 +183,11 @@ func TestCheckMigratesACopy(t *testing.T) {
 	t.Parallel()
 	dir, _ := makeStore(t, testFormat(1), 1)
 	before := readFile(t, testFormat(1).Path(dir))
-	err := lock(t, dir).Check(t.Context(), testFormat(3), func(tx *bolt.Tx) error {
-		return fmt.Errorf("saw %s", tx.Bucket(rowsBucket).Get(Uint64Key(0)))
-	}, nil)
-	require.EqualError(t, err, "saw 0abc")
+	format := testFormat(3)
+	format.Check = func(tx *bolt.Tx) error { return fmt.Errorf("saw %s", BucketOf(tx, rowsBucket).Get(Uint64Key(0))) }
+	faults, err := lock(t, dir).Check(t.Context(), format, nil)
+	require.NoError(t, err)
+	require.Equal(t, []string{"saw 0abc"}, faults)
 	require.Equal(t, before, readFile(t, testFormat(1).Path(dir)))
 	requireNoDrafts(t, dir)
 }

@@ -2,11 +2,13 @@ package store
 
 import (
 	"encoding/binary"
+	"errors"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-var positionKey = []byte("position")
+// The position is stored twice, because a store that has lost it cannot be repaired.
+var positionKey, sparePositionKey = []byte("position"), []byte("spare position")
 
 // A Position is the last stream message whose effect is stored. It is written in the same
 // transaction as that effect. Times are Unix nanoseconds on the NATS server's clock.
@@ -24,7 +26,7 @@ type Position struct {
 
 // ReadPosition returns the stored position, which is zero in a new file.
 func ReadPosition(tx *bolt.Tx) (p Position, err error) {
-	if raw := tx.Bucket(metaBucket).Get(positionKey); raw != nil {
+	if raw := BucketOf(tx, metaBucket).Get(positionKey); raw != nil {
 		_, err = binary.Decode(raw, binary.BigEndian, &p)
 	}
 	return p, err
@@ -36,7 +38,8 @@ func WritePosition(tx *bolt.Tx, p Position) error {
 	if err != nil {
 		return err
 	}
-	return tx.Bucket(metaBucket).Put(positionKey, raw)
+	meta := BucketOf(tx, metaBucket)
+	return errors.Join(meta.Put(positionKey, raw), meta.Put(sparePositionKey, raw))
 }
 
 // Position returns the stored position.

@@ -20,17 +20,21 @@ func AddReject(tx *bolt.Tx, reject wire.Reject) error {
 	if err != nil {
 		return err
 	}
-	_, err = pushRing(tx.Bucket(rejectsBucket), raw, MaxRejects)
+	_, err = pushRing(BucketOf(tx, rejectsBucket), raw, MaxRejects)
 	return err
 }
 
 // Rejects returns up to n of the newest rejects, newest first, and how many are kept.
 func (db *DB) Rejects(n int) (rejects []wire.Reject, total int, err error) {
 	err = db.View(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket(rejectsBucket)
+		bucket := BucketOf(tx, rejectsBucket)
 		total = int(min(bucket.Sequence(), MaxRejects))
-		c := bucket.Cursor()
+		c := bucket.TolerantCursor()
 		for k, raw := c.Last(); k != nil && len(rejects) < n; k, raw = c.Prev() {
+			if raw == nil {
+				rejects = append(rejects, wire.Reject{Reason: "the record of this reject is damaged"})
+				continue
+			}
 			var reject wire.Reject
 			if err := json.Unmarshal(raw, &reject); err != nil {
 				return err
@@ -57,8 +61,8 @@ func MergeRejects(lists []wire.Page[wire.Reject], paging wire.Paging) (wire.Page
 }
 
 // pushRing appends a value to a bucket that keeps the last size of them, and returns the one that fell out.
-func pushRing(b *bolt.Bucket, value []byte, size uint64) (dropped []byte, err error) {
-	b.FillPercent = 1
+func pushRing(b Bucket, value []byte, size uint64) (dropped []byte, err error) {
+	b.SetFillPercent(1)
 	n, err := b.NextSequence()
 	if err != nil {
 		return nil, err
@@ -67,5 +71,7 @@ func pushRing(b *bolt.Bucket, value []byte, size uint64) (dropped []byte, err er
 		return nil, err
 	}
 	oldest := Uint64Key(n - size)
-	return b.Get(oldest), b.Delete(oldest)
+	// A damaged value falls out like any other.
+	dropped, _ = b.Lookup(oldest)
+	return dropped, b.Delete(oldest)
 }

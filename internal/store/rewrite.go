@@ -33,13 +33,13 @@ type Converter func(key, value []byte) (newKey, newValue []byte, err error)
 
 // copyBucket copies a bucket's rows and sequence. Both convert and progress may be nil.
 func copyBucket(from *bolt.Tx, to *DB, name []byte, convert Converter, progress func(done, total int) error) error {
-	source := from.Bucket(name)
+	source := BucketOf(from, name)
 	cursor := source.Cursor()
 	key, value := cursor.First()
-	done, total := 0, source.Stats().KeyN
+	done, total := 0, source.Len()
 	copyBatch := func(tx *bolt.Tx) (err error) {
-		target := tx.Bucket(name)
-		target.FillPercent = 1
+		target := BucketOf(tx, name)
+		target.SetFillPercent(1)
 		for rows, size := 0, 0; key != nil && rows < batchRows && size < batchBytes; key, value = cursor.Next() {
 			rows, size, done = rows+1, size+len(key)+len(value), done+1
 			newKey, newValue := key, value
@@ -53,7 +53,8 @@ func copyBucket(from *bolt.Tx, to *DB, name []byte, convert Converter, progress 
 				return err
 			}
 		}
-		return target.SetSequence(source.Sequence())
+		// Only a sequence that was used as a random token has more bits than fit.
+		return target.SetSequence(source.Sequence() & maxSequence)
 	}
 	for {
 		err := to.Update(copyBatch)

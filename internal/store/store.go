@@ -1,15 +1,22 @@
 // Package store is one feed's bbolt file: its format version and identity, its position in the
 // stream, its rejects, counters and remembered outcomes. The feed owns every other bucket.
+//
+// Damage is never served. Each row has a checksum, which Bucket verifies as it reads. What checksums of
+// rows cannot show, such as a page that has lost some, is found by a survey of the file when it is opened.
 package store
 
 import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
+	berrors "go.etcd.io/bbolt/errors"
 )
 
 // A Format describes one kind of store file.
@@ -22,6 +29,16 @@ type Format struct {
 	Buckets [][]byte
 	// Migrations lead from each released version to the next.
 	Migrations []Migration
+
+	// Check verifies that the feed's rows agree with each other. It and the rest may be nil.
+	Check func(*bolt.Tx) error
+	// Describe names what a row of the feed's belongs to, such as `run "x"`, or returns "". The row
+	// itself may be damaged or gone.
+	Describe func(tx *bolt.Tx, bucket, key []byte) string
+	// Mend makes a store that lacks any of its rows or counters pass Check. It tells lost what it gives up.
+	Mend func(db *DB, lost func(what string)) error
+	// Purge clears removed data out of the rows that are left, before a backup or a compaction.
+	Purge func(*DB) error
 }
 
 // Path is where the file lies in a data folder.
@@ -41,6 +58,7 @@ var (
 // A DB is an open store file. It is safe for concurrent use.
 type DB struct {
 	bolt     *bolt.DB
+	file     *os.File
 	format   Format
 	pageSize int
 	// version is the file's. Only a store that is open read-only can be behind its format.
@@ -48,6 +66,32 @@ type DB struct {
 	// writing is held until a failed commit has been examined. The next transaction gets the same id,
 	// so its success would otherwise look like that of the failed one.
 	writing sync.Mutex
+	failure atomic.Pointer[error]
+
+	mu          sync.Mutex
+	damagedRows map[rowID]bool
+	surveyedAt  time.Time
+}
+
+// Failed stands in for a store that could not be opened, so that only its own feed stops.
+func Failed(format Format, cause error) *DB {
+	db := &DB{format: format}
+	db.failure.Store(&cause)
+	return db
+}
+
+// Err says why the store can no longer be used, or is nil. Every transaction then fails with it.
+func (db *DB) Err() error {
+	if cause := db.failure.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// fail ends the use of the store, and returns the first cause.
+func (db *DB) fail(cause error) error {
+	db.failure.CompareAndSwap(nil, &cause)
+	return db.Err()
 }
 
 // Name is the file's name without ".db".
@@ -56,7 +100,7 @@ func (db *DB) Name() string { return db.format.Name }
 // ID tells the store from every other. A plain copy of the file has the same.
 func (db *DB) ID() (id string) {
 	_ = db.View(func(tx *bolt.Tx) error {
-		id = string(tx.Bucket(metaBucket).Get(idKey))
+		id = string(BucketOf(tx, metaBucket).Get(idKey))
 		return nil
 	})
 	return id
@@ -65,35 +109,58 @@ func (db *DB) ID() (id string) {
 // ChangeID gives the store a new id, so that its earlier copies no longer count as the same store.
 func (db *DB) ChangeID() error { return db.Update(writeNewID) }
 
-func writeNewID(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(idKey, []byte(rand.Text())) }
+func writeNewID(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(idKey, []byte(rand.Text())) }
 
-// View runs fn on a snapshot. Slices that it reads die with it.
-func (db *DB) View(fn func(*bolt.Tx) error) error { return db.bolt.View(fn) }
+// View runs fn on a snapshot. Slices that it reads die with it. Damage and panics become errors.
+func (db *DB) View(fn func(*bolt.Tx) error) error {
+	if err := db.Err(); err != nil {
+		return err
+	}
+	if err := Guard(func() error { return db.bolt.View(fn) }); err != nil {
+		return db.diagnose(err)
+	}
+	return nil
+}
 
 // Update runs fn in a transaction and returns after the fsync. On any error but ErrUnsynced nothing
-// has changed, and the caller may try again.
+// has changed, and the caller may try again. Damage and panics become errors.
 func (db *DB) Update(fn func(*bolt.Tx) error) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
+	if err := db.Err(); err != nil {
+		return err
+	}
 	tx, err := db.bolt.Begin(true)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	if err := fn(tx); err != nil {
-		return err
+	if err := Guard(func() error { return fn(tx) }); err != nil {
+		return db.diagnose(err)
 	}
 	id := tx.ID()
-	err = tx.Commit()
-	if err == nil {
-		return nil
+	if err := Guard(tx.Commit); err != nil {
+		return db.explainCommit(id, err)
 	}
-	return db.View(func(now *bolt.Tx) error {
+	return nil
+}
+
+// explainCommit finds out what a commit that failed has left behind.
+func (db *DB) explainCommit(id int, cause error) error {
+	if _, panicked := errors.AsType[*PanicError](cause); panicked {
+		// bbolt's account of the free pages can no longer be trusted.
+		return db.fail(fmt.Errorf("write %s.db: %v; restart the worker", db.Name(), db.diagnose(cause)))
+	}
+	err := db.View(func(now *bolt.Tx) error {
 		if now.ID() >= id {
-			return fmt.Errorf("%s.db: %w: %w", db.Name(), ErrUnsynced, err)
+			return fmt.Errorf("%s.db: %w: %w", db.Name(), ErrUnsynced, cause)
 		}
-		return fmt.Errorf("write %s.db: %w", db.Name(), err)
+		return fmt.Errorf("write %s.db: %w", db.Name(), cause)
 	})
+	if errors.Is(err, berrors.ErrInvalidMapping) {
+		return db.fail(fmt.Errorf("%s.db cannot grow: %w; %s", db.Name(), cause, addressSpaceAdvice))
+	}
+	return err
 }
 
 // Size is the bytes of the file that are in use or free for reuse.
@@ -107,6 +174,9 @@ func (db *DB) Size() (size int64) {
 
 // FreeBytes is the part of Size that later transactions can use again.
 func (db *DB) FreeBytes() int64 {
+	if db.Err() != nil {
+		return 0
+	}
 	stats := db.bolt.Stats()
 	pages := stats.FreePageN
 	if stats.OpenTxN == 0 {
@@ -117,4 +187,10 @@ func (db *DB) FreeBytes() int64 {
 }
 
 // Close waits for open transactions and releases the file.
-func (db *DB) Close() error { return db.bolt.Close() }
+func (db *DB) Close() error {
+	if db.bolt == nil {
+		return nil
+	}
+	openStores.Delete(db.bolt)
+	return db.bolt.Close()
+}

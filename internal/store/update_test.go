@@ -22,6 +22,7 @@ func TestAFailedWriteIsNotTakenForAFailedSyncWhileOthersWrite(t *testing.T) {
 		return db.Update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put([]byte("value"), value) })
 	}
 	require.NoError(t, put(make([]byte, 64<<10)))
+	require.NoError(t, put([]byte("leaves free pages")))
 	db.bolt.NoSync, db.bolt.MaxSize = true, 1
 
 	var done atomic.Bool

@@ -5,8 +5,10 @@ package outbox
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -37,7 +39,22 @@ const (
 var editsBucket = []byte("edits")
 
 // Format is the outbox's file: edits in the order of their arrival.
-var Format = store.Format{Name: "outbox", Version: 1, Buckets: [][]byte{editsBucket}}
+var Format = store.Format{
+	Name: "outbox", Version: 2, Buckets: [][]byte{editsBucket},
+	Migrations: []store.Migration{{From: 1, Run: addChecksums}},
+	Describe: func(_ *bolt.Tx, _, key []byte) string {
+		return fmt.Sprintf("queued trigger edit number %d", binary.BigEndian.Uint64(key))
+	},
+}
+
+func addChecksums(m *store.Migrator) error {
+	return m.Copy(editsBucket, func(key, value []byte) ([]byte, []byte, error) {
+		if err := json.Unmarshal(value, &Command{}); err != nil {
+			return nil, nil, m.Skip("a queued trigger edit", err)
+		}
+		return key, value, nil
+	})
+}
 
 // Config is what an Outbox needs.
 type Config struct {
@@ -74,16 +91,26 @@ type edit struct {
 	err     error
 }
 
-// New takes up the edits that an earlier process left in the file.
+// New takes up the edits that an earlier process left in the file. A damaged one stays there unsent, and
+// the store reports it. If the store has failed, trigger edits are refused and other commands still work.
 func New(config Config) (*Outbox, error) {
 	o := &Outbox{Config: config, health: health.NewMonitor(config.Log, "sending queued trigger edits"), wake: make(chan struct{}, 1)}
+	if o.DB.Err() != nil {
+		return o, nil
+	}
 	return o, o.DB.View(func(tx *bolt.Tx) error {
-		return tx.Bucket(editsBucket).ForEach(func(key, value []byte) error {
+		c := store.BucketOf(tx, editsBucket).TolerantCursor()
+		for key, value := c.First(); key != nil; key, value = c.Next() {
+			if value == nil {
+				continue
+			}
 			e := &edit{key: slices.Clone(key), unattended: true, sent: make(chan struct{})}
-			err := json.Unmarshal(value, &e.Command)
+			if err := json.Unmarshal(value, &e.Command); err != nil {
+				return err
+			}
 			o.push(e)
-			return err
-		})
+		}
+		return nil
 	})
 }
 
@@ -125,7 +152,7 @@ func (o *Outbox) add(c Command) (*edit, error) {
 	}
 	e := &edit{Command: c, sent: make(chan struct{})}
 	err = o.DB.Update(func(tx *bolt.Tx) error {
-		edits := tx.Bucket(editsBucket)
+		edits := store.BucketOf(tx, editsBucket)
 		n, err := edits.NextSequence()
 		e.key = store.Uint64Key(n)
 		return errors.Join(err, edits.Put(e.key, value))
@@ -202,7 +229,7 @@ func (o *Outbox) deliver(ctx context.Context, e *edit) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	err := o.DB.Update(func(tx *bolt.Tx) error {
-		err := tx.Bucket(editsBucket).Delete(e.key)
+		err := store.BucketOf(tx, editsBucket).Delete(e.key)
 		if err != nil || !refused || !e.unattended {
 			return err
 		}

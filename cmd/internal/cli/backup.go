@@ -87,7 +87,7 @@ func backupPath(args []string) (string, error) {
 }
 
 func backUpFolder(ctx context.Context, dir, path string) error {
-	err := withStores(dir, func(_ *store.Folder, formats []store.Format) error {
+	err := withStores(dir, backupFormats, func(_ *store.Folder, formats []store.Format) error {
 		var stores []*store.DB
 		for _, format := range formats {
 			db, err := store.OpenReadOnly(dir, format)
@@ -101,7 +101,7 @@ func backUpFolder(ctx context.Context, dir, path string) error {
 		defer func() { _ = archive.Close() }()
 		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
 		go func() { writer.CloseWithError(store.WriteArchive(writer, stores)) }()
-		return store.SaveArchive(path, archive, storeFormats)
+		return store.SaveArchive(path, archive, backupFormats)
 	})
 	if errors.Is(err, store.ErrInUse) {
 		return fmt.Errorf("a worker is running in %s; leave out --data to have it make the backup, and name it with --http", dir)
@@ -131,7 +131,7 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 	defer func() { _ = response.Body.Close() }()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return store.SaveArchive(path, response.Body, storeFormats)
+		return store.SaveArchive(path, response.Body, backupFormats)
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return fmt.Errorf("the worker at %s answers %s; give its full token with --token", base.Host, response.Status)
 	}

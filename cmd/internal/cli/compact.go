@@ -29,7 +29,7 @@ only after its limits were lowered. It needs room for a copy of what is live, an
 	dir := addDataFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var compacted []compactedStore
-		err := withStores(*dir, func(folder *store.Folder, formats []store.Format) error {
+		err := withStores(*dir, folderFormats, func(folder *store.Folder, formats []store.Format) error {
 			for _, format := range formats {
 				before, after, err := folder.Compact(format)
 				if err := cmp.Or(err, cmd.Context().Err()); err != nil {

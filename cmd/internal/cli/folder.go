@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 	bolt "go.etcd.io/bbolt"
 
@@ -9,17 +11,21 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/triggers"
+	"github.com/rp-dag/rp-dag/worker/outbox"
 )
 
-// storeFormats are the files that a backup holds. The outbox is not among them: restoring it would
+// backupFormats are the files that a backup holds. The outbox is not among them: restoring it would
 // send old edits again.
-var storeFormats = []store.Format{runlog.Format, triggers.Format, projection.Format}
+var backupFormats = []store.Format{
+	withCheck(runlog.Format, runlog.Check), withCheck(triggers.Format, triggers.Check), withCheck(projection.Format, projection.Check),
+}
 
-// storeChecks is keyed by the format's name.
-var storeChecks = map[string]func(*bolt.Tx) error{
-	runlog.Format.Name:     runlog.Check,
-	triggers.Format.Name:   triggers.Check,
-	projection.Format.Name: projection.Check,
+// folderFormats are all the stores of a data folder.
+var folderFormats = append(slices.Clone(backupFormats), outbox.Format)
+
+func withCheck(format store.Format, check func(*bolt.Tx) error) store.Format {
+	format.Check = check
+	return format
 }
 
 // addDataFlag names the folder of a command that works on the files themselves.
@@ -30,8 +36,8 @@ func addDataFlag(cmd *cobra.Command) *string {
 }
 
 // withStores locks a data folder that has stores, and creates nothing in any other.
-func withStores(dir string, fn func(*store.Folder, []store.Format) error) error {
-	if len(store.Present(dir, storeFormats)) == 0 {
+func withStores(dir string, formats []store.Format, fn func(*store.Folder, []store.Format) error) error {
+	if len(store.Present(dir, formats)) == 0 {
 		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
 	}
 	folder, err := store.Lock(dir)
@@ -39,5 +45,5 @@ func withStores(dir string, fn func(*store.Folder, []store.Format) error) error 
 		return err
 	}
 	defer folder.Unlock()
-	return fn(folder, store.Present(dir, storeFormats))
+	return fn(folder, store.Present(dir, formats))
 }

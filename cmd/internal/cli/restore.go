@@ -64,10 +64,10 @@ func restoreBackup(ctx context.Context, path, dir string, force bool, progress s
 		return nil, err
 	}
 	defer folder.Unlock()
-	if !force && len(store.Present(dir, storeFormats)) > 0 {
+	if !force && len(store.Present(dir, backupFormats)) > 0 {
 		return nil, fmt.Errorf("%s has stores already; add --force to replace them, or choose another folder with --data", dir)
 	}
-	restored, err := folder.Restore(ctx, archive, storeFormats, progress)
+	restored, err := folder.Restore(ctx, archive, backupFormats, progress)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, cmp.Or(ctx.Err(), err))
 	}

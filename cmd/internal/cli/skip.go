@@ -61,7 +61,7 @@ func (a *app) skipInWorker(ctx context.Context, order wire.SkipRequest) error {
 }
 
 func skipInFolder(dir string, order wire.SkipRequest) error {
-	if len(store.Present(dir, storeFormats)) == 0 {
+	if len(store.Present(dir, backupFormats)) == 0 {
 		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
 	}
 	return consumer.Skip(dir, order)
