@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"github.com/valkey-io/valkey-go"
@@ -22,13 +23,14 @@ const keysPerRead = 1000
 type DictReader struct {
 	kv         valkey.Client
 	definition wire.Definition
+	failover   failoverGuard
 }
 
 // NewDictReader needs only the definition's Bundle and Name. Given its Locales too, as
 // Client.Dictionary returns them, the reader serves any other locale from its nearest declared
 // parent and then from DefaultLocale, unless Fallback is false.
 func NewDictReader(kv valkey.Client, definition wire.Definition) *DictReader {
-	return &DictReader{kv: kv, definition: definition}
+	return &DictReader{kv: kv, definition: definition, failover: failoverGuard{kv: kv, started: time.Now()}}
 }
 
 // Get reads one record with one GET. If there is none, the error is not_found.
@@ -39,6 +41,7 @@ func (r *DictReader) Get(ctx context.Context, locale, key string) (DictRecord, e
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
+	r.failover.check(ctx, prefix)
 	record, err := r.kv.Do(ctx, r.kv.B().Get().Key(prefix+key).Build()).AsBytes()
 	if valkey.IsValkeyNil(err) {
 		return nil, wire.Errorf(wire.NotFound, "no record at %q", prefix+key)
@@ -54,6 +57,7 @@ func (r *DictReader) GetMany(ctx context.Context, locale string, keys ...string)
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
+	r.failover.check(ctx, prefix)
 	records := make([]DictRecord, 0, len(keys))
 	for chunk := range slices.Chunk(keys, keysPerRead) {
 		names := make([]string, len(chunk))

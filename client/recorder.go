@@ -47,9 +47,11 @@ type Recorder struct {
 	lanes  []*lane
 
 	// valkey is set once connected is closed.
-	valkey     valkey.Client
+	valkey     atomic.Pointer[valkey.Client]
 	connected  chan struct{}
 	connecting retry.Loop
+	// demoted asks for a new connection.
+	demoted chan struct{}
 
 	stop         context.CancelFunc
 	writing      sync.WaitGroup
@@ -90,6 +92,7 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Recorder{client: c, config: config, stop: stop, connected: make(chan struct{}), disconnected: make(chan struct{})}
+	r.demoted = make(chan struct{}, 1)
 	r.connecting.Tell = config.tellFailure
 	for range max(config.Partitions, 1) {
 		queue := newEntryQueue(cmp.Or(config.QueueEntries, DefaultQueueEntries), cmp.Or(config.QueueBytes, DefaultQueueBytes))
@@ -99,25 +102,6 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 	}
 	go r.holdConnection(ctx)
 	return r, nil
-}
-
-// holdConnection dials until Valkey answers, and hangs up when the lanes have stopped.
-func (r *Recorder) holdConnection(ctx context.Context) {
-	defer close(r.disconnected)
-	err := r.connecting.Retry(ctx, func() (err error) {
-		if r.valkey, err = valkey.NewClient(r.config.Valkey); err == nil {
-			return nil
-		}
-		if r.config.Valkey.ForceSingleClient && r.valkey != nil {
-			r.valkey.Close()
-		}
-		return fmt.Errorf("connect to Valkey: %w", err)
-	})
-	if err == nil {
-		close(r.connected)
-		r.writing.Wait()
-		r.valkey.Close()
-	}
 }
 
 // Flush waits until every entry recorded before the call is written or dropped. If ctx ends first,

@@ -75,7 +75,7 @@ func (l *lane) writeBatch(ctx context.Context) error {
 
 // set sends one SET per key, which a cluster client routes by slot.
 func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entry, err error) {
-	kv := l.recorder.valkey
+	kv := *l.recorder.valkey.Load()
 	commands := make(valkey.Commands, len(batch))
 	for i, e := range batch {
 		set := kv.B().Set().Key(e.key.String()).Value(valkey.BinaryString(e.encode()))
@@ -98,6 +98,7 @@ func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entr
 		refused = append(refused, batch[i])
 		if err == nil {
 			err = fmt.Errorf("write to Valkey: %w", cause)
+			l.recorder.noteRefusal(cause)
 		}
 	}
 	if len(refused) > 0 {

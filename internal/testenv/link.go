@@ -14,6 +14,7 @@ type Link struct {
 	Addr string
 
 	mu      sync.Mutex
+	server  string
 	cut     bool
 	refused int
 	open    []net.Conn
@@ -22,7 +23,7 @@ type Link struct {
 // StartLink listens on loopback until the test ends.
 func StartLink(t testing.TB, server string) *Link {
 	t.Helper()
-	l := &Link{Addr: FreeAddr(t)}
+	l := &Link{Addr: FreeAddr(t), server: server}
 	listener, err := net.Listen("tcp", l.Addr)
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -31,18 +32,18 @@ func StartLink(t testing.TB, server string) *Link {
 	})
 	go func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			l.relay(near, server)
+			l.relay(near)
 		}
 	}()
 	return l
 }
 
-func (l *Link) relay(near net.Conn, server string) {
+func (l *Link) relay(near net.Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var far net.Conn
 	if !l.cut {
-		far, _ = net.Dial("tcp", server)
+		far, _ = net.Dial("tcp", l.server)
 	}
 	if far == nil {
 		l.refused++
@@ -56,6 +57,13 @@ func (l *Link) relay(near net.Conn, server string) {
 			_ = ends[0].Close()
 		}()
 	}
+}
+
+// LeadTo sends new connections to another server, and leaves the open ones as they are.
+func (l *Link) LeadTo(server string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.server = server
 }
 
 // Cut breaks every connection, and each new one until Mend.
