@@ -56,7 +56,7 @@ func DictStream() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        wire.StreamDict,
 		Description: "rp-dag: dictionary definitions and records",
-		Subjects:    []string{"dag.dict.define", "dag.dict.records", "dag.dict.backfill", "dag.dict.drop"},
+		Subjects:    []string{"dag.dict.define", "dag.dict.records", "dag.dict.backfill", "dag.dict.drop", "dag.dict.revert"},
 		Discard:     jetstream.DiscardNew,
 	}
 }

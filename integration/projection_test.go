@@ -81,7 +81,7 @@ func TestProjectionAppliesChangesInOrderAndOneByOne(t *testing.T) {
 	p.Apply("craft", projDelete("2"), rig.DictPut("3", `{}`), projDelete("1"), rig.DictPut("2", `{}`))
 	require.Equal(t, []string{"2", "3"}, p.List("SMEMBERS", "dictidx:space:craft"))
 
-	require.JSONEq(t, `{"ok":true,"applied":3,"stale":3,"failedCount":9,"failed":[
+	require.JSONEq(t, `{"ok":true,"changeId":"mixed","applied":3,"stale":3,"failedCount":9,"failed":[
 		{"key":"a","reason":"field \"mass\": got string, want number"},
 		{"key":"b","reason":"field \"name.en\": got number, want string"},
 		{"key":"c","reason":"data: must be a JSON object"},
@@ -91,7 +91,7 @@ func TestProjectionAppliesChangesInOrderAndOneByOne(t *testing.T) {
 		{"key":"g","reason":"a change has \"data\" or \"delete\", not both"},
 		{"key":"","reason":"a key must have 1 to 512 bytes, not 0"},
 		{"key":"","reason":"a change must be a JSON object"}]}`,
-		p.Submit("records", rig.DictChanges("craft",
+		p.Submit("records", `"changeId":"mixed",`+rig.DictChanges("craft",
 			rig.DictPut("a", `{"mass":"heavy"}`), rig.DictPut("b", `{"name":{"ru":"x","en":1}}`), rig.DictPut("c", `[]`), `{"dat":{},"key":"d"}`,
 			`{"key":"e","data":{},"version":"3"}`, `{"key":"f"}`, `{"key":"g","data":{},"delete":true}`, `{"data":{}}`, `7`,
 			`{"key":"v","data":{"mass":9007199254740993},"version":3}`, `{"key":"v","data":{},"version":3}`, `{"key":"v","delete":true,"version":2}`,
@@ -159,7 +159,9 @@ func TestProjectionBackfillsOnRequestAndReportsProgress(t *testing.T) {
 	require.NoError(t, err)
 
 	wider := strings.Replace(projCraft, `"en"]`, `"en","pt_br"]`, 1)
-	require.Equal(t, wire.DefineOutcome{Result: wire.Accepted, Changed: true, BackfillNeeded: true}, p.Define(wider))
+	widened := p.Define(wider)
+	require.NotEmpty(t, widened.ChangeID)
+	require.Equal(t, wire.DefineOutcome{Result: wire.Accepted, Changed: true, BackfillNeeded: true, ChangeID: widened.ChangeID}, widened)
 	require.Equal(t, wire.DefineOutcome{Result: wire.Accepted, BackfillNeeded: true}, p.Define(wider))
 	require.Equal(t, []wire.DictionaryID{{Bundle: "space", Dictionary: "craft"}}, p.Status().BackfillNeeded)
 	require.Equal(t, 5000, p.Verify("craft").Missing.Count)

@@ -205,7 +205,7 @@ func TestRecordsInNoOrderShareTheirPages(t *testing.T) {
 		require.NoError(t, h.update(func(ed *edit) error {
 			d, _ := ed.live("b", "from")
 			list.check(d)
-			applied, err := ed.applyChanges(d, list.accepted)
+			applied, err := ed.applyChanges(ed.openLog(d, wire.DictChange{ID: fmt.Sprint(n)}), list.accepted)
 			require.Equal(t, batch, applied)
 			require.Len(t, list.accepted[0].entries, 1)
 			err = errors.Join(err, ed.flush())
@@ -230,7 +230,10 @@ func TestCheckFindsDamage(t *testing.T) {
 		"b/target: record":                        deleteFirst(bodiesBucket),
 		"b/from: the totals":                      deleteFirst(sizesBucket),
 		"the counter dict-queued":                 func(tx *bolt.Tx) error { return store.Count(tx, countQueued, 1) },
-		"belongs to no dictionary":                func(tx *bolt.Tx) error { return tx.Bucket(tombstonesBucket).Put(ordinal(99).key("k"), []byte{0}) },
+		"belongs to no dictionary": func(tx *bolt.Tx) error {
+			return store.BucketOf(tx, tombstonesBucket).Put(ordinal(99).key("k"), []byte{0})
+		},
+		"change 1 of the history is incomplete": deleteFirst(revisionsBucket),
 	} {
 		require.ErrorContains(t, h.config.Store.Update(func(tx *bolt.Tx) error {
 			require.NoError(t, damage(tx))

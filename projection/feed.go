@@ -2,6 +2,7 @@ package projection
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -42,10 +43,17 @@ func (p *txSizer) limit() int {
 }
 
 // Prepare parses and validates records while the batch before is being stored.
-func (e *Engine) Prepare(_ context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
+func (e *Engine) Prepare(ctx context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
 	var parsed []*changeList
 	total := 0
 	for _, m := range group {
+		if m.Subject == wire.RevertDictionary.Subject {
+			if err := e.prepareRevert(ctx, m, e.batch(parsed, total), emit); err != nil {
+				return err
+			}
+			parsed, total = nil, 0
+			continue
+		}
 		list := e.parse(m)
 		weight, limit := list.weight(), e.sizer.limit()
 		if len(parsed) > 0 && total+weight > limit {
@@ -62,6 +70,9 @@ func (e *Engine) Prepare(_ context.Context, group []*consumer.Message, emit func
 			}
 		}
 		parsed, total = append(parsed, list), total+weight/parts
+	}
+	if len(parsed) == 0 {
+		return nil
 	}
 	return emit(e.batch(parsed, total))
 }
@@ -101,9 +112,13 @@ func (e *Engine) batch(parsed []*changeList, weight int) consumer.Batch {
 			return tx.Each(func(i int, m *consumer.Message) (any, error) {
 				switch m.Subject {
 				case wire.ChangeRecords.Subject:
-					return ed.changeRecords(tx, m, parsed[i])
+					outcome, err := ed.changeRecords(m, parsed[i])
+					if err == nil {
+						err = rejectFailed(tx, m, parsed[i], outcome)
+					}
+					return outcome, err
 				case wire.DefineDictionary.Subject:
-					return run(m, ed.define)
+					return run(m, func(req wire.DefineRequest) (wire.DefineOutcome, error) { return ed.define(m, req) })
 				case wire.Backfill.Subject:
 					return run(m, ed.backfill)
 				case wire.DropDictionary.Subject:
@@ -114,6 +129,15 @@ func (e *Engine) batch(parsed []*changeList, weight int) consumer.Batch {
 			})
 		})
 	}}
+}
+
+// rejectFailed lists a message for operators if some of its changes were refused.
+func rejectFailed(tx *consumer.Tx, m *consumer.Message, list *changeList, outcome wire.ChangesOutcome) error {
+	if outcome.FailedCount == 0 {
+		return nil
+	}
+	reason := fmt.Sprintf("%d of %d changes to %s were refused", outcome.FailedCount, len(list.changes), list.checkedFor.id)
+	return tx.Reject(m, reason, outcome.Failed)
 }
 
 func run[Req, Outcome any](m *consumer.Message, command func(Req) (Outcome, error)) (any, error) {

@@ -4,17 +4,47 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
-func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err error) {
+// misfitTime bounds how long a new definition keeps the feed busy with looking for misfits. They are
+// only reported, so a search that ends sooner on a slower machine stores nothing different.
+const misfitTime = 3 * time.Second
+
+func (ed *edit) define(m *consumer.Message, req wire.DefineRequest) (outcome wire.DefineOutcome, err error) {
+	if err := req.Check(); err != nil {
+		return outcome, err
+	}
 	schema, err := dictschema.Compile(req.Definition)
 	if err != nil {
 		return outcome, err
 	}
-	id := req.ID()
+	var found wire.MisfitSearch
+	if old := ed.byName[req.ID()]; old != nil && !old.dropped() {
+		found = ed.searchMisfits(old, breakageJudge(old.schema, schema), "", misfitTime)
+	}
+	c := changeOf(m, "", req.Attribution)
+	if outcome, err = ed.setDefinition(schema, c); err != nil {
+		return outcome, err
+	}
+	outcome.MisfitList, outcome.MisfitsPartial = found.MisfitList, found.NextAfter != ""
+	if mistake := schema.CheckLabelField(); mistake != nil {
+		outcome.Warning = mistake.Error()
+	}
+	if !outcome.Changed {
+		return outcome, nil
+	}
+	outcome.ChangeID = c.ID
+	return outcome, ed.forgetOld(ed.byName[req.ID()], m.Time)
+}
+
+// setDefinition puts a definition in force as part of a change, and starts the jobs that follow from it.
+func (ed *edit) setDefinition(schema *dictschema.Schema, c wire.DictChange) (outcome wire.DefineOutcome, err error) {
+	id := schema.Definition.ID()
 	old := ed.byName[id]
 	if old == nil {
 		old = &dictionary{}
@@ -35,6 +65,9 @@ func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err 
 	if err := ed.save(next); err != nil {
 		return outcome, err
 	}
+	if err := ed.logDefinition(old, ed.byName[id], c); err != nil {
+		return outcome, err
+	}
 	if rewrite {
 		outcome.Job, err = ed.startPass(ed.byName[id], wire.JobRewrite)
 	} else if adds {
@@ -48,6 +81,14 @@ func (ed *edit) define(req wire.DefineRequest) (outcome wire.DefineOutcome, err 
 		return outcome, err
 	}
 	return outcome, ed.rewriteReferrers(old, ed.byName[id])
+}
+
+func (ed *edit) logDefinition(old, d *dictionary, c wire.DictChange) error {
+	log := ed.openLog(d, c)
+	if _, err := log.add(definitionKey, log.definition, old.definitionJSON(), d.definitionJSON()); err != nil {
+		return err
+	}
+	return log.save()
 }
 
 func missingFrom(list []string) func(string) bool {
@@ -177,47 +218,4 @@ func (ed *edit) rewriteUnlessEmpty(d *dictionary) (err error) {
 		_, err = ed.startPass(d, wire.JobRewrite)
 	}
 	return err
-}
-
-func (ed *edit) backfill(req wire.BackfillRequest) (outcome wire.BackfillOutcome, err error) {
-	d, err := ed.live(req.Bundle, req.Dictionary)
-	if err != nil {
-		return outcome, err
-	}
-	kind := wire.JobBackfill
-	if req.Repair {
-		kind = wire.JobRepair
-	}
-	started, err := ed.startPass(d, kind)
-	if err != nil {
-		return outcome, err
-	}
-	return wire.BackfillOutcome{Result: wire.Accepted, Job: *started}, nil
-}
-
-func (ed *edit) drop(req wire.DropRequest) (outcome wire.DropOutcome, err error) {
-	outcome.Result = wire.Accepted
-	old, err := ed.live(req.Bundle, req.Dictionary)
-	if wire.HasCode(err, wire.NotFound) {
-		return outcome, nil
-	}
-	if err != nil {
-		return outcome, err
-	}
-	err = ed.save(state{
-		Definition:     wire.Definition{Bundle: req.Bundle, Name: req.Dictionary},
-		RetiredLocales: slices.Concat(old.RetiredLocales, old.locales()),
-		EverProjected:  old.EverProjected,
-	})
-	if err != nil {
-		return outcome, err
-	}
-	if err := ed.rewriteReferrers(old, ed.byName[old.id]); err != nil {
-		return outcome, err
-	}
-	outcome.Dropped = true
-	if outcome.Job, err = ed.startDrop(old); err != nil {
-		return outcome, err
-	}
-	return outcome, ed.tx.Bucket(talliesBucket).Delete(old.Table.prefix())
 }

@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -68,7 +69,17 @@ func parseChanges(body []byte) *changeList {
 	if !wellFormed || !hasChanges {
 		return &changeList{refusal: explainEnvelope(body)}
 	}
+	if err := cmp.Or(list.by.Check(), checkChangeID(list.changeID)); err != nil {
+		return &changeList{refusal: err}
+	}
 	return list
+}
+
+func checkChangeID(id string) error {
+	if id != "" && wire.CheckRequestID(id) != nil {
+		return wire.Errorf(wire.BadRequest, "changeId must be 1 to 128 characters of A-Za-z0-9_-")
+	}
+	return nil
 }
 
 // textField returns where a member of the message goes, or nil if it is not one of its texts.
@@ -125,7 +136,7 @@ func (c *change) set(name string, value gjson.Result) error {
 	case name == "data":
 		c.data = value.Raw
 	case name == "key":
-		c.key = referenceValue(value)
+		c.key = dictschema.KeyOf(value)
 		if value.Type != gjson.String && value.Type != gjson.Number {
 			return errors.New(`"key" must be a string`)
 		}
@@ -153,7 +164,7 @@ func (list *changeList) check(d *dictionary) {
 	var doc document
 	newestLink := d.newestLink()
 	for _, c := range list.changes {
-		r, fault := record{version: c.version, newestLink: newestLink}, c.fault
+		r, fault := record{stub: stub{version: c.version}, newestLink: newestLink}, c.fault
 		if fault == nil && !c.delete {
 			r.data, fault = d.schema.Accept(c.data)
 			if fault == nil {
@@ -163,12 +174,25 @@ func (list *changeList) check(d *dictionary) {
 		if fault == nil {
 			list.accepted = append(list.accepted, acceptedChange{c.key, r})
 		} else if len(list.failed) < wire.MaxOutcomeList {
-			list.failed = append(list.failed, wire.Failure{Key: wire.Clip(c.key, wire.MaxRecordKeyBytes), Reason: wire.Clip(fault.Error(), 300)})
+			list.failed = append(list.failed, failure(c.key, fault.Error()))
 		}
 	}
+	sortByKey(list.accepted)
+}
+
+// sortByKey keeps the order of the changes to one key.
+func sortByKey(changes []acceptedChange) {
 	byKey := func(a, b acceptedChange) int { return strings.Compare(a.key, b.key) }
-	if !slices.IsSortedFunc(list.accepted, byKey) {
-		slices.SortStableFunc(list.accepted, byKey)
+	if !slices.IsSortedFunc(changes, byKey) {
+		slices.SortStableFunc(changes, byKey)
+	}
+}
+
+// failure returns a Failure of bounded size, which outlives the transaction.
+func failure(key, reason string) wire.Failure {
+	return wire.Failure{
+		Key:    strings.Clone(wire.Clip(key, wire.MaxRecordKeyBytes)),
+		Reason: strings.Clone(wire.Clip(reason, 300)),
 	}
 }
 

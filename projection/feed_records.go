@@ -2,11 +2,7 @@ package projection
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
-	"fmt"
-
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
@@ -17,122 +13,149 @@ var progressKey = []byte("message")
 
 // A progress is how far a message has come that takes several transactions, so that a crash between
 // them leaves its effect and its outcome the same.
-type progress struct{ done, applied int }
+type progress struct {
+	// done counts the accepted changes that were looked at, applied those that were not stale, and
+	// altered those that gave a record other data.
+	done, applied, altered int
+}
 
 func messageID(m *consumer.Message) []byte {
 	return appendNumbers(nil, int64(m.Sequence), m.Time.UnixNano())
 }
 
-func (ed *edit) progressOf(m *consumer.Message) progress {
-	rest, same := bytes.CutPrefix(ed.tx.Bucket(writerBucket).Get(progressKey), messageID(m))
+// progressOf returns what saveProgress stored for this message, or nil.
+func (s snapshot) progressOf(m *consumer.Message) []byte {
+	rest, same := bytes.CutPrefix(store.BucketOf(s.tx, writerBucket).Get(progressKey), messageID(m))
 	if !same {
-		return progress{}
+		return nil
 	}
-	in := reader(rest)
-	return progress{int(in.number()), int(in.number())}
+	return rest
+}
+
+func (ed *edit) saveProgress(m *consumer.Message, encoded []byte) error {
+	return store.BucketOf(ed.tx, writerBucket).Put(progressKey, append(messageID(m), encoded...))
+}
+
+func (ed *edit) clearProgress() error { return store.BucketOf(ed.tx, writerBucket).Delete(progressKey) }
+
+// passedOver reports whether the consumer is going to answer a message without the feed, because its
+// requestId is invalid or was answered before.
+func (s snapshot) passedOver(m *consumer.Message) bool {
+	id, err := consumer.RequestID(m.Data)
+	return err != nil || id != "" && store.Outcome(s.tx, id) != nil
 }
 
 // beginChanges applies a share of a message, unless its last part is going to refuse it or pass over it.
 func (ed *edit) beginChanges(m *consumer.Message, list *changeList, share float64) error {
-	id, badID := consumer.RequestID(m.Data)
 	d, undefined := ed.live(list.bundle, list.dictionary)
-	repeated := id != "" && store.Outcome(ed.tx, id) != nil
-	if badID != nil || undefined != nil || repeated {
-		return nil
+	if undefined != nil || ed.passedOver(m) {
+		return nil //nolint:nilerr // the last part reports it
 	}
-	list.check(d)
-	p := ed.progressOf(m)
-	end := max(p.done, int(share*float64(len(list.accepted))))
-	applied, err := ed.applyChanges(d, list.accepted[p.done:end])
+	p, err := ed.applyShare(d, m, list, share)
 	if err != nil {
 		return err
 	}
-	return ed.tx.Bucket(writerBucket).Put(progressKey, appendNumbers(messageID(m), int64(end), int64(p.applied+applied)))
+	return ed.saveProgress(m, appendNumbers(nil, int64(p.done), int64(p.applied), int64(p.altered)))
 }
 
-func (ed *edit) changeRecords(tx *consumer.Tx, m *consumer.Message, list *changeList) (any, error) {
+// applyShare goes on with a message's changes, until this share of them is done.
+func (ed *edit) applyShare(d *dictionary, m *consumer.Message, list *changeList, share float64) (progress, error) {
+	list.check(d)
+	in := reader(ed.progressOf(m))
+	p := progress{int(in.number()), int(in.number()), int(in.number())}
+	start := min(p.done, len(list.accepted))
+	p.done = max(start, int(share*float64(len(list.accepted))))
+	log := ed.openLog(d, changeOf(m, list.changeID, list.by))
+	applied, err := ed.applyChanges(log, list.accepted[start:p.done])
+	p.applied += applied
+	p.altered += int(log.change.revisions - log.stored.revisions)
+	return p, err
+}
+
+func (ed *edit) changeRecords(m *consumer.Message, list *changeList) (outcome wire.ChangesOutcome, err error) {
 	if list.refusal != nil {
-		return nil, list.refusal
+		return outcome, list.refusal
 	}
 	d, err := ed.live(list.bundle, list.dictionary)
 	if err != nil {
-		return nil, err
+		return outcome, err
 	}
-	list.check(d)
-	p := ed.progressOf(m)
-	applied, err := ed.applyChanges(d, list.accepted[p.done:])
+	p, err := ed.applyShare(d, m, list, 1)
 	if err != nil {
-		return nil, err
+		return outcome, err
 	}
-	applied += p.applied
-	if p.done > 0 {
-		if err := ed.tx.Bucket(writerBucket).Delete(progressKey); err != nil {
-			return nil, err
-		}
+	if err := ed.clearProgress(); err != nil {
+		return outcome, err
 	}
-	outcome := wire.ChangesOutcome{
-		Result: wire.Accepted, Applied: applied, Stale: len(list.accepted) - applied,
+	outcome = wire.ChangesOutcome{
+		Result: wire.Accepted, Applied: p.applied, Stale: len(list.accepted) - p.applied,
 		FailedCount: len(list.changes) - len(list.accepted), Failed: list.failed,
 	}
 	if skipped := outcome.Stale + outcome.FailedCount; skipped > 0 {
-		tx.OnCommit(func() { ed.engine.metrics.skipped.WithLabelValues(d.id.Dictionary).Add(float64(skipped)) })
+		ed.tx.OnCommit(func() { ed.engine.metrics.skipped.WithLabelValues(d.id.Dictionary).Add(float64(skipped)) })
 	}
-	if outcome.FailedCount > 0 {
-		err = tx.Reject(m, fmt.Sprintf("%d of %d changes to %s were refused", outcome.FailedCount, len(list.changes), d.id), list.failed)
+	if p.altered == 0 {
+		return outcome, nil
 	}
-	return outcome, err
+	outcome.ChangeID = changeOf(m, list.changeID, list.by).ID
+	return outcome, ed.forgetOld(d, m.Time)
 }
 
-// applyChanges returns how many changes were not stale.
-func (ed *edit) applyChanges(d *dictionary, changes []acceptedChange) (applied int, err error) {
-	records, tombstones := ed.rows(), ed.tx.Bucket(tombstonesBucket).Cursor()
+// applyChanges changes records of the log's dictionary, and returns how many changes were not stale.
+func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange) (applied int, err error) {
+	d, records := log.d, log.records
 	var dirty dirtyKeys
 	var delta tally
 	var spare []entry
 	created := readTally(ed.tx, d.Table).created
 	for _, c := range changes {
-		var before record
-		if raw := records.get(d.Table, c.key); raw != nil {
-			before = decodeRecord(raw, spare)
-			spare = before.entries
-		} else {
-			in := reader(find(tombstones, d.Table.key(c.key)))
-			before.version = in.version()
-		}
+		before, buried := records.getOrStub(d.Table, c.key, spare)
+		spare = before.entries
 		if c.version != nil && before.version != nil && *c.version <= *before.version {
 			continue
 		}
 		applied++
-		// A change without a version keeps the highest so far, so older ones stay stale.
-		c.version = cmp.Or(c.version, before.version)
-		c.serial, c.segment = before.serial, before.segment
-		if before.data == "" && c.data != "" {
+		after := c.follow(before)
+		if after.exists() && after.serial == 0 {
 			delta.created++
-			c.serial = serial(created + delta.created)
-			c.segment = c.serial.segment(ed.engine.segmentBits)
+			after.serial = serial(created + delta.created)
 		}
-		err := errors.Join(records.replace(d.Table, c.key, before, c.record), keepVersion(tombstones.Bucket(), d.Table, c, before))
-		if err != nil {
+		if before.data == "" {
+			after.segment = after.serial.segment(ed.engine.segmentBits)
+		}
+		if before.dataOrUnknown() != after.data {
+			after.revision, err = log.add(c.key, before.revision, before.dataOrUnknown(), after.data)
+			if err != nil {
+				return 0, err
+			}
+		}
+		if err := records.replace(d.Table, c.key, before, after, buried); err != nil {
 			return 0, err
 		}
-		delta.records += int64(min(len(c.data), 1) - min(len(before.data), 1))
-		ed.recordChanged(d, c.key, before, c.record)
-		dirty.add(c.serial, c.key, ed.reindex(d, c.segment, c.key, before.entries, c.entries))
+		delta.records += oneIf(after.exists()) - oneIf(before.exists())
+		delta.deleted += oneIf(after.keepsVersion()) - oneIf(before.keepsVersion())
+		ed.recordChanged(d, c.key, before, after)
+		var released []entry
+		if before.damaged {
+			released = ed.unindexDamaged(d, c.key)
+		}
+		released = append(released, ed.reindex(d, after.segment, c.key, before.entries, after.entries)...)
+		dirty.add(after.serial, c.key, released)
 	}
-	if err := addTally(ed.tx, d.Table, delta); err != nil {
-		return 0, err
-	}
-	return applied, ed.enqueue(d, dirty)
+	return applied, errors.Join(addTally(ed.tx, d.Table, delta), log.save(), ed.enqueue(d, dirty))
 }
 
-// keepVersion gives a deleted record that has a version a tombstone, until it is created again.
-func keepVersion(tombstones *bolt.Bucket, table ordinal, c acceptedChange, before record) error {
-	switch {
-	case c.data == "" && c.version != nil:
-		return tombstones.Put(table.key(c.key), appendVersion(nil, c.version))
-	case before.data == "" && before.version != nil:
-		return tombstones.Delete(table.key(c.key))
-	default:
-		return nil
+// follow returns the record that a change leaves in the place of another.
+func (c acceptedChange) follow(before record) record {
+	after := c.record
+	after.serial, after.segment, after.revision = before.serial, before.segment, before.revision
+	if c.version == nil {
+		// A change without a version keeps the highest so far, so older ones stay stale.
+		after.version = before.version
+		after.pruned = !after.exists() && (before.exists() || before.pruned)
 	}
+	return after
 }
+
+// keepsVersion reports whether the record is deleted, and its version is remembered.
+func (r record) keepsVersion() bool { return !r.exists() && r.version != nil }

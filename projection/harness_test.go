@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
@@ -23,12 +25,15 @@ type harness struct {
 	*Engine
 	kv     valkey.Client
 	writer *writer
+	// now and sequence are those of the latest message.
+	now      time.Time
+	sequence uint64
 }
 
 var ctx = context.Background()
 
 func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
-	h := &harness{t: t, kv: kv}
+	h := &harness{t: t, kv: kv, now: time.Date(2026, 8, 29, 12, 0, 0, 0, time.UTC)}
 	caughtUp := make(chan struct{})
 	close(caughtUp)
 	h.Engine = New(Config{Store: db, CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
@@ -39,8 +44,10 @@ func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
 	return h
 }
 
-func openHarness(t *testing.T, kv valkey.Client) *harness {
-	db, err := store.Open(t.TempDir(), Format)
+func openHarness(t *testing.T, kv valkey.Client) *harness { return openHarnessIn(t, t.TempDir(), kv) }
+
+func openHarnessIn(t *testing.T, dir string, kv valkey.Client) *harness {
+	db, err := store.Open(dir, Format)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, db.View(Check))
@@ -64,23 +71,32 @@ func command[Req, Outcome any](h *harness, fn func(*edit, Req) (Outcome, error),
 func (h *harness) define(fields string) wire.DefineOutcome {
 	var req wire.DefineRequest
 	require.NoError(h.t, wire.Decode([]byte(`{"bundle":"b",`+fields+`}`), &req))
-	return command(h, (*edit).define, req)
+	return command(h, func(ed *edit, req wire.DefineRequest) (wire.DefineOutcome, error) {
+		return ed.define(h.message(nil), req)
+	}, req)
+}
+
+// message returns the stream's next message, which comes a second after the last.
+func (h *harness) message(data []byte) *consumer.Message {
+	h.sequence++
+	h.now = h.now.Add(time.Second)
+	return &consumer.Message{Data: data, Sequence: h.sequence, Time: h.now}
 }
 
 func (h *harness) change(dictionary string, changes ...string) (applied int) {
-	list := parseChanges(fmt.Appendf(nil, `{"bundle":"b","dictionary":%q,"changes":[%s]}`, dictionary, strings.Join(changes, ",")))
-	require.NoError(h.t, list.refusal)
-	require.NoError(h.t, h.update(func(ed *edit) error {
-		d, err := ed.live("b", dictionary)
-		if err != nil {
-			return err
-		}
-		list.check(d)
-		require.Empty(h.t, list.failed)
-		applied, err = ed.applyChanges(d, list.accepted)
-		return err
-	}))
-	return applied
+	return h.send(fmt.Sprintf(`"dictionary":%q`, dictionary), 1, changes...).Applied
+}
+
+// send applies a message with these fields beside its changes, in this many transactions.
+func (h *harness) send(fields string, parts int, changes ...string) wire.ChangesOutcome {
+	m := h.message(fmt.Appendf(nil, `{"bundle":"b",%s,"changes":[%s]}`, fields, strings.Join(changes, ",")))
+	list := parseChanges(m.Data)
+	for part := 1; part < parts; part++ {
+		require.NoError(h.t, h.update(func(ed *edit) error { return ed.beginChanges(m, list, float64(part)/float64(parts)) }))
+	}
+	outcome := command(h, func(ed *edit, list *changeList) (wire.ChangesOutcome, error) { return ed.changeRecords(m, list) }, list)
+	require.Empty(h.t, outcome.Failed)
+	return outcome
 }
 
 func put(key, data string) string { return fmt.Sprintf(`{"key":%q,"data":%s}`, key, data) }

@@ -101,7 +101,7 @@ func referredAt(record map[string]any, path string) (values []string, many bool)
 func (m model) target(from *modelDictionary, ref modelReference, value string) (record map[string]any, miss string) {
 	target := m[ref.dictionary]
 	if target == nil {
-		return nil, "absent"
+		return nil, "undefined"
 	}
 	if target.scope != "" && target.scope != from.scope {
 		return nil, "scope"
@@ -116,6 +116,24 @@ func (m model) target(from *modelDictionary, ref modelReference, value string) (
 		}
 	}
 	return record, miss
+}
+
+func (m model) miss(from *modelDictionary, ref modelReference, value string) (reason, locale string) {
+	record, reason := m.target(from, ref, value)
+	if reason != "" {
+		return reason, ""
+	}
+	target := m[ref.dictionary]
+	lacking := slices.DeleteFunc(slices.Clone(from.locales), func(locale string) bool {
+		return from.pick(record[target.labelField], locale, target) != nil
+	})
+	switch len(lacking) {
+	case 0:
+		return "", ""
+	case len(from.locales):
+		return "no_label", ""
+	}
+	return "untranslated", lacking[0]
 }
 
 func (m model) render(d *modelDictionary, key, locale string) map[string]any {
@@ -175,8 +193,8 @@ func (m model) recompute() (contents map[string]any, misses map[string][]wire.Mi
 				values, _ := referredAt(record, path)
 				for _, value := range slices.DeleteFunc(values, func(v string) bool { return v == "" }) {
 					join("fk:b:"+ref.dictionary+":"+value, name+":"+key)
-					if _, miss := m.target(d, ref, value); miss != "" && ref.label {
-						misses[name] = append(misses[name], wire.Miss{Key: key, Field: path, Value: value, Reason: miss})
+					if reason, locale := m.miss(d, ref, value); reason != "" && ref.label {
+						misses[name] = append(misses[name], wire.Miss{Key: key, Field: path, Value: value, Reason: reason, Locale: locale})
 					}
 				}
 			}

@@ -51,6 +51,9 @@ type Engine struct {
 	sizer txSizer
 	// segmentBits sets the size of the index's smallest segments.
 	segmentBits int
+	// Tests lower these two.
+	historyBytes   int64
+	misfitStepTime time.Duration
 	// probeTimeout keeps a status report quick while Valkey is frozen.
 	probeTimeout time.Duration
 	// latest is the catalog that was loaded last, by whichever transaction.
@@ -61,13 +64,15 @@ type Engine struct {
 // New returns an Engine that writes nothing to Valkey until Write.
 func New(config Config) *Engine {
 	e := &Engine{
-		config:       config,
-		writing:      health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
-		wake:         make(chan struct{}, 1),
-		page:         budget{weight: 4096, bytes: 4 << 20},
-		share:        budget{weight: 2048, bytes: 32 << 20},
-		segmentBits:  13,
-		probeTimeout: time.Second,
+		config:         config,
+		writing:        health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
+		wake:           make(chan struct{}, 1),
+		page:           budget{weight: 4096, bytes: 4 << 20},
+		share:          budget{weight: 2048, bytes: 32 << 20},
+		segmentBits:    13,
+		historyBytes:   historyBytes,
+		misfitStepTime: misfitStepTime,
+		probeTimeout:   time.Second,
 	}
 	e.metrics = newMetrics(e)
 	e.latest.Store(&catalog{})

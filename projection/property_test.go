@@ -43,7 +43,7 @@ func TestRandomHistoriesSettleOnTheRecomputedKeys(t *testing.T) {
 func tryHistories(t *testing.T, kv valkey.Client, n int) {
 	for seed := range n {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			h := &history{harness: openHarness(t, kv), Rand: rand.New(rand.NewPCG(uint64(seed), 1)), model: model{}}
+			h := &trial{harness: openHarness(t, kv), Rand: rand.New(rand.NewPCG(uint64(seed), 1)), model: model{}}
 			// Tiny budgets leave every job and cascade half done when the next event comes.
 			h.page.weight, h.share.weight = 1+h.IntN(8), 1+h.IntN(4)
 			// Even a few records then lie in several segments.
@@ -59,7 +59,7 @@ func tryHistories(t *testing.T, kv valkey.Client, n int) {
 	}
 }
 
-type history struct {
+type trial struct {
 	*harness
 	*rand.Rand
 	model model
@@ -71,9 +71,9 @@ var (
 	someLocales = []string{"en", "ru", "pt-BR", "pt"}
 )
 
-func oneOf[T any](h *history, choices ...T) T { return choices[h.IntN(len(choices))] }
+func oneOf[T any](h *trial, choices ...T) T { return choices[h.IntN(len(choices))] }
 
-func (h *history) act() {
+func (h *trial) act() {
 	name := oneOf(h, someNames...)
 	switch roll := h.IntN(100); {
 	case h.model[name] == nil || roll < 14:
@@ -95,7 +95,7 @@ func (h *history) act() {
 	}
 }
 
-func (h *history) redefine(name string) {
+func (h *trial) redefine(name string) {
 	d := h.model[name]
 	edits := 1 + h.IntN(2)
 	if d == nil {
@@ -131,11 +131,11 @@ func (h *history) redefine(name string) {
 	h.define(d.definition(name))
 }
 
-func (h *history) someValue() any {
+func (h *trial) someValue() any {
 	return oneOf[any](h, nil, "", 7, 1, oneOf(h, someKeys...), oneOf(h, someKeys...), oneOf(h, someKeys...))
 }
 
-func (h *history) someText() any {
+func (h *trial) someText() any {
 	text := map[string]any{}
 	for _, locale := range []string{"en", "RU", "pt_br", "pt"} {
 		if h.IntN(2) == 0 {
@@ -145,7 +145,7 @@ func (h *history) someText() any {
 	return oneOf[any](h, text, text, text, "plain", nil)
 }
 
-func (h *history) someRecord() map[string]any {
+func (h *trial) someRecord() map[string]any {
 	record := map[string]any{
 		"name": h.someText(), "code": h.someValue(), "one": h.someValue(),
 		"many": []any{h.someValue(), h.someValue(), h.someValue()}[:h.IntN(4)],
@@ -156,7 +156,7 @@ func (h *history) someRecord() map[string]any {
 	return record
 }
 
-func (h *history) changeSome(name string) {
+func (h *trial) changeSome(name string) {
 	d, applied := h.model[name], 0
 	var changes []string
 	for range 1 + h.IntN(5) {
@@ -190,7 +190,7 @@ func (h *history) changeSome(name string) {
 }
 
 // compare backfills only where the engine says that it must.
-func (h *history) compare() {
+func (h *trial) compare() {
 	require.NoError(h.t, h.config.Store.View(Check))
 	h.settle()
 	for _, id := range h.status().BackfillNeeded {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
@@ -22,7 +23,8 @@ func (e *Engine) Dictionaries(_ context.Context, req wire.ListDictionariesReques
 			}
 			t := readTally(s.tx, d.Table)
 			all = append(all, wire.Dictionary{
-				Definition: d.Definition, Records: int(t.records), Misses: int(t.misses), Bytes: t.bytes, BackfillNeeded: d.BackfillNeeded,
+				Definition: d.Definition, Records: int(t.records), Deleted: int(t.deleted), Misses: int(t.misses),
+				Bytes: t.bytes, BackfillNeeded: d.BackfillNeeded,
 			})
 		}
 		return nil
@@ -57,11 +59,17 @@ func (s snapshot) newPresenter(d *dictionary, asked string) (presenter, error) {
 	return presenter{s.newRenderer(d, []string{tag})}, err
 }
 
-func (p presenter) present(key string, raw []byte) wire.Record {
-	stored := decodeRecord(raw, nil)
+func (p presenter) present(key string, stored record) wire.Record {
+	if stored.damaged {
+		return wire.Record{Key: strings.Clone(key), Damaged: true}
+	}
 	shown := wire.Record{Key: strings.Clone(key), Version: stored.version, Data: []byte(stored.data)}
-	if p.renderer != nil {
-		p.renderer.load(key, stored.data)
+	if p.renderer == nil {
+		return shown
+	}
+	p.renderer.load(key, stored)
+	shown.Parked = p.renderer.parked
+	if shown.Parked == "" {
 		shown.Rendered = p.renderer.appendRecord(nil, 0)
 	}
 	return shown
@@ -77,11 +85,11 @@ func (e *Engine) Record(_ context.Context, req wire.RecordRequest) (found wire.R
 		if err := dictschema.CheckKey(req.Key); err != nil {
 			return err
 		}
-		raw := s.rows().get(d.Table, req.Key)
-		if raw == nil {
+		stored := s.rows().get(d.Table, req.Key, nil)
+		if !stored.exists() {
 			return wire.Errorf(wire.NotFound, "%s has no record %q", d.id, req.Key)
 		}
-		found = p.present(req.Key, raw)
+		found = p.present(req.Key, stored)
 		return nil
 	})
 	return found, err
@@ -102,13 +110,47 @@ func (e *Engine) Records(_ context.Context, req wire.ListRecordsRequest) (page w
 		page.TotalCount = e.countRecords(s, d, req.Prefix)
 		records, bytes := s.rows(), 0
 		wanted := text(d.Table.key(req.Prefix))
-		k, at := records.keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
-		for ; strings.HasPrefix(text(k), wanted) && len(page.Items) < limit && bytes < replyBytes; k, at = records.keys.Next() {
+		keys := records.keys.TolerantCursor()
+		k, at := keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
+		for ; strings.HasPrefix(text(k), wanted) && len(page.Items) < limit && bytes < replyBytes; k, at = keys.Next() {
 			skip--
 			if skip < 0 {
-				item := p.present(text(k[ordinalSize:]), find(records.bodies, at))
+				item := p.present(text(k[ordinalSize:]), records.body(at, nil))
 				page.Items, bytes = append(page.Items, item), bytes+len(item.Data)+len(item.Rendered)
 			}
+		}
+		return nil
+	})
+	return page, err
+}
+
+// Deleted answers wire.ListDeletedRecords.
+func (e *Engine) Deleted(_ context.Context, req wire.ListDeletedRequest) (page wire.Page[wire.DeletedRecord], err error) {
+	skip, limit, err := req.Window()
+	if err != nil {
+		return page, err
+	}
+	page.Items = []wire.DeletedRecord{}
+	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
+		c, prefix := store.BucketOf(s.tx, tombstonesBucket).TolerantCursor(), text(d.Table.prefix())
+		k, raw := c.Seek(d.Table.key(max(req.Key, req.After+"\x00")))
+		for ; strings.HasPrefix(text(k), prefix) && len(page.Items) < limit; k, raw = c.Next() {
+			key, left := text(k[ordinalSize:]), new(reader(raw)).stub()
+			if req.Key != "" && key != req.Key {
+				break
+			}
+			if left.version == nil {
+				continue
+			}
+			skip--
+			if skip < 0 {
+				item := wire.DeletedRecord{Key: strings.Clone(key), Version: *left.version, Pruned: left.pruned}
+				page.Items = append(page.Items, item)
+			}
+		}
+		page.TotalCount = int(readTally(s.tx, d.Table).deleted)
+		if req.Key != "" {
+			page.TotalCount = len(page.Items)
 		}
 		return nil
 	})
@@ -131,7 +173,7 @@ func (e *Engine) countRecords(s snapshot, d *dictionary, prefix string) int {
 	if last != nil && last.txID == counted.txID && last.prefix == counted.prefix {
 		return last.count
 	}
-	for range scan(s.tx.Bucket(keysBucket), []byte(counted.prefix), "") {
+	for range scanWith(store.BucketOf(s.tx, keysBucket).KeyCursor(), []byte(counted.prefix), "") {
 		counted.count++
 	}
 	e.lastCount.Store(&counted)
@@ -147,17 +189,29 @@ func (e *Engine) Misses(_ context.Context, req wire.ListMissesRequest) (page wir
 	page.Items = []wire.Miss{}
 	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		page.TotalCount = int(readTally(s.tx, d.Table).misses)
-		for key, raw := range scan(s.tx.Bucket(missesBucket), d.Table.prefix(), "") {
+		for key, raw := range scan(store.BucketOf(s.tx, missesBucket), d.Table.prefix(), "") {
 			for in := reader(raw); len(in) > 0; skip-- {
 				if len(page.Items) == limit {
 					return nil
 				}
 				if miss := in.miss(key); skip <= 0 {
-					page.Items = append(page.Items, cloneMiss(miss))
+					page.Items = append(page.Items, s.explainMiss(d, cloneMiss(miss)))
 				}
 			}
 		}
 		return nil
 	})
 	return page, err
+}
+
+// explainMiss tells a target dictionary that is not defined from a record that is absent. Both are stored
+// as absent, so that defining an empty dictionary rewrites nothing.
+func (s snapshot) explainMiss(d *dictionary, miss wire.Miss) wire.Miss {
+	for _, ref := range d.schema.References {
+		target := s.byName[d.sibling(ref.Dictionary)]
+		if ref.Path == miss.Field && (target == nil || target.dropped()) {
+			miss.Reason, miss.Locale = wire.MissUndefined, ""
+		}
+	}
+	return miss
 }

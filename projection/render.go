@@ -1,6 +1,8 @@
 package projection
 
 import (
+	"fmt"
+
 	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -15,7 +17,7 @@ type renderer struct {
 	locales   []string
 	chains    [][]string
 	names     localeNames
-	records   rows
+	records   *rows
 	resolvers []*resolver
 
 	// The rest describes the record that was loaded last.
@@ -27,6 +29,8 @@ type renderer struct {
 	uses   []use
 	labels []label
 	misses []wire.Miss
+	// parked says why the record cannot be rendered, or is empty.
+	parked string
 }
 
 // A piece is JSON that is the same in every locale, or a name and a value that differs.
@@ -61,25 +65,26 @@ func (s snapshot) newRenderer(d *dictionary, locales []string) *renderer {
 	return r
 }
 
-// read returns a record, valid until the next call. It has no data if there is none.
+// read returns a record, valid until the next call.
 func (r *renderer) read(key string) record {
-	raw := r.records.get(r.d.Table, key)
-	if raw == nil {
-		return record{}
-	}
-	found := decodeRecord(raw, r.spare)
+	found := r.records.get(r.d.Table, key, r.spare)
 	r.spare = found.entries
 	return found
 }
 
-// load prepares a record for appendRecord, with every label that the definition asks for.
-func (r *renderer) load(key, data string) {
-	r.split(key, data)
+// load prepares a record for appendRecord, with every label that the definition asks for, unless
+// it sets r.parked.
+func (r *renderer) load(key string, stored record) {
+	if stored.damaged {
+		r.parked = damagedReason
+		return
+	}
+	r.split(key, stored.data)
 	r.resolveAll(r.d.newestLink())
 }
 
 func (r *renderer) split(key, data string) {
-	r.key, r.pieces, r.picks = key, r.pieces[:0], r.picks[:0]
+	r.key, r.pieces, r.picks, r.parked = key, r.pieces[:0], r.picks[:0], ""
 	r.doc.parse(data)
 	// Neighbours that need no change stay one piece.
 	start, end := 0, 0
@@ -134,8 +139,11 @@ func (r *renderer) splitValue(whole, value string, field *dictschema.Field) {
 
 // resolveAll finds the record's labels. It leaves out links that are newer than newestLink: no cascade
 // would find the record through them, so such a label could go stale.
+//
+// It parks a record whose labels are too large, or would come from a damaged record.
 func (r *renderer) resolveAll(newestLink ordinal) {
 	r.uses, r.labels, r.misses = r.uses[:0], r.labels[:0], r.misses[:0]
+	labelBytes := 0
 	for _, res := range r.resolvers {
 		if res.index > newestLink {
 			continue
@@ -147,8 +155,16 @@ func (r *renderer) resolveAll(newestLink ordinal) {
 			if value != "" {
 				found = r.resolve(res, value)
 			}
-			if found.miss != "" {
-				r.misses = append(r.misses, wire.Miss{Field: res.Path, Value: value, Reason: found.miss})
+			labelBytes += found.bytes
+			switch {
+			case found.damaged:
+				r.parked = fmt.Sprintf("the label of %q comes from a damaged record of %s", wire.Clip(value, 100), res.target.id)
+				return
+			case labelBytes > wire.MaxLabelBytes:
+				r.parked = fmt.Sprintf("its labels come to more than %d MiB at field %q", wire.MaxLabelBytes>>20, res.Path)
+				return
+			case found.miss != "":
+				r.misses = append(r.misses, wire.Miss{Field: res.Path, Value: value, Reason: found.miss, Locale: found.lacking})
 			}
 			r.labels = append(r.labels, found)
 		}

@@ -79,25 +79,8 @@ func (doc *document) collect(value string, steps []string) (many bool) {
 	case len(steps) > 0:
 		return doc.collect(memberOf(value, steps[0]), steps[1:])
 	default:
-		doc.values = append(doc.values, referenceValue(gjson.Parse(value)))
+		doc.values = append(doc.values, dictschema.KeyOf(gjson.Parse(value)))
 		return false
-	}
-}
-
-// referenceValue spells a value so that 7, 7.0 and "7" match. It is "" for what can be no key.
-func referenceValue(v gjson.Result) string {
-	switch v.Type {
-	case gjson.String:
-		return v.Str
-	case gjson.Number:
-		if whole, fraction, _ := strings.Cut(v.Raw, "."); strings.Trim(fraction, "0") == "" {
-			return whole
-		}
-		return v.Raw
-	case gjson.True, gjson.False:
-		return v.Raw
-	default:
-		return ""
 	}
 }
 
@@ -118,7 +101,7 @@ func (d *dictionary) entries(doc *document, data string) []entry {
 		}
 	}
 	for _, l := range d.Lookups {
-		if value := referenceValue(gjson.Parse(doc.get(l.Field))); value != "" {
+		if value := dictschema.KeyOf(gjson.Parse(doc.get(l.Field))); value != "" {
 			entries = append(entries, entry{index: l.Index, value: value})
 		}
 	}

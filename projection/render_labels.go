@@ -9,6 +9,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/locale"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // chains lists, for each of these locales, the locales that d tries in order for a value of source.
@@ -75,10 +76,28 @@ func (names localeNames) appendPicks(picks []string, value string, chains [][]st
 
 func isBlank(json string) bool { return json == "null" || json == `""` }
 
-// A label is what a value resolves to: JSON for each locale, or the reason for a miss.
+// A label is what a value resolves to.
 type label struct {
+	// texts has JSON for each locale, or "". bytes is the length of the longest.
 	texts []string
-	miss  string
+	bytes int
+	// miss is the reason why some or all locales have no text, and lacking the first of those if others have.
+	miss, lacking string
+	// damaged means that the target exists, but cannot be read.
+	damaged bool
+}
+
+func newLabel(texts, locales []string) label {
+	l := label{texts: texts}
+	for _, text := range texts {
+		l.bytes = max(l.bytes, len(text))
+	}
+	if l.bytes == 0 {
+		l.miss = wire.MissNoLabel
+	} else if at := slices.Index(texts, ""); at >= 0 {
+		l.miss, l.lacking = wire.MissUntranslated, locales[at]
+	}
+	return l
 }
 
 // maxRemembered bounds a resolver's memory when few records share a target.
@@ -114,7 +133,7 @@ func (r *renderer) resolve(res *resolver, value string) label {
 		found = r.findLabel(res, value)
 		res.known[value] = found
 	}
-	if found.miss == "" {
+	if found.bytes > 0 {
 		res.resolved++
 	} else {
 		res.missed++
@@ -132,16 +151,20 @@ func (r *renderer) findLabel(res *resolver, value string) label {
 	key := value
 	if res.TargetField != "" {
 		key = ""
-		for match := range scan(r.tx.Bucket(indexBucket), res.target.lookupOn(res.TargetField).valuePrefix(value), "") {
+		prefix := res.target.lookupOn(res.TargetField).valuePrefix(value)
+		for match := range scanWith(store.BucketOf(r.tx, indexBucket).KeyCursor(), prefix, "") {
 			if key != "" {
 				return label{miss: wire.MissAmbiguous}
 			}
 			key = match
 		}
 	}
-	raw := r.records.get(res.target.Table, key)
-	if raw == nil {
+	target := r.records.get(res.target.Table, key, nil)
+	switch {
+	case target.damaged:
+		return label{damaged: true}
+	case !target.exists():
 		return label{miss: wire.MissAbsent}
 	}
-	return label{texts: r.names.appendPicks(nil, res.target.labelOf(decodeRecord(raw, nil).data), res.chains)}
+	return newLabel(r.names.appendPicks(nil, res.target.labelOf(target.data), res.chains), r.locales)
 }

@@ -3,13 +3,16 @@ package projection
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
@@ -128,7 +131,7 @@ func (e *Engine) loadCatalog(tx *bolt.Tx) (*catalog, error) {
 
 // readCatalog compiles only what differs from an earlier catalog.
 func readCatalog(tx *bolt.Tx, earlier *catalog) (*catalog, error) {
-	bucket := tx.Bucket(dictionariesBucket)
+	bucket := store.BucketOf(tx, dictionariesBucket)
 	if bucket.Sequence() == earlier.token {
 		return earlier, nil
 	}
@@ -142,7 +145,10 @@ func readCatalog(tx *bolt.Tx, earlier *catalog) (*catalog, error) {
 	for _, d := range earlier.all {
 		known[stateKey(d.id)] = d
 	}
-	for name, raw := range scan(bucket, nil, "") {
+	for name, raw := range scanWith(bucket.TolerantCursor(), nil, "") {
+		if raw == nil {
+			raw = store.BucketOf(tx, stateCopiesBucket).Get([]byte(name))
+		}
 		d, err := readDictionary(raw, known[name])
 		if err != nil {
 			return nil, fmt.Errorf("the stored definition of %s: %v", name, err) //nolint:errorlint // not the caller's bad request
@@ -150,6 +156,17 @@ func readCatalog(tx *bolt.Tx, earlier *catalog) (*catalog, error) {
 		c.add(d)
 	}
 	return c, nil
+}
+
+// saveState stores a state twice, since without it none of the dictionary's records can be read.
+func saveState(tx *bolt.Tx, s state) error {
+	key, bucket := []byte(stateKey(s.Definition.ID())), store.BucketOf(tx, dictionariesBucket)
+	return errors.Join(
+		putJSON(bucket, key, s),
+		putJSON(store.BucketOf(tx, stateCopiesBucket), key, s),
+		// A bucket's sequence has 48 bits, and zero stands for an empty catalog.
+		bucket.SetSequence(1+rand.Uint64N(1<<47)),
+	)
 }
 
 // stateKey sorts by bundle and then by name.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -41,67 +42,110 @@ func Check(tx *bolt.Tx) error {
 
 // checkTable compares a table with its tally and, if it is settled, each record's entries with its data.
 func (s snapshot) checkTable(d *dictionary, settled bool) error {
-	stored := readTally(s.tx, d.Table)
-	counted, bodies := tally{created: stored.created}, int64(0)
+	stored, records := readTally(s.tx, d.Table), int64(0)
 	var doc document
-	for key, raw := range s.rows().scan(d.Table, "") {
-		counted.records++
-		switch r := decodeRecord(raw, nil); {
-		case !gjson.Valid(r.data):
-			return fmt.Errorf("record %q is not JSON", key)
+	for key, r := range s.rows().scan(d.Table, "") {
+		records++
+		switch {
+		case r.damaged || !gjson.Valid(r.data):
+			return fmt.Errorf("record %q is damaged", key)
 		case r.serial > serial(stored.created):
 			return fmt.Errorf("record %q has a serial that is not given out yet", key)
 		case settled && !slices.Equal(r.entries, d.entries(&doc, r.data)):
 			return fmt.Errorf("record %q is indexed under other values than it holds", key)
 		}
 	}
-	for range scan(s.tx.Bucket(bodiesBucket), d.Table.prefix(), "") {
-		bodies++
+	if bodies := s.sum(bodiesBucket, d.Table.prefix(), one); bodies != records {
+		return fmt.Errorf("there are %d keys but %d bodies", records, bodies)
 	}
-	if bodies != counted.records {
-		return fmt.Errorf("there are %d keys but %d bodies", counted.records, bodies)
-	}
-	for _, raw := range scan(s.tx.Bucket(sizesBucket), d.Table.prefix(), "") {
-		in := reader(raw)
-		counted.bytes += in.number()
-	}
-	for _, raw := range scan(s.tx.Bucket(missesBucket), d.Table.prefix(), "") {
-		counted.misses += countMisses(raw)
-	}
+	counted := s.countTable(d.Table)
+	counted.created = stored.created
 	if stored != counted {
 		return fmt.Errorf("the totals are %+v but the rows add up to %+v", stored, counted)
+	}
+	h := s.history(d)
+	if broken := s.newestBrokenChange(h); broken > h.forgotten {
+		return fmt.Errorf("change %d of the history is incomplete", broken)
 	}
 	return nil
 }
 
+// sum adds up what the rows under a prefix count for.
+func (s snapshot) sum(bucket, prefix []byte, worth func(raw []byte) int64) (total int64) {
+	for _, raw := range scan(store.BucketOf(s.tx, bucket), prefix, "") {
+		total += worth(raw)
+	}
+	return total
+}
+
+func one([]byte) int64 { return 1 }
+
+func firstNumber(raw []byte) int64 { return new(reader(raw)).number() }
+
+// countTable works out a table's tally from its rows, all but how many records were ever created.
+func (s snapshot) countTable(table ordinal) tally {
+	return tally{
+		records: s.sum(keysBucket, table.prefix(), one),
+		misses:  s.sum(missesBucket, table.prefix(), countMisses),
+		bytes:   s.sum(sizesBucket, table.prefix(), firstNumber),
+		parked:  s.sum(unrenderedBucket, table.prefix(), one),
+		deleted: s.sum(tombstonesBucket, table.prefix(), func(raw []byte) int64 {
+			return oneIf(new(reader(raw)).stub().version != nil)
+		}),
+	}
+}
+
+// newestBrokenChange returns the number of the newest change that lacks a row, or else of the
+// newest that is forgotten.
+func (s snapshot) newestBrokenChange(h *history) int64 {
+	for number := h.latest; number > h.forgotten; number-- {
+		c := h.change(number)
+		revisions := s.sum(revisionsBucket, h.d.Table.changeKey(number), one)
+		if c.ID == "" || h.numberOf(c.ID) < number || revisions != c.revisions {
+			return number
+		}
+	}
+	return h.forgotten
+}
+
 // checkOwners finds rows of a table that no dictionary has and no job is removing.
-func (s snapshot) checkOwners(tables map[ordinal]bool) error {
-	for _, name := range [][]byte{keysBucket, bodiesBucket, tombstonesBucket, sizesBucket, missesBucket, talliesBucket} {
-		c := s.tx.Bucket(name).Cursor()
-		for k, _ := c.First(); k != nil; {
-			table := ordinal(binary.BigEndian.Uint32(k))
-			if !tables[table] {
+func (s snapshot) checkOwners(owned map[ordinal]bool) error {
+	for _, name := range tableBuckets {
+		for _, table := range tablesIn(s.tx, name) {
+			if !owned[table] {
 				return fmt.Errorf("%s has rows of table %d, which belongs to no dictionary", name, table)
 			}
-			k, _ = c.Seek((table + 1).prefix())
 		}
 	}
 	return nil
 }
 
+// tablesIn lists the tables that have rows in one of the tableBuckets.
+func tablesIn(tx *bolt.Tx, bucket []byte) (tables []ordinal) {
+	c := store.BucketOf(tx, bucket).KeyCursor()
+	for k, _ := c.First(); len(k) >= ordinalSize; {
+		table := ordinal(binary.BigEndian.Uint32(k))
+		tables = append(tables, table)
+		if table == math.MaxUint32 {
+			break
+		}
+		k, _ = c.Seek((table + 1).prefix())
+	}
+	return tables
+}
+
 func (s snapshot) checkIndex() error {
-	index, bodies, listed := s.tx.Bucket(indexBucket).Cursor(), s.tx.Bucket(bodiesBucket).Cursor(), 0
-	for key, at := range scan(s.tx.Bucket(keysBucket), nil, "") {
-		r := decodeRecord(find(bodies, at), nil)
+	index, records, listed := newFinder(s.tx, indexBucket), s.rows(), 0
+	for key, at := range scan(records.keys.Bucket, nil, "") {
+		r := records.body(at, nil)
 		for _, e := range r.entries {
-			want := e.indexKey(r.segment, key[ordinalSize:])
-			if k, _ := index.Seek(want); text(k) != text(want) {
+			if !index.has(e.indexKey(r.segment, key[ordinalSize:])) {
 				return fmt.Errorf("the index lacks record %q under %q", key[ordinalSize:], e.value)
 			}
 			listed++
 		}
 	}
-	if held := s.tx.Bucket(indexBucket).Stats().KeyN; held != listed {
+	if held := index.Len(); held != listed {
 		return fmt.Errorf("the index has %d entries but the records list %d", held, listed)
 	}
 	return nil
@@ -109,10 +153,10 @@ func (s snapshot) checkIndex() error {
 
 func (s snapshot) checkQueues() error {
 	queued, aged := 0, 0
-	for _, raw := range scan(s.tx.Bucket(queueBucket), nil, "") {
+	for _, raw := range scan(store.BucketOf(s.tx, queueBucket), nil, "") {
 		queued += decodeQueueItem(raw).count
 	}
-	for _, raw := range scan(s.tx.Bucket(cascadeAgesBucket), nil, "") {
+	for _, raw := range scan(store.BucketOf(s.tx, cascadeAgesBucket), nil, "") {
 		in := reader(raw)
 		aged += int(in.number())
 	}
@@ -123,5 +167,5 @@ func (s snapshot) checkQueues() error {
 		return nil
 	}
 	return cmp.Or(agree(countQueued, queued), agree(countCascades, aged),
-		agree(countCascades, s.tx.Bucket(cascadesBucket).Stats().KeyN), agree(countParked, s.tx.Bucket(parkedBucket).Stats().KeyN))
+		agree(countCascades, store.BucketOf(s.tx, cascadesBucket).Len()), agree(countParked, store.BucketOf(s.tx, parkedBucket).Len()))
 }

@@ -3,12 +3,14 @@ package projection
 import (
 	"bytes"
 	"cmp"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // fill is how full a page is left when it splits. Keys mostly come in order.
@@ -23,6 +25,8 @@ type edit struct {
 
 	indexChanges []indexChange
 	relabels     []relabel
+	// revised counts the revisions that each dictionary has gained.
+	revised map[wire.DictionaryID]int
 }
 
 type indexChange struct {
@@ -44,12 +48,19 @@ func (e *Engine) edit(tx *bolt.Tx, fn func(*edit) error) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range [][]byte{keysBucket, bodiesBucket, indexBucket, sizesBucket, missesBucket, queueBucket} {
-		tx.Bucket(name).FillPercent = fill
+	for _, name := range [][]byte{keysBucket, bodiesBucket, indexBucket, sizesBucket, missesBucket, queueBucket, revisionsBucket, changesBucket} {
+		store.BucketOf(tx, name).SetFillPercent(fill)
 	}
-	ed := &edit{snapshot: snapshot{tx, c}, engine: e, now: time.Now()}
+	ed := &edit{snapshot: snapshot{tx, c}, engine: e, now: time.Now(), revised: map[wire.DictionaryID]int{}}
 	if err := fn(ed); err != nil {
 		return err
+	}
+	for id, added := range ed.revised {
+		if d := ed.byName[id]; !d.dropped() {
+			if err := ed.sweepRevisions(d, minSweep+2*added); err != nil {
+				return err
+			}
+		}
 	}
 	return ed.flush()
 }
@@ -59,12 +70,7 @@ func (ed *edit) save(s state) (err error) {
 	if err := ed.flush(); err != nil {
 		return err
 	}
-	bucket := ed.tx.Bucket(dictionariesBucket)
-	id := s.Definition.ID()
-	if err := putJSON(bucket, []byte(stateKey(id)), s); err != nil {
-		return err
-	}
-	if err := bucket.SetSequence(rand.Uint64() | 1); err != nil {
+	if err := saveState(ed.tx, s); err != nil {
 		return err
 	}
 	ed.catalog, err = ed.engine.loadCatalog(ed.tx)
@@ -72,7 +78,7 @@ func (ed *edit) save(s state) (err error) {
 }
 
 func (ed *edit) nextOrdinal() (ordinal, error) {
-	n, err := ed.tx.Bucket(talliesBucket).NextSequence()
+	n, err := store.BucketOf(ed.tx, talliesBucket).NextSequence()
 	return ordinal(n), err
 }
 
@@ -104,6 +110,33 @@ func (ed *edit) reindex(d *dictionary, c segment, key string, before, after []en
 	return released
 }
 
+// unindexDamaged takes a record out of its dictionary's indexes, and returns the references that it
+// had. The record cannot list its own entries, so this reads those indexes whole.
+func (ed *edit) unindexDamaged(d *dictionary, key string) (released []entry) {
+	targets := map[ordinal]string{}
+	for i, index := range d.Links {
+		targets[index] = d.schema.References[i].Dictionary
+	}
+	for _, l := range d.Lookups {
+		targets[l.Index] = ""
+	}
+	for index, target := range targets {
+		for rest := range scanWith(store.BucketOf(ed.tx, indexBucket).KeyCursor(), index.prefix(), "") {
+			value, owner := splitIndexKey(rest)
+			if owner != key {
+				continue
+			}
+			ed.indexChanges = append(ed.indexChanges, indexChange{index.key(rest), int32(len(ed.indexChanges)), true})
+			if target == "" {
+				ed.lookupChanged(d, entry{index: index, value: value}, "", "")
+			} else if value != "" {
+				released = append(released, entry{index, target, value})
+			}
+		}
+	}
+	return released
+}
+
 // lookupChanged notes a relabel for each link that finds d through this entry of a lookup.
 func (ed *edit) lookupChanged(d *dictionary, e entry, before, after string) {
 	for _, l := range ed.linksTo[d.id] {
@@ -116,7 +149,7 @@ func (ed *edit) lookupChanged(d *dictionary, e entry, before, after string) {
 // recordChanged notes the relabels that follow when a record's data changes. Empty data is none.
 func (ed *edit) recordChanged(d *dictionary, key string, before, after record) {
 	links := ed.linksTo[d.id]
-	if len(links) == 0 || before.data == after.data {
+	if len(links) == 0 || before.dataOrUnknown() == after.data {
 		return
 	}
 	var was, is string
@@ -141,7 +174,7 @@ func (ed *edit) recordChanged(d *dictionary, key string, before, after record) {
 // flush writes the index, and then starts a cascade for each relabel that has dependants.
 func (ed *edit) flush() error {
 	slices.SortFunc(ed.indexChanges, func(a, b indexChange) int { return cmp.Or(bytes.Compare(a.key, b.key), int(a.order-b.order)) })
-	index := ed.tx.Bucket(indexBucket)
+	index := store.BucketOf(ed.tx, indexBucket)
 	for _, change := range ed.indexChanges {
 		var err error
 		if change.remove {
@@ -154,7 +187,7 @@ func (ed *edit) flush() error {
 		}
 	}
 	var cascades [][]byte
-	cursor, locales := index.Cursor(), localeNames{}
+	cursor, locales := index.KeyCursor(), localeNames{}
 	for _, r := range ed.relabels {
 		prefix := r.link.index.valuePrefix(r.value)
 		if hasDependants(cursor, prefix) && ed.altersLabel(r, locales) {

@@ -40,7 +40,7 @@ func (j *job) id() wire.DictionaryID {
 }
 
 func runningJobs(tx *bolt.Tx) ([]*job, error) {
-	return readAll[*job](tx.Bucket(jobsBucket), "", noLimit)
+	return readAll[*job](store.BucketOf(tx, jobsBucket), "", noLimit)
 }
 
 // runningPass returns the job, other than a drop, that is walking a dictionary, or nil.
@@ -54,7 +54,7 @@ func (ed *edit) runningPass(id wire.DictionaryID) (*job, error) {
 }
 
 func (ed *edit) newJob(d *dictionary, kind string) (*job, error) {
-	number, err := ed.tx.Bucket(jobsBucket).NextSequence()
+	number, err := store.BucketOf(ed.tx, jobsBucket).NextSequence()
 	return &job{Number: number, Table: d.Table, Job: wire.Job{
 		ID: strconv.FormatUint(number, 10), Kind: kind, Bundle: d.id.Bundle, Dictionary: d.id.Dictionary,
 		State: wire.Running, Total: int(readTally(ed.tx, d.Table).records), StartedAt: ed.now.UTC(),
@@ -107,7 +107,7 @@ func (ed *edit) startDrop(d *dictionary) (*wire.Job, error) {
 
 func (ed *edit) saveJob(j *job) error {
 	ed.announce(j.Job)
-	return putJSON(ed.tx.Bucket(jobsBucket), store.Uint64Key(j.Number), j)
+	return putJSON(store.BucketOf(ed.tx, jobsBucket), store.Uint64Key(j.Number), j)
 }
 
 func (ed *edit) announce(j wire.Job) {
@@ -119,7 +119,7 @@ func (ed *edit) announce(j wire.Job) {
 func (ed *edit) endJob(j *job, state string) error {
 	j.State, j.FinishedAt = state, new(ed.now.UTC())
 	ed.announce(j.Job)
-	finished := ed.tx.Bucket(finishedBucket)
+	finished := store.BucketOf(ed.tx, finishedBucket)
 	n, err := finished.NextSequence()
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (ed *edit) endJob(j *job, state string) error {
 	if err := finished.Delete(store.Uint64Key(n - keptJobs)); err != nil {
 		return err
 	}
-	return ed.tx.Bucket(jobsBucket).Delete(store.Uint64Key(j.Number))
+	return store.BucketOf(ed.tx, jobsBucket).Delete(store.Uint64Key(j.Number))
 }
 
 // finishJob ends a job whose every key is in Valkey, and clears the dictionary's need for a

@@ -15,28 +15,47 @@ import (
 )
 
 var (
-	dictionariesBucket = []byte("dictionaries")  // bundle/name → state
-	talliesBucket      = []byte("tallies")       // table → tally
-	keysBucket         = []byte("keys")          // table, key → table, serial
-	bodiesBucket       = []byte("bodies")        // table, serial → record
-	tombstonesBucket   = []byte("tombstones")    // table, key → version of a deleted record
-	sizesBucket        = []byte("sizes")         // table, serial → rendered bytes
-	missesBucket       = []byte("misses")        // table, key → misses
-	indexBucket        = []byte("index")         // index, segment, value, key → nothing
-	queueBucket        = []byte("queue")         // sequence → dirty keys
-	cascadesBucket     = []byte("cascades")      // index, value → cascade
-	cascadeAgesBucket  = []byte("cascade-ages")  // time → cascades that wait since then
-	jobsBucket         = []byte("jobs")          // number → running job
-	finishedBucket     = []byte("finished-jobs") // sequence → job
-	parkedBucket       = []byte("parked")        // digest → parked set
-	writerBucket       = []byte("writer")        // the write counter; the progress of a heavy message
+	dictionariesBucket = []byte("dictionaries")      // bundle/name → state
+	stateCopiesBucket  = []byte("dictionary-copies") // the same again, in case of damage
+	talliesBucket      = []byte("tallies")           // table → tally
+	keysBucket         = []byte("keys")              // table, key → table, serial
+	bodiesBucket       = []byte("bodies")            // table, serial → record
+	tombstonesBucket   = []byte("tombstones")        // table, key → what is left of a deleted record
+	sizesBucket        = []byte("sizes")             // table, serial → rendered bytes
+	missesBucket       = []byte("misses")            // table, key → misses
+	unrenderedBucket   = []byte("parked-records")    // table, key → why it cannot be rendered
+	indexBucket        = []byte("index")             // index, segment, value, key → nothing
+	historiesBucket    = []byte("histories")         // table → historyState
+	changesBucket      = []byte("changes")           // table, number → loggedChange
+	changeIDsBucket    = []byte("change-ids")        // table, id → number
+	revisionsBucket    = []byte("revisions")         // table, number of the change, index → revision
+	queueBucket        = []byte("queue")             // sequence → dirty keys
+	cascadesBucket     = []byte("cascades")          // index, value → cascade
+	cascadeAgesBucket  = []byte("cascade-ages")      // time → cascades that wait since then
+	jobsBucket         = []byte("jobs")              // number → running job
+	finishedBucket     = []byte("finished-jobs")     // sequence → job
+	parkedBucket       = []byte("parked")            // digest → parked set
+	writerBucket       = []byte("writer")            // the write counter; the progress of a heavy message
 )
 
+// tableBuckets are those whose keys begin with a table, and that a drop therefore clears.
+var tableBuckets = [][]byte{
+	keysBucket, bodiesBucket, tombstonesBucket, sizesBucket, missesBucket, unrenderedBucket, talliesBucket,
+	revisionsBucket, changesBucket, changeIDsBucket, historiesBucket,
+}
+
 // Format is the layout of dict.db.
-var Format = store.Format{Name: "dict", Version: 1, Buckets: [][]byte{
-	dictionariesBucket, talliesBucket, keysBucket, bodiesBucket, tombstonesBucket, sizesBucket, missesBucket, indexBucket,
-	queueBucket, cascadesBucket, cascadeAgesBucket, jobsBucket, finishedBucket, parkedBucket, writerBucket,
-}}
+var Format = store.Format{
+	Name: "dict", Version: 2,
+	Buckets: append([][]byte{
+		dictionariesBucket, stateCopiesBucket, indexBucket, queueBucket, cascadesBucket, cascadeAgesBucket,
+		jobsBucket, finishedBucket, parkedBucket, writerBucket,
+	}, tableBuckets...),
+	Migrations: []store.Migration{{From: 1, Growth: 1.5, Run: migrateVersion1}},
+	Check:      Check,
+	Describe:   describeRow,
+	Mend:       mend,
+}
 
 // Counters in the store.
 const (
@@ -71,6 +90,17 @@ func (o ordinal) indexKey(c segment, value, key string) []byte {
 	return append(appendText(k, value), key...)
 }
 
+// splitIndexKey takes apart what follows the ordinal in an indexKey. The value is empty if only its
+// digest is there.
+func splitIndexKey(rest string) (value, key string) {
+	in := reader(rest[1:])
+	value = in.text()
+	if value == "" {
+		in = in[min(len(in), sha256.Size):]
+	}
+	return value, text(in)
+}
+
 // An entry lists a record under one value in one index.
 type entry struct {
 	index ordinal
@@ -86,57 +116,6 @@ func (e entry) indexKey(c segment, key string) []byte {
 	return e.index.indexKey(c, e.value, key)
 }
 
-// A record is a row as it is stored. It lists its own index entries, so they can be removed
-// whatever has become of the definition that made them.
-type record struct {
-	version *int64
-	// newestLink is the highest link index that the record has been entered in. A job enters it in newer ones.
-	newestLink ordinal
-	serial     serial
-	segment    segment
-	entries    []entry
-	data       string
-}
-
-func (r record) encode() []byte {
-	size := len(r.data) + 32
-	for _, e := range r.entries {
-		size += len(e.target) + len(e.value) + 5
-	}
-	b := appendNumbers(appendVersion(make([]byte, 0, size), r.version), int64(r.newestLink), int64(r.serial), int64(r.segment), int64(len(r.entries)))
-	for _, e := range r.entries {
-		b = appendText(appendText(binary.AppendUvarint(b, uint64(e.index)), e.target), e.value)
-	}
-	return append(b, r.data...)
-}
-
-// decodeRecord appends the entries to spare. Its strings die with the transaction.
-func decodeRecord(raw []byte, spare []entry) record {
-	in := reader(raw)
-	r := record{version: in.version(), newestLink: ordinal(in.number()), serial: serial(in.number()), segment: segment(in.number()), entries: spare[:0]}
-	for range in.number() {
-		r.entries = append(r.entries, entry{ordinal(in.number()), in.text(), in.text()})
-	}
-	r.data = text(in)
-	return r
-}
-
-func (r record) refersTo(target, value string) bool {
-	for _, e := range r.entries {
-		if e.value == value && e.target == target {
-			return true
-		}
-	}
-	return false
-}
-
-func appendVersion(b []byte, version *int64) []byte {
-	if version == nil {
-		return append(b, 0)
-	}
-	return binary.AppendUvarint(append(b, 1), uint64(*version))
-}
-
 func appendText(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
@@ -148,36 +127,49 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
-// A reader takes apart what the append functions wrote. Past its end it gives zeros.
+// A reader takes apart what the append functions wrote. Past its end it gives zeros, and a number or
+// a length that cannot be right takes it to its end.
 type reader []byte
 
 func (r *reader) number() int64 {
 	n, size := binary.Uvarint(*r)
+	if size <= 0 {
+		*r = nil
+		return 0
+	}
 	*r = (*r)[size:]
 	return int64(n)
 }
 
+// length reads how many bytes follow, or how many items of at least one byte.
+func (r *reader) length() int {
+	n := uint64(r.number())
+	if n > uint64(len(*r)) {
+		*r = nil
+		return 0
+	}
+	return int(n)
+}
+
 func (r *reader) text() string {
-	n := r.number()
+	n := r.length()
 	s := text((*r)[:n])
 	*r = (*r)[n:]
 	return s
-}
-
-func (r *reader) version() *int64 {
-	if r.number() == 0 {
-		return nil
-	}
-	return new(r.number())
 }
 
 // text views bytes as a string without copying. It is valid only while they are.
 func text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // scan yields the pairs under a prefix whose remainder sorts above after, with the prefix cut off.
-func scan(b *bolt.Bucket, prefix []byte, after string) iter.Seq2[string, []byte] {
+// A damaged row abandons the transaction.
+func scan(b store.Bucket, prefix []byte, after string) iter.Seq2[string, []byte] {
+	return scanWith(b.Cursor(), prefix, after)
+}
+
+// scanWith is scan with a cursor of any kind.
+func scanWith(c *store.Cursor, prefix []byte, after string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
-		c := b.Cursor()
 		k, v := c.Seek(append(prefix[:len(prefix):len(prefix)], after...))
 		for ; k != nil && bytes.HasPrefix(k, prefix); k, v = c.Next() {
 			rest := text(k[len(prefix):])
@@ -191,21 +183,37 @@ func scan(b *bolt.Bucket, prefix []byte, after string) iter.Seq2[string, []byte]
 	}
 }
 
-// find returns the value under a key, or nil. Unlike Bucket.Get it reuses the cursor's memory. In a
-// read-only transaction it first tries the next row, which saves a search when keys come in order.
-func find(c *bolt.Cursor, key []byte) []byte {
-	if !c.Bucket().Writable() {
-		if k, v := c.Next(); bytes.Equal(k, key) {
-			return v
-		}
-	}
-	if k, v := c.Seek(key); bytes.Equal(k, key) {
-		return v
-	}
-	return nil
+// A finder looks rows up and goes on past damage. Unlike Bucket.Get it reuses its cursor's memory.
+type finder struct {
+	store.Bucket
+	cursor *store.Cursor
 }
 
-func putJSON(b *bolt.Bucket, key []byte, v any) error {
+func newFinder(tx *bolt.Tx, name []byte) finder {
+	b := store.BucketOf(tx, name)
+	return finder{b, b.TolerantCursor()}
+}
+
+// find returns a row's value, which is nil if the row is absent or damaged. In a read-only
+// transaction it first tries the next row, which saves a search when keys come in order.
+func (f finder) find(key []byte) (value []byte, present bool) {
+	if !f.Writable() {
+		if k, v := f.cursor.Next(); bytes.Equal(k, key) {
+			return v, true
+		}
+	}
+	if k, v := f.cursor.Seek(key); bytes.Equal(k, key) {
+		return v, true
+	}
+	return nil, false
+}
+
+func (f finder) has(key []byte) bool {
+	_, present := f.find(key)
+	return present
+}
+
+func putJSON(b store.Bucket, key []byte, v any) error {
 	raw, err := wire.Encode(v)
 	if err != nil {
 		return err
@@ -214,7 +222,7 @@ func putJSON(b *bolt.Bucket, key []byte, v any) error {
 }
 
 // readAll decodes up to limit of a bucket's JSON values, from beyond a key on.
-func readAll[T any](b *bolt.Bucket, after string, limit int) ([]T, error) {
+func readAll[T any](b store.Bucket, after string, limit int) ([]T, error) {
 	all := []T{}
 	for _, raw := range scan(b, nil, after) {
 		if len(all) == limit {
@@ -229,12 +237,18 @@ func readAll[T any](b *bolt.Bucket, after string, limit int) ([]T, error) {
 	return all, nil
 }
 
-// A tally is a table's totals. Created counts deleted records too.
-type tally struct{ records, created, misses, bytes int64 }
+// A tally is a table's totals.
+type tally struct {
+	// created counts deleted records too.
+	records, created int64
+	misses, bytes    int64
+	// deleted counts the tombstones that have a version, and parked the records that cannot be rendered.
+	deleted, parked int64
+}
 
 func readTally(tx *bolt.Tx, table ordinal) tally {
-	in := reader(tx.Bucket(talliesBucket).Get(table.prefix()))
-	return tally{in.number(), in.number(), in.number(), in.number()}
+	in := reader(store.BucketOf(tx, talliesBucket).Get(table.prefix()))
+	return tally{in.number(), in.number(), in.number(), in.number(), in.number(), in.number()}
 }
 
 func addTally(tx *bolt.Tx, table ordinal, delta tally) error {
@@ -242,6 +256,26 @@ func addTally(tx *bolt.Tx, table ordinal, delta tally) error {
 		return nil
 	}
 	t := readTally(tx, table)
-	sum := appendNumbers(nil, t.records+delta.records, t.created+delta.created, t.misses+delta.misses, t.bytes+delta.bytes)
-	return tx.Bucket(talliesBucket).Put(table.prefix(), sum)
+	sum := appendNumbers(nil, t.records+delta.records, t.created+delta.created, t.misses+delta.misses,
+		t.bytes+delta.bytes, t.deleted+delta.deleted, t.parked+delta.parked)
+	return store.BucketOf(tx, talliesBucket).Put(table.prefix(), sum)
+}
+
+// deleteRange deletes the rows under a prefix for as long as wanted returns true. It is shown nil for
+// a damaged row.
+func deleteRange(b store.Bucket, prefix []byte, wanted func(key string, raw []byte) bool) error {
+	// The keys are read first, since deleting upsets a cursor.
+	var keys [][]byte
+	for key, raw := range scanWith(b.TolerantCursor(), prefix, "") {
+		if !wanted(key, raw) {
+			break
+		}
+		keys = append(keys, append(prefix[:len(prefix):len(prefix)], key...))
+	}
+	for _, key := range keys {
+		if err := b.Delete(key); err != nil {
+			return err
+		}
+	}
+	return nil
 }

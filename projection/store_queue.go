@@ -39,7 +39,7 @@ func (d dirtyKeys) all() iter.Seq[dirtyKey] {
 		var k dirtyKey
 		for in := reader(d.encoded); len(in) > 0; {
 			k = dirtyKey{in.text(), serial(in.number()), k.released[:0]}
-			for range in.number() {
+			for range in.length() {
 				k.released = append(k.released, entry{target: in.text(), value: in.text()})
 			}
 			if !yield(k) {
@@ -61,7 +61,7 @@ func (ed *edit) enqueue(d *dictionary, dirty dirtyKeys) error {
 	if dirty.count == 0 || !d.inValkey() {
 		return nil
 	}
-	queue := ed.tx.Bucket(queueBucket)
+	queue := store.BucketOf(ed.tx, queueBucket)
 	sequence, err := queue.NextSequence()
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func decodeQueueItem(raw []byte) (item queueItem) {
 
 func (ed *edit) dequeue(sequences []uint64, keys int) error {
 	for _, sequence := range sequences {
-		if err := ed.tx.Bucket(queueBucket).Delete(store.Uint64Key(sequence)); err != nil {
+		if err := store.BucketOf(ed.tx, queueBucket).Delete(store.Uint64Key(sequence)); err != nil {
 			return err
 		}
 	}
@@ -92,7 +92,7 @@ func (ed *edit) dequeue(sequences []uint64, keys int) error {
 
 // queueIsPast reports whether every item up to this sequence number is in Valkey.
 func queueIsPast(tx *bolt.Tx, sequence uint64) bool {
-	first, _ := tx.Bucket(queueBucket).Cursor().First()
+	first, _ := store.BucketOf(tx, queueBucket).Cursor().First()
 	return first == nil || binary.BigEndian.Uint64(first) > sequence
 }
 
@@ -122,7 +122,7 @@ func decodeCascade(raw []byte) cascade {
 
 func (ed *edit) startCascades(prefixes [][]byte) error {
 	slices.SortFunc(prefixes, bytes.Compare)
-	bucket, now, started := ed.tx.Bucket(cascadesBucket), ed.now.UnixNano(), 0
+	bucket, now, started := store.BucketOf(ed.tx, cascadesBucket), ed.now.UnixNano(), 0
 	for _, prefix := range slices.CompactFunc(prefixes, bytes.Equal) {
 		c := cascade{since: now}
 		if raw := bucket.Get(prefix); raw != nil {
@@ -148,7 +148,7 @@ type cascadeStep struct {
 
 func (ed *edit) advanceCascades(steps []cascadeStep) error {
 	slices.SortFunc(steps, func(a, b cascadeStep) int { return strings.Compare(a.prefix, b.prefix) })
-	bucket, waiting := ed.tx.Bucket(cascadesBucket), map[int64]int{}
+	bucket, waiting := store.BucketOf(ed.tx, cascadesBucket), map[int64]int{}
 	for _, step := range steps {
 		key := []byte(step.prefix)
 		c := decodeCascade(bucket.Get(key))
@@ -184,7 +184,7 @@ func (ed *edit) countCascades(since int64, delta int) error {
 	if err := store.Count(ed.tx, countCascades, delta); err != nil {
 		return err
 	}
-	ages, key := ed.tx.Bucket(cascadeAgesBucket), store.Uint64Key(uint64(since))
+	ages, key := store.BucketOf(ed.tx, cascadeAgesBucket), store.Uint64Key(uint64(since))
 	in := reader(ages.Get(key))
 	if n := in.number() + int64(delta); n > 0 {
 		return ages.Put(key, appendNumbers(nil, n))

@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
-	bolt "go.etcd.io/bbolt"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // A segment is the part of an index that covers one range of serials. New records all fall into the
@@ -29,7 +29,7 @@ func (c segment) position(key string) indexPosition {
 
 // dependants yields, from beyond a position on, the records that refer to a value. The prefix is the
 // value's in the first segment.
-func dependants(c *bolt.Cursor, prefix []byte, after indexPosition) iter.Seq2[segment, string] {
+func dependants(c *store.Cursor, prefix []byte, after indexPosition) iter.Seq2[segment, string] {
 	return func(yield func(segment, string) bool) {
 		prefix, written := slices.Clip(bytes.Clone(prefix)), ""
 		if after != "" {
@@ -51,7 +51,7 @@ func dependants(c *bolt.Cursor, prefix []byte, after indexPosition) iter.Seq2[se
 	}
 }
 
-func hasDependants(c *bolt.Cursor, prefix []byte) bool {
+func hasDependants(c *store.Cursor, prefix []byte) bool {
 	for range dependants(c, prefix, "") {
 		return true
 	}

@@ -180,7 +180,7 @@ func (w *writer) removeCounter(ctx context.Context) error {
 		return err
 	}
 	return w.update(func(ed *edit) error {
-		parked, err := readAll[parkedSet](ed.tx.Bucket(parkedBucket), "", noLimit)
+		parked, err := readAll[parkedSet](store.BucketOf(ed.tx, parkedBucket), "", noLimit)
 		return errors.Join(err, ed.unpark(parked), counter{}.save(ed.tx))
 	})
 }

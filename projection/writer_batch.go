@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // A writeBatch is the work between two of the writer's commits. It all comes from one snapshot, so the
@@ -35,7 +36,7 @@ type tableBatch struct {
 	prefixes, retired []string
 	written           map[string]struct{}
 	sizes             []size
-	missLists         []missList
+	renderings        []rendering
 }
 
 func (w *writer) newBatch(ctx context.Context, s snapshot) *writeBatch {
@@ -81,7 +82,7 @@ func (d *dictionary) keyPrefixes(locales []string) []string {
 }
 
 func (b *writeBatch) takeQueue() {
-	for sequence, raw := range scan(b.tx.Bucket(queueBucket), nil, "") {
+	for sequence, raw := range scan(store.BucketOf(b.tx, queueBucket), nil, "") {
 		if b.full() {
 			return
 		}
@@ -104,7 +105,7 @@ func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 	}
 	// Forget the size of a record that is gone, unless a drop has given its serial to another record.
 	replaced := r.serial != dirty.serial
-	if !d.projected() || replaced && find(table.records.bodies, d.Table.serialKey(dirty.serial)) == nil {
+	if !d.projected() || replaced && !table.records.bodies.has(d.Table.serialKey(dirty.serial)) {
 		table.sizes = append(table.sizes, size{serial: dirty.serial})
 	}
 	member := d.id.Dictionary + ":" + key
@@ -119,7 +120,7 @@ func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 	for _, prefix := range table.retired {
 		b.out.remove(prefix + key)
 	}
-	b.out.changeSet(set{d: d}, member[len(member)-len(key):], r.data != "")
+	b.out.changeSet(set{d: d}, member[len(member)-len(key):], r.exists())
 	for _, e := range r.entries {
 		if e.target != "" {
 			b.out.changeSet(set{d, e.target, e.value}, member, true)
@@ -128,28 +129,44 @@ func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 }
 
 // write sets or removes a record's key in each locale, unless the batch has done so already.
+// A record that cannot be rendered is parked, and Valkey keeps what it has of it.
 func (b *writeBatch) write(table *tableBatch, key string, r record) (first bool) {
 	b.share.weight--
 	if _, done := table.written[key]; done {
 		return false
 	}
 	table.written[key] = struct{}{}
-	bytes, misses := 0, missList{key: strings.Clone(key)}
-	if r.data == "" {
+	result := rendering{key: strings.Clone(key)}
+	switch {
+	case r.damaged:
+		result.parked = damagedReason
+	case !r.exists():
 		for _, prefix := range table.prefixes {
 			b.out.remove(prefix + key)
 		}
-	} else {
-		table.split(key, r.data)
-		b.resolve(table, r.newestLink)
-		for n, prefix := range table.prefixes {
-			bytes += b.out.setRecord(prefix, table.renderer, n)
-		}
-		table.sizes, misses.encoded = append(table.sizes, size{r.serial, int64(bytes)}), encodeMisses(table.misses)
+	default:
+		result.misses, result.parked = b.render(table, key, r)
 	}
-	b.share.bytes -= bytes + len(misses.encoded)
-	table.missLists = append(table.missLists, misses)
+	table.renderings = append(table.renderings, result)
 	return true
+}
+
+// render sets a record's keys and returns its encoded misses, or else returns why it is parked.
+func (b *writeBatch) render(table *tableBatch, key string, r record) (misses []byte, parked string) {
+	table.split(key, r.data)
+	b.resolve(table, r.newestLink)
+	if table.parked != "" {
+		b.share.bytes -= len(r.data)
+		return nil, table.parked
+	}
+	bytes := 0
+	for n, prefix := range table.prefixes {
+		bytes += b.out.setRecord(prefix, table.renderer, n)
+	}
+	table.sizes = append(table.sizes, size{r.serial, int64(bytes)})
+	misses = encodeMisses(table.misses)
+	b.share.bytes -= bytes + len(misses)
+	return misses, ""
 }
 
 func (b *writeBatch) resolve(table *tableBatch, newestLink ordinal) {
@@ -163,7 +180,7 @@ func (b *writeBatch) resolve(table *tableBatch, newestLink ordinal) {
 
 // takeCascades goes round the cascades from where the last batch stopped.
 func (b *writeBatch) takeCascades() {
-	bucket, start := b.tx.Bucket(cascadesBucket), b.writer.lastCascade
+	bucket, start := store.BucketOf(b.tx, cascadesBucket), b.writer.lastCascade
 	for prefix, raw := range scan(bucket, nil, start) {
 		if b.full() {
 			return
@@ -186,7 +203,7 @@ func (b *writeBatch) takeCascade(prefix string, c cascade) {
 	// If the link was removed, a job is rewriting its dictionary and the cascade has nothing to do.
 	if l, ok := b.linkWith[ordinal(binary.BigEndian.Uint32([]byte(prefix)))]; ok {
 		table, written := b.table(l.from), 0
-		for segment, key := range dependants(b.tx.Bucket(indexBucket).Cursor(), []byte(prefix), c.after) {
+		for segment, key := range dependants(store.BucketOf(b.tx, indexBucket).KeyCursor(), []byte(prefix), c.after) {
 			if written > 0 && b.full() {
 				step.finished = false
 				break
@@ -225,7 +242,7 @@ func (b *writeBatch) commit(ed *edit) error {
 		if d.dropped() || ed.byName[d.id].Table != d.Table {
 			continue
 		}
-		if err := errors.Join(ed.saveSizes(d.Table, table.sizes), ed.saveMisses(d.Table, table.missLists)); err != nil {
+		if err := errors.Join(ed.saveSizes(d.Table, table.sizes), ed.saveRenderings(d.Table, table.renderings)); err != nil {
 			return err
 		}
 	}

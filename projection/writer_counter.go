@@ -9,6 +9,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
@@ -24,12 +25,12 @@ type counter struct {
 }
 
 func readCounter(tx *bolt.Tx) counter {
-	in := reader(tx.Bucket(writerBucket).Get(counterStateKey))
+	in := reader(store.BucketOf(tx, writerBucket).Get(counterStateKey))
 	return counter{done: in.number(), next: in.number(), epoch: string(in)}
 }
 
 func (c counter) save(tx *bolt.Tx) error {
-	return tx.Bucket(writerBucket).Put(counterStateKey, append(appendNumbers(nil, c.done, c.next), c.epoch...))
+	return store.BucketOf(tx, writerBucket).Put(counterStateKey, append(appendNumbers(nil, c.done, c.next), c.epoch...))
 }
 
 func (c counter) format(n int64) string { return c.epoch + ":" + strconv.FormatInt(n, 10) }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // A budget is how much work is left to take on: rows to touch, and their bytes.
@@ -59,16 +60,16 @@ func (ed *edit) walk(j *job, page *budget) error {
 	if j.Kind == wire.JobDrop {
 		visit = ed.deleteRows
 	}
-	for key, raw := range ed.rows().scan(j.Table, j.After) {
+	for key, stored := range ed.rows().scan(j.Table, j.After) {
 		if page.spent() {
 			break
 		}
-		row := keyedRecord{key: key, record: decodeRecord(raw, nil)}
-		if j.Kind != wire.JobDrop {
+		row := keyedRecord{key: key, record: stored}
+		if j.Kind != wire.JobDrop && !row.damaged {
 			row.wanted = d.entries(&doc, row.data)
 		}
 		rows = append(rows, row)
-		page.weight, page.bytes = page.weight-1-max(len(row.entries), len(row.wanted)), page.bytes-len(raw)
+		page.weight, page.bytes = page.weight-1-max(len(row.entries), len(row.wanted)), page.bytes-len(row.data)
 	}
 	dirty, err := visit(d, j.Table, rows)
 	if err != nil {
@@ -85,19 +86,19 @@ func (ed *edit) walk(j *job, page *budget) error {
 	if len(rows) > 0 {
 		j.After = strings.Clone(rows[len(rows)-1].key)
 	}
-	j.Walked, j.AtEnd, j.Awaits = j.Walked+len(rows), !page.spent(), ed.tx.Bucket(queueBucket).Sequence()
+	j.Walked, j.AtEnd, j.Awaits = j.Walked+len(rows), !page.spent(), store.BucketOf(ed.tx, queueBucket).Sequence()
 	return ed.saveJob(j)
 }
 
 func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	bodies, newestLink := ed.tx.Bucket(bodiesBucket), d.newestLink()
+	records, newestLink := ed.rows(), d.newestLink()
 	for _, row := range rows {
 		dirty.add(row.serial, row.key, ed.reindex(d, row.segment, row.key, row.entries, row.wanted))
-		if row.newestLink == newestLink && slices.Equal(row.entries, row.wanted) {
+		if row.damaged || row.newestLink == newestLink && slices.Equal(row.entries, row.wanted) {
 			continue
 		}
 		row.newestLink, row.entries = newestLink, row.wanted
-		if err := bodies.Put(table.serialKey(row.serial), row.encode()); err != nil {
+		if err := records.putBody(table, row.record); err != nil {
 			return dirty, err
 		}
 	}
@@ -106,7 +107,7 @@ func (ed *edit) reindexRows(d *dictionary, table ordinal, rows []keyedRecord) (d
 
 // deleteRows leaves the bodies to purge, which takes them in their own order.
 func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (dirty dirtyKeys, err error) {
-	keys := ed.tx.Bucket(keysBucket)
+	keys := store.BucketOf(ed.tx, keysBucket)
 	for _, row := range rows {
 		dirty.add(row.serial, row.key, ed.reindex(d, row.segment, row.key, row.entries, nil))
 		if err := keys.Delete(table.key(row.key)); err != nil {
@@ -118,20 +119,16 @@ func (ed *edit) deleteRows(d *dictionary, table ordinal, rows []keyedRecord) (di
 
 // purge spends what is left of a page on the rest of a dropped table.
 func (ed *edit) purge(table ordinal, page *budget) error {
-	for _, name := range [][]byte{bodiesBucket, tombstonesBucket, sizesBucket, missesBucket} {
-		bucket := ed.tx.Bucket(name)
-		var keys [][]byte
-		for key, raw := range scan(bucket, table.prefix(), "") {
+	for _, name := range tableBuckets {
+		err := deleteRange(store.BucketOf(ed.tx, name), table.prefix(), func(_ string, raw []byte) bool {
 			if page.spent() {
-				break
+				return false
 			}
-			keys = append(keys, table.key(key))
 			page.weight, page.bytes = page.weight-1, page.bytes-len(raw)
-		}
-		for _, key := range keys {
-			if err := bucket.Delete(key); err != nil {
-				return err
-			}
+			return true
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -32,7 +32,7 @@ func (p parkedSet) storeKey() []byte {
 }
 
 func (ed *edit) park(sets []parkedSet) error {
-	bucket := ed.tx.Bucket(parkedBucket)
+	bucket := store.BucketOf(ed.tx, parkedBucket)
 	for _, p := range sets {
 		if bucket.Get(p.storeKey()) != nil {
 			continue
@@ -49,7 +49,7 @@ func (ed *edit) park(sets []parkedSet) error {
 
 func (ed *edit) unpark(sets []parkedSet) error {
 	for _, p := range sets {
-		if err := ed.tx.Bucket(parkedBucket).Delete(p.storeKey()); err != nil {
+		if err := store.BucketOf(ed.tx, parkedBucket).Delete(p.storeKey()); err != nil {
 			return err
 		}
 	}
@@ -63,7 +63,7 @@ func (s snapshot) wanted(p parkedSet) bool {
 		return d.projected() && readTally(s.tx, d.Table).records > 0
 	}
 	for i, index := range d.Links {
-		if d.schema.References[i].Dictionary == p.Target && hasDependants(s.tx.Bucket(indexBucket).Cursor(), index.valuePrefix(p.Value)) {
+		if d.schema.References[i].Dictionary == p.Target && hasDependants(store.BucketOf(s.tx, indexBucket).KeyCursor(), index.valuePrefix(p.Value)) {
 			return true
 		}
 	}
@@ -74,7 +74,7 @@ func (s snapshot) wanted(p parkedSet) bool {
 func (w *writer) retryParked(ctx context.Context) error {
 	var parked, unwanted, free []parkedSet
 	err := w.view(func(s snapshot) (err error) {
-		parked, err = readAll[parkedSet](s.tx.Bucket(parkedBucket), w.lastParked, parkedPerCheck)
+		parked, err = readAll[parkedSet](store.BucketOf(s.tx, parkedBucket), w.lastParked, parkedPerCheck)
 		unwanted = slices.DeleteFunc(slices.Clone(parked), s.wanted)
 		return err
 	})

@@ -57,6 +57,7 @@ func (e *Engine) probe(ctx context.Context, before counter) error {
 // backlog is the part of the status that the store alone knows and that is quick to get.
 func (e *Engine) backlog(s snapshot) (wire.ProjectionStatus, error) {
 	status := wire.ProjectionStatus{BackfillNeeded: []wire.DictionaryID{}, Jobs: []wire.Job{}, ParkedCount: int(store.Counter(s.tx, countParked))}
+	status.ParkedCount += s.parkedRecordCount()
 	status.Dirty = int(store.Counter(s.tx, countQueued)+store.Counter(s.tx, countCascades)) + status.ParkedCount
 	jobs, err := runningJobs(s.tx)
 	for _, j := range slices.Backward(jobs) {
@@ -78,23 +79,24 @@ func (e *Engine) backlog(s snapshot) (wire.ProjectionStatus, error) {
 func (s snapshot) lag() time.Duration {
 	now := time.Now().UnixNano()
 	oldest := now
-	if _, raw := s.tx.Bucket(queueBucket).Cursor().First(); raw != nil {
+	if _, raw := store.BucketOf(s.tx, queueBucket).Cursor().First(); raw != nil {
 		oldest = min(oldest, decodeQueueItem(raw).since)
 	}
-	if since, _ := s.tx.Bucket(cascadeAgesBucket).Cursor().First(); since != nil {
+	if since, _ := store.BucketOf(s.tx, cascadeAgesBucket).Cursor().First(); since != nil {
 		oldest = min(oldest, int64(binary.BigEndian.Uint64(since)))
 	}
 	return time.Duration(now - oldest)
 }
 
 func (s snapshot) addHistory(status *wire.ProjectionStatus) error {
-	finished, err := readAll[wire.Job](s.tx.Bucket(finishedBucket), "", noLimit)
+	finished, err := readAll[wire.Job](store.BucketOf(s.tx, finishedBucket), "", noLimit)
 	if err != nil {
 		return err
 	}
 	slices.Reverse(finished)
 	status.Jobs = append(status.Jobs, finished...)
-	status.Parked, err = readAll[wire.ParkedKey](s.tx.Bucket(parkedBucket), "", wire.MaxOutcomeList)
+	status.Parked, err = readAll[wire.ParkedKey](store.BucketOf(s.tx, parkedBucket), "", wire.MaxOutcomeList)
+	status.Parked = append(status.Parked, s.parkedRecords(wire.MaxOutcomeList-len(status.Parked))...)
 	for i := range status.Parked {
 		status.Parked[i].ValkeyKey = wire.Clip(status.Parked[i].ValkeyKey, 1024)
 	}

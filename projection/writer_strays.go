@@ -64,7 +64,7 @@ type stray struct {
 type straySearch struct {
 	engine  *Engine
 	d       *dictionary
-	records rows
+	records *rows
 	cursor  *strayCursor
 	found   func(stray)
 }
@@ -121,7 +121,7 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 		rest, business, whole := strings.Cut(strings.TrimPrefix(key, prefix), ":")
 		if c.Phase == searchReferrers && whole && rest != "" {
 			c.Sets = append(c.Sets, setCursor{Key: []byte(key)})
-		} else if c.Phase == searchRecords && (!slices.Contains(s.d.locales(), rest) || s.stored(business) == nil) {
+		} else if c.Phase == searchRecords && (!slices.Contains(s.d.locales(), rest) || !s.stored(business).exists()) {
 			s.found(stray{key: key})
 		}
 	}
@@ -133,11 +133,11 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 	return s.readSets(ctx)
 }
 
-func (s straySearch) stored(key string) []byte {
+func (s straySearch) stored(key string) record {
 	if !s.d.projected() {
-		return nil
+		return record{}
 	}
-	return s.records.get(s.d.Table, key)
+	return s.records.get(s.d.Table, key, nil)
 }
 
 // readSets takes one page of each open set.
@@ -161,8 +161,9 @@ func (s straySearch) readSets(ctx context.Context) error {
 			in.target, in.value, _ = strings.Cut(strings.TrimPrefix(key, s.referrersPrefix()), ":")
 		}
 		for _, member := range page.Elements {
-			raw := s.stored(strings.TrimPrefix(member, ours))
-			if raw == nil || ours != "" && !decodeRecord(raw, nil).refersTo(in.target, in.value) {
+			r := s.stored(strings.TrimPrefix(member, ours))
+			// What a damaged record refers to is not known, so it stays in its sets.
+			if !r.exists() || ours != "" && !r.damaged && !r.refersTo(in.target, in.value) {
 				s.found(stray{key, &in, member})
 			}
 		}

@@ -79,7 +79,7 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 	}
 	r := s.newRenderer(d, d.locales())
 	for cursor.Strays == nil {
-		expected, records, last := r.expect(cursor.After)
+		expected, records, last := r.expect(cursor.After, &v.Parked)
 		if err := e.compare(ctx, expected, v); err != nil {
 			return err
 		}
@@ -96,15 +96,21 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 	})
 }
 
-// expect lists what Valkey should hold of about one chunk of records.
-func (r *renderer) expect(after string) (expected []expectation, records int, last string) {
+// expect lists what Valkey should hold of about one chunk of records. It notes those that
+// cannot be rendered in parked.
+func (r *renderer) expect(after string, parked *wire.Findings) (expected []expectation, records int, last string) {
 	d, bytes := r.d, 0
-	for key, raw := range r.rows().scan(d.Table, after) {
-		if len(expected) >= chunkKeys || bytes >= chunkBytes {
+	for key, stored := range r.rows().scan(d.Table, after) {
+		if len(expected) >= chunkKeys || bytes >= chunkBytes || records >= chunkKeys {
 			break
 		}
-		key, data := strings.Clone(key), decodeRecord(raw, nil).data
-		r.load(key, data)
+		key, data := strings.Clone(key), stored.data
+		records, last = records+1, key
+		r.load(key, stored)
+		if r.parked != "" {
+			note(parked, expectation{key: key + ": " + r.parked})
+			continue
+		}
 		for n, prefix := range d.keyPrefixes(r.locales) {
 			value := text(r.appendRecord(make([]byte, 0, len(data)+256), n))
 			expected, bytes = append(expected, expectation{key: prefix + key, value: value}), bytes+len(value)
@@ -117,7 +123,6 @@ func (r *renderer) expect(after string) (expected []expectation, records int, la
 				expected, listed[in] = append(expected, expectation{in.key(), d.id.Dictionary + ":" + key, true}), true
 			}
 		}
-		records, last = records+1, key
 	}
 	return expected, records, last
 }

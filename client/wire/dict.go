@@ -93,14 +93,22 @@ type DefineOutcome struct {
 	BackfillNeeded bool `json:"backfillNeeded" jsonschema:"stored records lack something in Valkey until a backfill"`
 	Job            *Job `json:"job,omitempty" jsonschema:"the rewrite that started because the change made something wrong"`
 	MisfitList
-	ChangeID string `json:"changeId,omitempty" jsonschema:"names the change in the history"`
-	Warning  string `json:"warning,omitempty" jsonschema:"a likely mistake in the definition"`
+	MisfitsPartial bool   `json:"misfitsPartial,omitempty" jsonschema:"there was no time to check every record; findMisfits does"`
+	ChangeID       string `json:"changeId,omitempty" jsonschema:"names the change in the history"`
+	Warning        string `json:"warning,omitempty" jsonschema:"a likely mistake in the definition"`
 }
 
 // A MisfitList is stored records that do not fit a definition. They stay stored, and are still projected.
 type MisfitList struct {
 	MisfitCount int       `json:"misfitCount,omitempty"`
 	Misfits     []Failure `json:"misfits,omitempty" jsonschema:"the first 100 stored records that no longer fit, and why"`
+}
+
+// Add adds the misfits of another list.
+func (l *MisfitList) Add(more MisfitList) {
+	l.MisfitCount += more.MisfitCount
+	room := MaxOutcomeList - len(l.Misfits)
+	l.Misfits = append(l.Misfits, more.Misfits[:min(room, len(more.Misfits))]...)
 }
 
 // RecordChanges changes the records of one dictionary.

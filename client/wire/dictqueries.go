@@ -151,12 +151,12 @@ type ProjectionStatus struct {
 	BackfillNeeded []DictionaryID `json:"backfillNeeded"`
 	Jobs           []Job          `json:"jobs" jsonschema:"running and recently finished jobs, newest first"`
 	ParkedCount    int            `json:"parkedCount"`
-	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 sets that Valkey refuses; each is filled once its key is free"`
+	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 sets that Valkey refuses and records that cannot be rendered"`
 	Error          string         `json:"error,omitempty" jsonschema:"why nothing is being written to Valkey"`
 }
 
-// A ParkedKey is a set that cannot be written because its key holds another type, and one record that
-// belongs in it.
+// A ParkedKey is a record that cannot be rendered, or a set whose key holds another type, with one record
+// that belongs in it. Either is written once the cause is gone.
 type ParkedKey struct {
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
@@ -179,6 +179,7 @@ type Verification struct {
 	Missing    Findings `json:"missing" jsonschema:"keys and set members that Valkey should hold and does not"`
 	Stale      Findings `json:"stale" jsonschema:"keys that hold something else than the store gives"`
 	Stray      Findings `json:"stray" jsonschema:"keys and set members of this dictionary that Valkey should not hold"`
+	Parked     Findings `json:"parked" jsonschema:"records that cannot be compared, each with the reason; a repair leaves their keys as they are"`
 	Dirty      int      `json:"dirty" jsonschema:"as in projectionStatus; above 0, a finding may be a write that is still on its way"`
 	NextCursor string   `json:"nextCursor,omitempty"`
 }
@@ -196,10 +197,13 @@ func (v *Verification) Add(step Verification) {
 	v.Missing.add(step.Missing)
 	v.Stale.add(step.Stale)
 	v.Stray.add(step.Stray)
+	v.Parked.add(step.Parked)
 }
 
-// Clean reports whether nothing differs.
-func (v *Verification) Clean() bool { return v.Missing.Count+v.Stale.Count+v.Stray.Count == 0 }
+// Clean reports whether everything was compared, and nothing differs.
+func (v *Verification) Clean() bool {
+	return v.Missing.Count+v.Stale.Count+v.Stray.Count+v.Parked.Count == 0
+}
 
 func (f *Findings) add(more Findings) {
 	f.Count += more.Count

@@ -27,7 +27,10 @@ func ReadDefinitions(r io.Reader, bundle string) ([]wire.Definition, error) {
 			return nil, err
 		}
 		definition.Bundle = cmp.Or(definition.Bundle, bundle)
-		_, err := dictschema.Compile(*definition)
+		schema, err := dictschema.Compile(*definition)
+		if err == nil {
+			err = schema.CheckLabelField()
+		}
 		if bundle != "" && definition.Bundle != bundle {
 			err = badFile("its bundle is %s, not %s", quote(definition.Bundle), quote(bundle))
 		}

@@ -139,7 +139,7 @@ func (c *Console) resolveLabel(r *request) (page, error) {
 	path := append(dictschema.PointerSteps(schema.References[i].Pointer), dictschema.KeywordResolveLabel)
 	d.Schema = json.RawMessage(withMember(gjson.ParseBytes(d.Schema), path, strconv.FormatBool(r.get("resolve") != "")))
 	back := localOr(r.get("back"), dictionaryURL(d.Bundle, d.Name))
-	return submit(c, r, wire.DefineDictionary, wire.DefineRequest{Definition: d.Definition}, back, "label")
+	return submit(c, r, wire.DefineDictionary, wire.DefineRequest{Definition: d.Definition, Attribution: wire.Attribution{Actor: actor}}, back, "label")
 }
 
 // withMember returns a document with the value at a path set. All else keeps its order and its digits.
