@@ -19,12 +19,14 @@ type dictDefined struct {
 
 func (d *dictApp) defineCommand() *cobra.Command {
 	var paths []string
-	var backfill, dryRun bool
+	var by wire.Attribution
+	var backfill, dryRun, yes bool
 	cmd := &cobra.Command{
 		Use:   "define -f FILE",
 		Short: "Create dictionaries, or replace their definitions",
 		Long: `Create dictionaries, or replace their definitions, from YAML or JSON. A file may hold several.
-All are checked before the first is sent, so a bad one changes nothing.`,
+All are checked before the first is sent, so a bad one changes nothing. If stored records would
+no longer fit, the command lists them and asks before it goes on.`,
 		Example: `  rp-dag dict define -f space.yaml
   rp-dag dict define -f space.yaml --backfill`,
 		Args: cobra.NoArgs,
@@ -34,17 +36,21 @@ All are checked before the first is sent, so a bad one changes nothing.`,
 				return err
 			}
 			if dryRun {
-				return d.show(cmd, definitions, func(out io.Writer) error {
-					_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", countOf(len(definitions), "definition"))
-					return err
-				})
+				return d.checkDefinitions(cmd, definitions)
 			}
-			return d.define(cmd, definitions, backfill)
+			if !yes {
+				if err := d.confirmBreakage(cmd, definitions); err != nil {
+					return err
+				}
+			}
+			return d.define(cmd, definitions, by, backfill)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "a YAML or JSON file, or - for standard input; may be repeated")
 	cmd.Flags().BoolVar(&backfill, "backfill", false, "run the backfills that become necessary, and wait until Valkey is rewritten")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check the definitions; needs no worker")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check the definitions and, if a worker runs, the stored records")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "go on even if stored records would no longer fit")
+	addAttribution(cmd, &by)
 	_ = cmd.MarkFlagRequired("file")
 	return cmd
 }
@@ -72,11 +78,24 @@ func (d *dictApp) readDefinitions(ctx context.Context, paths []string) (all []wi
 	return all, nil
 }
 
+func (d *dictApp) checkDefinitions(cmd *cobra.Command, definitions []wire.Definition) error {
+	_, err := d.showBreakage(cmd, definitions)
+	if wire.HasCode(err, wire.Unavailable) {
+		cmd.PrintErrln("No worker answers, so stored records were not checked.")
+	} else if err != nil {
+		return err
+	}
+	return d.show(cmd, definitions, func(out io.Writer) error {
+		_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", countOf(len(definitions), "definition"))
+		return err
+	})
+}
+
 // define backfills only after the last definition, since a backfill may need the later ones' labels.
-func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, backfill bool) error {
+func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, by wire.Attribution, backfill bool) error {
 	var results []dictDefined
 	for _, definition := range definitions {
-		outcome, err := send(cmd.Context(), d.app, wire.DefineDictionary, wire.DefineRequest{Definition: definition})
+		outcome, err := send(cmd.Context(), d.app, wire.DefineDictionary, wire.DefineRequest{Definition: definition, Attribution: by})
 		if err != nil {
 			return fmt.Errorf("%s (%d of %d): %w", definition.ID(), len(results)+1, len(definitions), err)
 		}
@@ -109,6 +128,12 @@ func (r dictDefined) summary() string {
 		text = "created"
 	} else if r.Changed {
 		text = "changed"
+	}
+	if r.MisfitsPartial {
+		text += fmt.Sprintf("; 'rp-dag dict misfits %s' checks the stored records", r.DictionaryID)
+	} else if r.MisfitCount > 0 {
+		first := r.Misfits[0]
+		text += fmt.Sprintf("; %s, such as %s (%s)", countOf(r.MisfitCount, "misfit"), first.Key, first.Reason)
 	}
 	switch {
 	case r.BackfillNeeded:

@@ -130,7 +130,7 @@ func (d *dictApp) statusCommand() *cobra.Command {
 				err = d.show(cmd, status, func(out io.Writer) error { return printDictStatus(out, status) })
 			}
 			if err == nil && wait && status.ParkedCount > 0 {
-				return fmt.Errorf("%s cannot be written to Valkey", countOf(status.ParkedCount, "set"))
+				return fmt.Errorf("%s cannot be written to Valkey", countOf(status.ParkedCount, "key"))
 			}
 			return err
 		},
@@ -163,7 +163,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 	}
 	if status.ParkedCount > 0 {
 		t.Row()
-		t.Row(fmt.Sprintf("Valkey refuses %s:", countOf(status.ParkedCount, "set")))
+		t.Row(fmt.Sprintf("%s cannot be written:", countOf(status.ParkedCount, "key")))
 		t.Row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
 	}
 	for _, parked := range status.Parked {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
 	"io"
 	"strings"
 
@@ -69,9 +71,20 @@ func printRecords(out io.Writer, records []wire.Record) error {
 		if record.Rendered != nil {
 			record.Data = record.Rendered
 		}
-		t.Row(record.Key, version, wire.Clip(string(record.Data), 160))
+		t.Row(record.Key, version, cmp.Or(recordFault(record), wire.Clip(string(record.Data), 160)))
 	}
 	return t.Flush()
+}
+
+// recordFault says why a record cannot be shown, or returns "".
+func recordFault(record wire.Record) string {
+	switch {
+	case record.Damaged:
+		return "damaged in the store; import or write it again"
+	case record.Parked != "":
+		return "parked: " + record.Parked
+	}
+	return ""
 }
 
 func printDictionaries(out io.Writer, dictionaries []wire.Dictionary) error {
@@ -108,6 +121,9 @@ Without a key, print the definition in the form that 'dict define' takes.`,
 		if err != nil {
 			return err
 		}
+		if fault := recordFault(record); fault != "" {
+			return fmt.Errorf("record %q of %s is %s", record.Key, t.id, fault)
+		}
 		if locale != "" {
 			return term.PrintJSON(cmd.OutOrStdout(), record.Rendered)
 		}
@@ -138,7 +154,7 @@ func (d *dictApp) missesCommand() *cobra.Command {
 func printMisses(out io.Writer, misses []wire.Miss) error {
 	t := term.NewTable(out, "KEY", "FIELD", "VALUE", "REASON")
 	for _, miss := range misses {
-		t.Row(miss.Key, miss.Field, miss.Value, miss.Reason)
+		t.Row(miss.Key, miss.Field, miss.Value, strings.TrimSpace(miss.Reason+" "+miss.Locale))
 	}
 	return t.Flush()
 }

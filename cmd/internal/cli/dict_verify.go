@@ -51,6 +51,10 @@ The exit code is 1 if any differs. --repair mends them and compares again; it to
 		if err != nil || last.Clean() {
 			return err
 		}
+		if last.Parked.Count > 0 {
+			return fmt.Errorf("%s has %s, which Valkey keeps as they were; 'rp-dag dict status' says why",
+				t.id, countOf(last.Parked.Count, "parked record"))
+		}
 		if last.Dirty > 0 {
 			advice = ", but writes were still on their way; see 'rp-dag dict status'"
 		}
@@ -99,11 +103,15 @@ func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
 		if !v.Clean() {
 			found = fmt.Sprintf("%d missing, %d stale, %d stray", v.Missing.Count, v.Stale.Count, v.Stray.Count)
 		}
+		if v.Parked.Count > 0 {
+			found += fmt.Sprintf(", %d parked", v.Parked.Count)
+		}
 		t.Row(fmt.Sprintf("%s: %s checked; %s", lead, countOf(v.Checked, "record"), found))
 	}
 	list("missing", v.Missing)
 	list("stale", v.Stale)
 	list("stray", v.Stray)
+	list("parked", v.Parked)
 	summarize(id.String(), &v.Verification)
 	if v.AfterRepair != nil {
 		summarize("after the repair", v.AfterRepair)
