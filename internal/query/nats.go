@@ -16,8 +16,8 @@ import (
 
 // A Service answers a Table's queries over NATS.
 type Service struct {
-	micro micro.Service
-	stop  context.CancelFunc
+	subs []*nats.Subscription
+	stop context.CancelFunc
 
 	// mu keeps a request from starting once Close waits for those under way.
 	mu      sync.Mutex
@@ -26,42 +26,43 @@ type Service struct {
 
 // Serve answers each query on prefix plus its name, until Close.
 func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Service, error) {
-	service, err := micro.AddService(nc, micro.Config{
-		Name:        "rp-dag",
-		Version:     "1.0.0", // of the wire contract
-		Description: "Execution log, triggers and dictionary projections",
-	})
-	if err != nil {
-		return nil, err
-	}
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Service{micro: service, stop: stop}
+	s, discovery := &Service{stop: stop}, newDiscovery()
 	for _, e := range t.Queries() {
-		handle := func(req micro.Request) {
-			to, body, patience := req.Reply(), req.Data(), callerPatience(nats.Header(req.Headers()))
+		endpoint := discovery.addEndpoint(e, prefix+e.Name)
+		handle := func(req *nats.Msg) {
+			to, body, patience, start := req.Reply, req.Data, callerPatience(req.Header), time.Now()
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if to == "" || ctx.Err() != nil {
 				return
 			}
 			// The handler never waits, so requests queue in their lane, which is bounded, and not unseen in
-			// the subscription. micro's own Respond is not safe once a handler has returned.
+			// the subscription.
 			s.working.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, patience)
 				defer cancel()
 				reply, err := t.Answer(ctx, e.Name, body, maxReply())
+				endpoint.count(start, err)
 				callerLeft := patience < timeout && errors.Is(ctx.Err(), context.DeadlineExceeded)
 				if !callerLeft {
 					_ = nc.PublishMsg(ReplyMessage(to, reply, err))
 				}
 			})
 		}
-		err := service.AddEndpoint(e.Name, micro.HandlerFunc(handle),
-			micro.WithEndpointSubject(prefix+e.Name), micro.WithEndpointMetadata(map[string]string{"description": e.Doc}))
+		sub, err := nc.QueueSubscribe(prefix+e.Name, micro.DefaultQueueGroup, handle)
 		if err != nil {
 			s.Close()
 			return nil, err
 		}
+		s.subs = append(s.subs, sub)
+	}
+	// This comes last, so that whoever has found the service finds its queries too.
+	subs, err := discovery.subscribe(nc)
+	s.subs = append(s.subs, subs...)
+	if err != nil {
+		s.Close()
+		return nil, err
 	}
 	return s, nil
 }
@@ -93,7 +94,9 @@ func ReplyMessage(to string, body []byte, err error) *nats.Msg {
 
 // Close stops taking requests, cancels those under way and waits for them.
 func (s *Service) Close() {
-	_ = s.micro.Stop()
+	for _, sub := range s.subs {
+		_ = sub.Unsubscribe()
+	}
 	s.mu.Lock()
 	s.stop()
 	s.mu.Unlock()
