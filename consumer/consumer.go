@@ -137,7 +137,7 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 			break
 		}
 		c.sessions++
-		if cause, panicked := errors.AsType[*store.PanicError](err); panicked {
+		if cause := c.panicIn(err); cause != nil {
 			c.afterPanic(ctx, s, cause)
 			continue
 		}

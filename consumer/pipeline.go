@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -62,7 +61,7 @@ func (s *session) prepareGroup(ctx context.Context, group []*Message, out chan<-
 	for _, m := range group {
 		failpoint.Handle(s.config.Stream, m.Sequence)
 	}
-	return s.preparing.Retry(ctx, func() error {
+	return s.retry(ctx, s.preparing, func() error {
 		return s.feed.Prepare(ctx, group, func(batch Batch) error {
 			s.preparing.Report(nil)
 			next := step{Batch: batch, messages: group[:batch.Completes]}
@@ -96,10 +95,9 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 			}
 			return s.advance(tx)
 		})
-		if _, panicked := errors.AsType[*store.PanicError](err); panicked {
-			return err
+		if s.panicIn(err) == nil {
+			s.applying.Report(err)
 		}
-		s.applying.Report(err)
 		if err != nil {
 			return err
 		}
@@ -130,7 +128,7 @@ func (s *session) settle(ctx context.Context, in <-chan step) error {
 		}
 		if next.After != nil {
 			failpoint.Reach(s.config.Stream, "before-after-commit")
-			if err := s.settling.Retry(ctx, func() error { return next.After(ctx) }); err != nil {
+			if err := s.retry(ctx, s.settling, func() error { return next.After(ctx) }); err != nil {
 				return err
 			}
 		}

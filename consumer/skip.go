@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,30 @@ import (
 // skipPoll is how often a stopped feed looks for an operator's order to skip its message.
 const skipPoll = 100 * time.Millisecond
 
+// panicIn returns the feed's panic that an error stands for, or nil. One that has ruined the store is not the
+// message's fault.
+func (c *Consumer) panicIn(err error) *store.PanicError {
+	cause, _ := errors.AsType[*store.PanicError](err)
+	if c.config.Store.Err() != nil {
+		return nil
+	}
+	return cause
+}
+
+// retry repeats a step of the feed's until it succeeds, but not after a panic inside a transaction.
+func (c *Consumer) retry(ctx context.Context, monitor *health.Monitor, step func() error) error {
+	var panicked error
+	err := monitor.Retry(ctx, func() error {
+		err := step()
+		if c.panicIn(err) != nil {
+			panicked = err
+			return nil
+		}
+		return err
+	})
+	return cmp.Or(panicked, err)
+}
+
 // A stop is a feed's halt at the message that made it panic.
 type stop struct {
 	sequence uint64
@@ -30,7 +55,7 @@ type stop struct {
 }
 
 func (s *stop) Error() string {
-	return fmt.Sprintf("stopped at message %d on %s: %v", s.sequence, s.subject, s.cause)
+	return fmt.Sprintf("stopped at message %d on %s: %s", s.sequence, s.subject, wire.Clip(s.cause.Error(), 300))
 }
 
 // Skip orders the worker of a data folder to refuse one message of a stream unread. It needs no running
@@ -96,6 +121,15 @@ func (c *Consumer) awaitSkip(ctx context.Context, m *Message, cause *store.Panic
 			return
 		}
 	}
+}
+
+// Stopped returns the command with which an operator lets the feed go on, and since when it has waited for
+// that. The command is empty unless a panic has stopped the feed.
+func (c *Consumer) Stopped() (command string, since time.Time) {
+	if s := c.stopped.Load(); s != nil {
+		return c.skipCommand(s.sequence), s.since
+	}
+	return "", since
 }
 
 func (c *Consumer) skipCommand(sequence uint64) string {

@@ -41,12 +41,14 @@ func (l *violationLog) String() string {
 	return strings.Join(l.lines, "\n")
 }
 
+const exampleUsers = "../docs/examples/nats-users.conf"
+
 // newLeastRig is a rig on servers that have the manual's users. Its own connections are the operator's
 // on NATS and an administrator's on Valkey.
-func newLeastRig(t *testing.T) (*rig.Rig, *violationLog) {
+func newLeastRig(t *testing.T, natsUsers string) (*rig.Rig, *violationLog) {
 	r, denied := rig.New(t), &violationLog{}
 	passwords := "RUNTIME_PASSWORD: runtime\nOPERATOR_PASSWORD: operator\nWORKER_PASSWORD: worker\n"
-	users := rig.Surely(server.ProcessConfigFile(r.DictFile("nats.conf", passwords+string(fileBytes(t, "../docs/examples/nats-users.conf"))))).Users
+	users := rig.Surely(server.ProcessConfigFile(r.DictFile("nats.conf", passwords+string(fileBytes(t, natsUsers))))).Users
 	broker := testenv.StartNATS(t, func(o *server.Options) { o.Users = users })
 	broker.Server.SetLogger(denied, false, false)
 	r.UseNATS(broker.URL, nats.UserInfo("operator", "operator"))
@@ -71,7 +73,7 @@ func valkeyUserURL(r *rig.Rig, user string) string {
 
 func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	t.Parallel()
-	r, denied := newLeastRig(t)
+	r, denied := newLeastRig(t, exampleUsers)
 	second := r.Rival()
 	r.Launch(rig.PartitionFlags(0, 2)...)
 	second.Launch(rig.PartitionFlags(1, 2)...)
@@ -130,7 +132,7 @@ func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 
 func TestConnectionsNameAMissingPermission(t *testing.T) {
 	t.Parallel()
-	r, _ := newLeastRig(t)
+	r, _ := newLeastRig(t, exampleUsers)
 	r.Launch("--nats-user", "operator", "--nats-password", "operator")
 	r.AwaitUnready("Permissions Violation")
 }

@@ -92,6 +92,8 @@ func TestSkipLetsAFeedThatPanickedGoOn(t *testing.T) {
 				}
 				return nil
 			})
+			require.Contains(t, r.CLI("status").Stdout, "rp-dag skip DAG_TRIGGERS 3")
+			r.AwaitReadyz()
 			require.Equal(t, 1, r.Announce(r.Set(rig.DoneRun("run"))...).Committed)
 
 			skip(r)

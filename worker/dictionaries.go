@@ -21,7 +21,7 @@ func (w *Worker) wireDictionaries() error {
 	if err != nil {
 		return err
 	}
-	commands := w.newConsumer(bus.DictStream(), consumer.Config{Store: db, GroupBytes: projection.GroupBytes, RememberOutcomes: true})
+	commands := w.newCheckpointedConsumer(bus.DictStream(), consumer.Config{Store: db, GroupBytes: projection.GroupBytes, RememberOutcomes: true})
 	engine := projection.New(projection.Config{
 		Store: db, Valkey: w.valkey, CaughtUp: commands.CaughtUp(), Log: w.log,
 		// A listener that misses an event has projectionStatus.

@@ -49,6 +49,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, s := range status.Streams {
 		of := prometheus.Labels{"stream": s.Name}
 		emit(gauge, "rpdag_stream_sequence", "The last message that is fully handled.", of, float64(s.Sequence))
+		emit(gauge, "rpdag_stream_bytes", "Size of the messages that the stream holds.", of, float64(s.Bytes))
 		emit(gauge, "rpdag_backlog_messages", "Messages that wait in the stream.", of, float64(s.Backlog))
 		emit(gauge, "rpdag_backlog_age_seconds", "Age of the oldest message that waits.", of, float64(s.BacklogAgeMs)/1000)
 		emit(counter, "rpdag_rejects_total", "Messages refused in whole or in part.", of, float64(s.Rejected))

@@ -65,10 +65,17 @@ func (w *Worker) streamProblems() (problems []wire.Problem) {
 		return nil
 	}
 	for i, c := range w.consumers {
-		problems = append(problems, health.If(w.bus.Explain(c.Err()), wire.Problem{
+		stopped := wire.Problem{
 			Part: partOfStream(w.streams[i].Name), Code: codeStreamStopped, Unready: true,
 			Remedy: "Mend the cause. Messages wait in the stream, and the worker catches up by itself.",
-		})...)
+		}
+		if skip, since := c.Stopped(); skip != "" {
+			// No other worker would do better, and all else works.
+			stopped.Unready, stopped.Since = false, since
+			stopped.Remedy = fmt.Sprintf("This is a bug in rp-dag, and the worker's log has the stack. "+
+				"To go on without the message, run '%s'.", skip)
+		}
+		problems = append(problems, health.If(w.bus.Explain(c.Err()), stopped)...)
 	}
 	return problems
 }

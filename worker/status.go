@@ -36,8 +36,11 @@ func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) 
 	}
 	asking.Wait()
 	status.Problems = w.problems.All()
-	for _, stream := range status.Streams {
-		status.Problems = w.withBacklog(status.Problems, stream)
+	for i, stream := range status.Streams {
+		status.Problems = append(w.withBacklog(status.Problems, stream), w.fullStreamProblems(w.streams[i], stream)...)
+		if stream.Name == wire.StreamDict {
+			status.Streams[i].Checkpoint = w.checkpoints.Status()
+		}
 	}
 	status.Dependencies = dependencies(status.Problems)
 	status.Ready = true

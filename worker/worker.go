@@ -9,6 +9,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,6 +25,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
+	"github.com/rp-dag/rp-dag/worker/checkpoint"
 	"github.com/rp-dag/rp-dag/worker/lease"
 	"github.com/rp-dag/rp-dag/worker/partition"
 	"github.com/rp-dag/rp-dag/worker/recovery"
@@ -53,6 +55,10 @@ type Worker struct {
 	tasks      []task
 	// outboxStore is no feed's, and so has no place in status, backups or the lease.
 	outboxStore *store.DB
+	// checkpoints is nil on every partition but the first.
+	checkpoints *checkpoint.Keeper
+	// fullSince has, by name, when a status first found a stream nearly full.
+	fullSince sync.Map
 	// answering is closed once the queries are served over NATS.
 	answering chan struct{}
 }
@@ -113,7 +119,7 @@ func (w *Worker) wire() error {
 	w.startAsOwner(func(ctx context.Context) error {
 		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: w.logStore, Now: time.Now})
 	})
-	w.startAsOwner(w.completeStreams)
+	w.completeStreams()
 	w.startAtOnce(w.createStreams)
 	w.startAtOnce(w.bus.Watch)
 	return w.wireHTTP()

@@ -62,6 +62,16 @@ type StreamStatus struct {
 	Messages uint64 `json:"messages" jsonschema:"messages that the stream holds, handled or not"`
 	Bytes    uint64 `json:"bytes" jsonschema:"their size, for each copy"`
 	MaxBytes int64  `json:"maxBytes,omitempty" jsonschema:"the stream's bound, if it has one"`
+
+	Checkpoint *CheckpointStatus `json:"checkpoint,omitempty" jsonschema:"what the stream is trimmed behind"`
+}
+
+// CheckpointStatus describes the copy of a store that NATS keeps in place of a stream's beginning.
+type CheckpointStatus struct {
+	Sequence uint64    `json:"sequence" jsonschema:"the last message that it includes"`
+	Time     time.Time `json:"time,omitzero" jsonschema:"when it was taken; absent if none has been"`
+	Bytes    uint64    `json:"bytes"`
+	Error    string    `json:"error,omitempty" jsonschema:"why the next cannot be taken"`
 }
 
 // StoreStatus is the size of one store file.

@@ -187,7 +187,7 @@ func (m migrating) step(old *DB, step Migration) error {
 					return err
 				}
 			}
-			if err := fresh.Update(next.finishShared); err != nil {
+			if err := errors.Join(fresh.Update(next.finishShared), fresh.Update(noteMigrated)); err != nil {
 				return err
 			}
 			return step.Run(migrator)

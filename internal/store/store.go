@@ -49,10 +49,11 @@ func (f Format) Path(dir string) string { return filepath.Join(dir, f.Name+".db"
 var ErrUnsynced = errors.New("the disk failed the final sync of a transaction")
 
 var (
-	metaBucket = []byte("meta")
-	formatKey  = []byte("format")
-	versionKey = []byte("version")
-	idKey      = []byte("id")
+	metaBucket  = []byte("meta")
+	formatKey   = []byte("format")
+	versionKey  = []byte("version")
+	idKey       = []byte("id")
+	migratedKey = []byte("migrated")
 )
 
 // A DB is an open store file. It is safe for concurrent use.
@@ -66,7 +67,9 @@ type DB struct {
 	// writing is held until a failed commit has been examined. The next transaction gets the same id,
 	// so its success would otherwise look like that of the failed one.
 	writing sync.Mutex
-	failure atomic.Pointer[error]
+	// swapping is held by every reader, and by Replace while it exchanges the file.
+	swapping sync.RWMutex
+	failure  atomic.Pointer[error]
 
 	mu          sync.Mutex
 	damagedRows map[rowID]bool
@@ -106,6 +109,17 @@ func (db *DB) ID() (id string) {
 	return id
 }
 
+// Migrated reports whether the file began under an earlier version of its format.
+func (db *DB) Migrated() (migrated bool) {
+	_ = db.View(func(tx *bolt.Tx) error {
+		migrated = BucketOf(tx, metaBucket).Get(migratedKey) != nil
+		return nil
+	})
+	return migrated
+}
+
+func noteMigrated(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(migratedKey, []byte("1")) }
+
 // ChangeID gives the store a new id, so that its earlier copies no longer count as the same store.
 func (db *DB) ChangeID() error { return db.Update(writeNewID) }
 
@@ -113,6 +127,8 @@ func writeNewID(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(idKey, 
 
 // View runs fn on a snapshot. Slices that it reads die with it. Damage and panics become errors.
 func (db *DB) View(fn func(*bolt.Tx) error) error {
+	db.swapping.RLock()
+	defer db.swapping.RUnlock()
 	if err := db.Err(); err != nil {
 		return err
 	}
@@ -174,6 +190,8 @@ func (db *DB) Size() (size int64) {
 
 // FreeBytes is the part of Size that later transactions can use again.
 func (db *DB) FreeBytes() int64 {
+	db.swapping.RLock()
+	defer db.swapping.RUnlock()
 	if db.Err() != nil {
 		return 0
 	}

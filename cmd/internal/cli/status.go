@@ -108,13 +108,20 @@ func printWorkerHealth(out io.Writer, s wire.Status) error {
 func printStreams(out io.Writer, streams []wire.StreamStatus) error {
 	t := term.NewTable(out)
 	t.Row()
-	t.Header("STREAM", "SEQUENCE", "BACKLOG", "OLDEST", "REJECTED", "")
+	t.Header("STREAM", "SEQUENCE", "BACKLOG", "OLDEST", "REJECTED", "SIZE", "")
 	for _, s := range streams {
 		oldest := "-"
 		if s.Backlog > 0 {
 			oldest = spanText(s.BacklogAgeMs)
 		}
-		t.Row(s.Name, s.Sequence, countText(s.Backlog), oldest, countText(s.Rejected), term.Yellow.Of(streamTroubles(s)))
+		size := humanize.IBytes(s.Bytes)
+		if s.MaxBytes > 0 {
+			size += " of " + humanize.IBytes(uint64(s.MaxBytes))
+		}
+		t.Row(s.Name, s.Sequence, countText(s.Backlog), oldest, countText(s.Rejected), size, term.Yellow.Of(streamTroubles(s)))
+		if c := s.Checkpoint; c != nil && !c.Time.IsZero() {
+			t.Row(term.Faint.Of("  checkpoint"), c.Sequence, "", "", "", humanize.IBytes(c.Bytes))
+		}
 	}
 	return t.Flush()
 }
@@ -123,6 +130,9 @@ func streamTroubles(s wire.StreamStatus) string {
 	var troubles []string
 	if s.Error != "" {
 		troubles = append(troubles, s.Error)
+	}
+	if s.Checkpoint != nil && s.Checkpoint.Error != "" {
+		troubles = append(troubles, "no new checkpoint: "+s.Checkpoint.Error)
 	}
 	if s.Trimmed > 0 {
 		troubles = append(troubles, countOf(int(s.Trimmed), "message")+" trimmed unread")
