@@ -16,12 +16,28 @@ func (c *Client) Runs(ctx context.Context, req wire.ListExecutionsRequest) (wire
 	return Ask(ctx, c, wire.ListExecutions, req)
 }
 
+// RunPages yields a list of runs a page at a time, from where the request starts, and ends after the first
+// error. No run comes twice or is skipped while others arrive or go. A search that is partial goes on in
+// the next page, so a page may be empty.
+func (c *Client) RunPages(ctx context.Context, first wire.ListExecutionsRequest) iter.Seq2[wire.Page[wire.Run], error] {
+	return func(yield func(wire.Page[wire.Run], error) bool) {
+		req := first
+		for {
+			page, err := c.Runs(ctx, req)
+			if !yield(page, err) || err != nil || page.NextCursor == "" {
+				return
+			}
+			req.Cursor, req.Offset = page.NextCursor, 0
+		}
+	}
+}
+
 // Tree returns one page of a run's tree.
 func (c *Client) Tree(ctx context.Context, req wire.TreeRequest) (wire.Tree, error) {
 	return Ask(ctx, c, wire.ExecutionTree, req)
 }
 
-// TreePages yields a run's tree a page at a time, from the request's cursor on, and ends after the first error.
+// TreePages yields a run's tree a page at a time, from where the request starts, and ends after the first error.
 func (c *Client) TreePages(ctx context.Context, first wire.TreeRequest) iter.Seq2[wire.Tree, error] {
 	return wire.TreePages(ctx, c.Tree, first)
 }

@@ -172,13 +172,18 @@ type Tree struct {
 	NextCursor string       `json:"nextCursor,omitempty"`
 }
 
-// TreeFailure is a failed run's last failed node, followed down through failed children.
+// TreeFailure is the node that explains a failed run, however deep in its children. If no node does, it has
+// the run's own error, Seq is RunSeq, and the JSON has neither seq nor node.
 type TreeFailure struct {
 	ExecutionID string `json:"executionId"`
-	Seq         int    `json:"seq"`
-	Node        string `json:"node"`
+	Seq         int    `json:"seq,omitempty"`
+	Node        string `json:"node,omitempty"`
 	Error       string `json:"error"`
+	Open        bool   `json:"open,omitempty" jsonschema:"the node never closed, so the error is that of a run"`
 }
+
+// Key is the key of the entry that the failure names: a node's, or the run's own.
+func (f *TreeFailure) Key() Key { return Key{f.ExecutionID, f.Seq} }
 
 // TreeCurrent is where an open run is now: its last open node, followed down through open children.
 type TreeCurrent struct {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -250,4 +251,25 @@ func (t *Tree) encode() ([]byte, error) {
 		}
 	}
 	return slices.Concat(head[:len(head)-1], []byte(`,"rows":[`), bytes.Join(rows, []byte(",")), []byte("]}")), nil
+}
+
+// MarshalJSON writes seq and node whenever the failure names a node, also if they are 0 and "".
+func (f TreeFailure) MarshalJSON() ([]byte, error) {
+	b := AppendJSONString([]byte(`{"executionId":`), f.ExecutionID)
+	if f.Seq != RunSeq {
+		b = strconv.AppendInt(append(b, `,"seq":`...), int64(f.Seq), 10)
+		b = AppendJSONString(append(b, `,"node":`...), f.Node)
+	}
+	b = AppendJSONString(append(b, `,"error":`...), f.Error)
+	if f.Open {
+		b = append(b, `,"open":true`...)
+	}
+	return append(b, '}'), nil
+}
+
+// UnmarshalJSON reads an absent seq as RunSeq.
+func (f *TreeFailure) UnmarshalJSON(data []byte) error {
+	type plain TreeFailure
+	*f = TreeFailure{Seq: RunSeq}
+	return json.Unmarshal(data, (*plain)(f))
 }

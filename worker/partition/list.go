@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"math"
 	"slices"
 
@@ -22,8 +21,8 @@ var (
 )
 
 const (
-	// Beyond these offsets it pays to take a sample first. For a search that means searching twice.
-	sampleBeyond, sampleSearchBeyond = 500, 20_000
+	// Beyond this offset it pays to take a sample first, except for a search, which would be done twice.
+	sampleBeyond = 500
 	// maxOffset is beyond any log, and keeps sums from overflowing.
 	maxOffset = math.MaxInt / 4
 	// maxListings bounds how often a page is looked for anew because all its runs had left it.
@@ -36,11 +35,12 @@ type listedRun struct {
 	member int
 }
 
-// A window is the keys of one page of the merged list.
+// A window is a part of the merged list.
 type window struct {
+	logread.Tally
+	// skipped counts the runs between the plan's position and runs, which may reach beyond the page.
+	skipped int
 	runs    []listedRun
-	total   int
-	partial bool
 }
 
 // HandleList serves listExecutions, and the two queries that other workers merge theirs from.
@@ -55,71 +55,97 @@ func (g *Group) HandleList(reader *logread.Reader) {
 }
 
 func (g *Group) mergeLists(ctx context.Context, req wire.ListExecutionsRequest) (any, error) {
+	plan, err := logread.PlanList(req)
+	if err != nil {
+		return nil, err
+	}
 	members := g.current().members
+	askForKeys := func(keys logread.SortKeysRequest) ([]logread.SortKeysReply, error) {
+		return askAll(ctx, g, members, listSortKeys, keys)
+	}
 	for listings := 1; ; listings++ {
-		w, err := findWindow(req, len(members), func(req logread.SortKeysRequest) ([]logread.SortKeysReply, error) {
-			return askAll(ctx, g, members, listSortKeys, req)
-		})
+		w, err := findWindow(req, plan, len(members), askForKeys)
 		if err != nil {
 			return nil, err
 		}
-		runs, err := g.readRuns(ctx, members, w.runs, req.Filter)
+		runs, used, err := g.readRuns(ctx, members, w.runs[:min(plan.Limit, len(w.runs))], req.Filter)
 		if err != nil {
 			return nil, err
 		}
-		// An empty page would pass for the end of the list.
-		if len(runs) > 0 || len(w.runs) == 0 || listings == maxListings {
-			return encodePage(runs, w), nil
+		// To a reader that pages by offset, an empty page would pass for the end of the list.
+		if len(runs) > 0 || used == 0 || listings == maxListings {
+			return encodePage(plan.Page(w.Tally, w.endAfter(used)), runs)
 		}
 	}
 }
 
-// findWindow merges the partitions' keys. For a large offset it first takes a sample of them, and
-// from it a key shortly before the page, so that only about the root of offset keys travel.
-func findWindow(req wire.ListExecutionsRequest, partitions int, askAll func(logread.SortKeysRequest) ([]logread.SortKeysReply, error)) (window, error) {
-	offset, limit, err := req.Window()
-	if err != nil {
-		return window{}, err
+// endAfter is the end of a page that holds the first n of the window's runs.
+func (w window) endAfter(n int) logread.PageEnd {
+	end := logread.PageEnd{Passed: w.skipped + n}
+	if n > 0 {
+		end.Last, end.More = w.runs[n-1].key, n < len(w.runs)
 	}
-	offset = min(offset, maxOffset)
-	if limit == 0 {
+	return end
+}
+
+// findWindow merges the partitions' sort keys, and returns those of the page and of the run after it.
+// For a large offset it first takes a sample of them, and from it a key shortly before the page, so that
+// only about the root of offset keys travel.
+func findWindow(
+	req wire.ListExecutionsRequest, plan logread.ListPlan, partitions int,
+	askAll func(logread.SortKeysRequest) ([]logread.SortKeysReply, error),
+) (window, error) {
+	offset, wanted := min(plan.Offset, maxOffset), plan.Limit+1
+	if plan.Limit == 0 {
 		offset = 0
 	}
-	next := logread.SortKeysRequest{Filter: req.Filter, Search: req.Search, Stride: 1, Count: offset + limit}
-	if offset > sampleSearchBeyond || offset > sampleBeyond && req.Search == "" {
+	selected := logread.Selection{Filter: req.Filter, Search: req.Search, From: plan.From}
+	next := logread.SortKeysRequest{Selection: selected, Stride: 1, Count: offset + wanted}
+	if offset > sampleBeyond && req.Search == "" {
 		stride := max(1, int(math.Sqrt(float64(offset/partitions))))
-		parts, err := askAll(logread.SortKeysRequest{Filter: req.Filter, Search: req.Search, Stride: stride, Count: offset / stride})
-		sample, _ := mergeSortKeys(parts)
-		if err != nil || offset >= sample.total {
-			return window{total: sample.total, partial: sample.partial}, err
+		parts, err := askAll(logread.SortKeysRequest{Selection: selected, Stride: stride, Count: offset / stride})
+		sample := mergeSortKeys(parts)
+		if err != nil || offset >= sample.Total {
+			return window{Tally: sample.Tally}, err
 		}
 		// Up to the k-th of the sample lie k strides of runs, and less than one more in each other partition.
-		if k := min(len(sample.runs), (offset-(partitions-1)*(stride-1))/stride); k > 0 {
+		k := min(len(sample.runs), (offset-(partitions-1)*(stride-1))/stride)
+		if k > 0 {
 			next.After, next.Count = []byte(sample.runs[k-1].key), next.Count-k*stride
 		}
 	}
 	parts, err := askAll(next)
-	w, before := mergeSortKeys(parts)
+	w := mergeSortKeys(parts)
 	// If runs came or went since the sample, the page stays near where it was then. Only the first
 	// Count keys are sure to have no other between them.
-	skip := min(max(0, offset-before), next.Count-limit, len(w.runs))
-	w.runs = w.runs[skip:min(skip+limit, len(w.runs))]
+	skip := min(max(0, offset-w.skipped), next.Count-wanted, len(w.runs))
+	w.skipped, w.runs = w.skipped+skip, w.runs[skip:min(skip+wanted, len(w.runs))]
 	return w, err
 }
 
-func mergeSortKeys(parts []logread.SortKeysReply) (w window, before int) {
+// mergeSortKeys ends the list where the first search to run out of time did: beyond that, runs may be missing.
+func mergeSortKeys(parts []logread.SortKeysReply) (w window) {
 	for member, part := range parts {
-		before, w.total, w.partial = before+part.Before, w.total+part.Total, w.partial || part.Partial
+		w.skipped, w.Total = w.skipped+part.Before, w.Total+part.Total
+		if part.StoppedAt != nil && (w.StoppedAt == nil || bytes.Compare(part.StoppedAt.Key, w.StoppedAt.Key) > 0) {
+			w.StoppedAt = part.StoppedAt
+		}
 		for _, key := range part.SortKeys {
 			w.runs = append(w.runs, listedRun{key, member})
 		}
 	}
+	if w.StoppedAt != nil {
+		w.runs = slices.DeleteFunc(w.runs, func(run listedRun) bool { return string(run.key) <= string(w.StoppedAt.Key) })
+	}
 	slices.SortFunc(w.runs, func(a, b listedRun) int { return cmp.Or(cmp.Compare(b.key, a.key), a.member-b.member) })
-	return w, before
+	return w
 }
 
-// readRuns returns the runs of a window, up to where a single worker would end the page.
-func (g *Group) readRuns(ctx context.Context, members []int, window []listedRun, filter json.RawMessage) (runs [][]byte, err error) {
+// readRuns returns the runs of a window, up to where a single worker would end the page. used counts
+// them together with those that have left the list since.
+func (g *Group) readRuns(
+	ctx context.Context, members []int, window []listedRun, filter json.RawMessage,
+) (runs [][]byte, used int, err error) {
 	room := g.reader.PageRoom()
 	keys, parts := make([]logread.SortKeys, len(members)), make([][]byte, len(members))
 	packed := make([]int, len(members))
@@ -147,19 +173,17 @@ func (g *Group) readRuns(ctx context.Context, members []int, window []listedRun,
 		if !read || room < 0 && len(runs) > 0 {
 			break
 		}
-		parts[next.member] = rest
+		parts[next.member], used = rest, used+1
 		if len(run) > 0 {
 			runs = append(runs, run)
 		}
 	}
-	return runs, err
+	return runs, used, err
 }
 
-// encodePage writes a wire.Page around runs that are JSON already.
-func encodePage(runs [][]byte, w window) query.Encoded {
-	partial := ""
-	if w.partial {
-		partial = `,"partial":true`
-	}
-	return fmt.Appendf(nil, `{"items":[%s],"totalCount":%d%s}`, bytes.Join(runs, []byte(",")), w.total, partial)
+// encodePage puts runs that are JSON already into a page that has no items.
+func encodePage(page wire.Page[wire.Run], runs [][]byte) (query.Encoded, error) {
+	empty, err := wire.Encode(page)
+	before, after, _ := bytes.Cut(empty, []byte("]"))
+	return slices.Concat(before, bytes.Join(runs, []byte(",")), []byte("]"), after), err
 }

@@ -15,7 +15,7 @@ import (
 
 // sortKeysOf answers as a partition with these keys does.
 func sortKeysOf(all []logread.SortKey, req logread.SortKeysRequest) logread.SortKeysReply {
-	reply := logread.SortKeysReply{Total: len(all)}
+	reply := logread.SortKeysReply{Tally: logread.Tally{Total: len(all)}}
 	for len(req.After) > 0 && reply.Before < len(all) && string(all[reply.Before]) >= string(req.After) {
 		reply.Before++
 	}
@@ -49,7 +49,7 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 			}
 			for _, offset := range offsets {
 				paging, travelled := wire.Paging{Offset: offset, Limit: new([]int{0, 1, 50, 1000}[random.IntN(4)])}, 0
-				got, err := findWindow(wire.ListExecutionsRequest{Paging: paging}, partitions, func(req logread.SortKeysRequest) (parts []logread.SortKeysReply, _ error) {
+				got, err := findWindow(wire.ListExecutionsRequest{}, logread.ListPlan{Offset: offset, Limit: *paging.Limit}, partitions, func(req logread.SortKeysRequest) (parts []logread.SortKeysReply, _ error) {
 					for _, list := range lists {
 						parts = append(parts, sortKeysOf(list, req))
 						travelled += len(parts[len(parts)-1].SortKeys)
@@ -58,18 +58,72 @@ func TestWindowIsThatOfTheWholeList(t *testing.T) {
 				})
 				require.NoError(t, err)
 				want, _ := wire.PageOf(whole, paging)
-				require.True(t, slices.Equal(want.Items, got.runs), "%s, %d partitions, offset %d", name, partitions, offset)
-				require.Equal(t, runs, got.total)
+				require.True(t, slices.Equal(want.Items, got.runs[:min(*paging.Limit, len(got.runs))]), "%s, %d partitions, offset %d", name, partitions, offset)
+				require.Equal(t, runs, got.Total)
+				if *paging.Limit > 0 {
+					require.Equal(t, offset < runs-*paging.Limit, got.endAfter(len(want.Items)).More)
+				}
 				require.LessOrEqual(t, travelled, partitions*(*paging.Limit+1500))
 			}
 		}
 	}
 }
 
-func TestOneLateSearchMakesThePagePartial(t *testing.T) {
-	w, err := findWindow(wire.ListExecutionsRequest{Search: "x"}, 2, func(logread.SortKeysRequest) ([]logread.SortKeysReply, error) {
-		return []logread.SortKeysReply{{Total: 3, Partial: true}, {Total: 4}}, nil
-	})
-	require.NoError(t, err)
-	require.JSONEq(t, `{"items":[],"totalCount":7,"partial":true}`, string(encodePage(nil, w)))
+// Each partition's search gets a different way in its time, and some get nowhere near the others.
+func TestPartialSearchesOfSeveralPartitionsListEachMatchOnce(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	for range 50 {
+		lists, matches := make([][]logread.SortKey, 3), map[logread.SortKey]bool{}
+		var want, got []logread.SortKey
+		for i := range 300 {
+			key, n := logread.SortKey(fmt.Sprintf("%09d", 300-i)), random.IntN(len(lists))
+			lists[n], matches[key] = append(lists[n], key), random.IntN(4) == 0
+			if matches[key] {
+				want = append(want, key)
+			}
+		}
+		search := func(req logread.SortKeysRequest) (parts []logread.SortKeysReply, _ error) {
+			for _, list := range lists {
+				var part logread.SortKeysReply
+				time := 1 + random.IntN(60)
+				for _, key := range list {
+					from := logread.SortKey(req.From.Key)
+					if from != "" && (key > from || key == from && req.From.Seq > wire.MaxSeq) {
+						continue
+					}
+					if time == 0 {
+						part.StoppedAt = &logread.Position{Key: []byte(key)}
+						break
+					}
+					time--
+					if matches[key] {
+						part.Total, part.SortKeys = part.Total+1, append(part.SortKeys, key)
+					}
+				}
+				part.SortKeys = part.SortKeys[:min(req.Count, len(part.SortKeys))]
+				parts = append(parts, part)
+			}
+			return parts, nil
+		}
+		offset := random.IntN(30)
+		req := wire.ListExecutionsRequest{Search: "x", Paging: wire.Paging{Offset: offset, Limit: new(1 + random.IntN(20))}}
+		for {
+			plan, err := logread.PlanList(req)
+			require.NoError(t, err)
+			w, err := findWindow(req, plan, len(lists), search)
+			require.NoError(t, err)
+			used := min(plan.Limit, len(w.runs))
+			for _, run := range w.runs[:used] {
+				got = append(got, run.key)
+			}
+			page := plan.Page(w.Tally, w.endAfter(used))
+			require.LessOrEqual(t, page.TotalCount, len(want))
+			if page.NextCursor == "" {
+				require.Equal(t, len(want), page.TotalCount)
+				break
+			}
+			req.Offset, req.Cursor = 0, page.NextCursor
+		}
+		require.Equal(t, want[offset:], got)
+	}
 }

@@ -24,8 +24,7 @@ func (g *Group) MergeStats(ctx context.Context, req wire.Empty) (any, error) {
 		// By date, since around midnight the workers' 30 days may differ.
 		for _, day := range part.Daily {
 			if i := slices.IndexFunc(total.Daily, func(d wire.DayCounts) bool { return d.Date == day.Date }); i >= 0 {
-				sum := &total.Daily[i]
-				sum.Total, sum.Done, sum.Failed = sum.Total+day.Total, sum.Done+day.Done, sum.Failed+day.Failed
+				total.Daily[i].Add(day)
 			}
 		}
 	}

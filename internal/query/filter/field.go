@@ -22,8 +22,15 @@ func String[T any](get func(T) string) Field[T] {
 }
 
 // Bytes is a text field that is read without a copy. It is null when empty.
-func Bytes[T any](get func(T) []byte) Field[T] {
-	return field(text, func(item T, _ string) (string, bool) {
+func Bytes[T any](get func(T) []byte) Field[T] { return bytesField(text, get) }
+
+// Spelled is Bytes for values that are stored in one of several spellings. normal gives an operand that one.
+func Spelled[T any](get func(T) []byte, normal func(string) string) Field[T] {
+	return bytesField(textKind(func(v gjson.Result) (string, bool) { return normal(v.Str), v.Type == gjson.String }), get)
+}
+
+func bytesField[T any](k kind[string], get func(T) []byte) Field[T] {
+	return field(k, func(item T, _ string) (string, bool) {
 		b := get(item)
 		return borrow(b), len(b) > 0
 	})

@@ -90,3 +90,7 @@ func (f *fixture) rows(id string, limit int, between func()) (rows []wire.Row) {
 		}
 	}
 }
+
+func (f *fixture) remove(id string) {
+	f.write(func(w *runlog.Writer) { w.Delete(w.Run([]byte(id))) })
+}

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
@@ -21,14 +19,14 @@ var blockBuffers = sync.Pool{New: func() any { return new([]byte) }}
 func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...string) wire.Run {
 	buffer := blockBuffers.Get().(*[]byte)
 	defer blockBuffers.Put(buffer)
-	var brief runlog.Abridged
+	var abridged runlog.Abridged
 	if e, ok := s.Entry(summary, wire.RunSeq); ok {
-		brief = slim(e.Using(buffer).Abridged(), limit)
+		abridged = slim(e.Using(buffer).Abridged(), limit)
 	} else {
-		brief.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
+		abridged.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
 	}
-	run := wire.ReadRun(string(summary.ID), brief.Object, without...)
-	run.Stalled, run.Omitted = s.Stalled(summary), brief.Omitted
+	run := wire.ReadRun(string(summary.ID), abridged.Object, without...)
+	run.Stalled, run.Omitted = s.Stalled(summary), abridged.Omitted
 	for _, name := range without {
 		delete(run.Omitted, name)
 	}
@@ -37,24 +35,27 @@ func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...
 
 // readRow returns a node with at most limit bytes of its own, and none of the marks that its tree gives it.
 func readRow(id string, e runlog.Entry, limit int) wire.Row {
-	brief := slim(e.Abridged(), limit)
-	row := wire.ReadRow(wire.Key{ExecutionID: id, Seq: e.Seq}, brief.Object)
-	row.Omitted = brief.Omitted
+	abridged := slim(e.Abridged(), limit)
+	row := wire.ReadRow(wire.Key{ExecutionID: id, Seq: e.Seq}, abridged.Object)
+	row.Omitted = abridged.Omitted
 	return row
 }
 
 // slim omits the largest fields until the rest has at most limit bytes. Only a NATS server with a
 // small max_payload calls for that.
-func slim(brief runlog.Abridged, limit int) runlog.Abridged {
-	if len(brief.Object) <= limit {
-		return brief
+func slim(abridged runlog.Abridged, limit int) runlog.Abridged {
+	if len(abridged.Object) <= limit {
+		return abridged
 	}
-	type field struct{ name, value gjson.Result }
+	type field struct {
+		name, quotedName string
+		value            json.RawMessage
+	}
 	var fields []field
-	for name, value := range gjson.ParseBytes(brief.Object).ForEach {
-		fields = append(fields, field{name, value})
+	for name, value := range wire.Fields(abridged.Object) {
+		fields = append(fields, field{name, string(wire.AppendJSONString(nil, name)), value})
 	}
-	size := func(f field) int { return len(f.name.Raw) + len(f.value.Raw) + len(":,") }
+	size := func(f field) int { return len(f.quotedName) + len(f.value) + len(":,") }
 	slices.SortStableFunc(fields, func(a, b field) int { return cmp.Compare(size(a), size(b)) })
 
 	const maxNamed, maxName = 8, 32
@@ -62,13 +63,13 @@ func slim(brief runlog.Abridged, limit int) runlog.Abridged {
 	separator := ""
 	for i, f := range fields {
 		if len(slimmed.Object)+size(f) <= limit {
-			slimmed.Object = fmt.Appendf(slimmed.Object, "%s%s:%s", separator, f.name.Raw, f.value.Raw)
+			slimmed.Object = fmt.Appendf(slimmed.Object, "%s%s:%s", separator, f.quotedName, f.value)
 			separator = ","
 		} else if len(fields)-i <= maxNamed {
-			slimmed.Omitted[wire.Clip(f.name.Str, maxName)] = len(f.value.Raw)
+			slimmed.Omitted[wire.Clip(f.name, maxName)] = len(f.value)
 		}
 	}
-	maps.Copy(slimmed.Omitted, brief.Omitted)
+	maps.Copy(slimmed.Omitted, abridged.Omitted)
 	slimmed.Object = append(slimmed.Object, '}')
 	return slimmed
 }

@@ -3,6 +3,7 @@ package logread
 import (
 	"context"
 	"encoding/json"
+	"iter"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query"
@@ -19,7 +20,7 @@ type candidate struct {
 var runFields = filter.Fields[candidate]{
 	"id":                filter.Bytes(func(c candidate) []byte { return c.ID }),
 	"workflow":          filter.Bytes(func(c candidate) []byte { return c.Workflow }),
-	"status":            filter.Bytes(func(c candidate) []byte { return c.Status }),
+	"status":            filter.Spelled(func(c candidate) []byte { return c.Status }, wire.NormalState),
 	"parentExecutionId": filter.Bytes(func(c candidate) []byte { return c.Parent }),
 	"startedAt":         filter.Number(func(c candidate) (int64, bool) { return c.StartedAt, true }),
 	"endedAt":           filter.Number(func(c candidate) (int64, bool) { return c.EndedAt, c.HasEnd }),
@@ -28,9 +29,10 @@ var runFields = filter.Fields[candidate]{
 	"labels":            filter.Keyed(func(c candidate, name string) ([]byte, bool) { return c.Label(name) }),
 }
 
-// duration is known once a run has both its times.
+// duration is known once a run has both its times, in milliseconds.
 func duration(run *runlog.Summary) (ms int64, known bool) {
-	return run.EndedAt - run.StartedAt, run.HasEnd && run.StartedAt != 0
+	inMillis := !wire.InOtherUnit(run.StartedAt) && !wire.InOtherUnit(run.EndedAt)
+	return run.EndedAt - run.StartedAt, run.HasEnd && run.StartedAt != 0 && inMillis
 }
 
 // maxCheapOffset is how many runs a list may pass over and still count as cheap.
@@ -48,69 +50,93 @@ func ListLane(req wire.ListExecutionsRequest) query.Lane {
 }
 
 // List returns one page of the runs that pass the filter and hold the searched text.
-func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (page wire.Page[wire.Run], err error) {
-	offset, limit, err := req.Window()
+func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire.Page[wire.Run], error) {
+	plan, err := PlanList(req)
 	if err != nil {
-		return page, err
+		return wire.Page[wire.Run]{}, err
 	}
-	page.Items = make([]wire.Run, 0, min(limit, wire.DefaultLimit))
+	var end PageEnd
+	var last []byte
+	items := make([]wire.Run, 0, min(plan.Limit, wire.DefaultLimit))
 	room := r.PageRoom()
 	left := room
-	page.TotalCount, page.Partial, err = r.match(ctx, req.Filter, req.Search, func(s *runlog.Snapshot, summary *runlog.Summary) bool {
-		offset--
-		if offset >= 0 || limit == 0 {
-			return limit > 0
-		}
-		run := readListed(s, summary, room)
-		left -= encodedSize(run)
-		if left < 0 && len(page.Items) > 0 {
+	take := func(s *runlog.Snapshot, summary *runlog.Summary) bool {
+		if len(items) == plan.Limit {
+			end.More = true
 			return false
 		}
-		page.Items = append(page.Items, run)
-		return len(page.Items) < limit
-	})
+		if end.Passed >= plan.Offset {
+			run := readListed(s, summary, room)
+			left -= encodedSize(run)
+			if left < 0 && len(items) > 0 {
+				end.More = true
+				return false
+			}
+			items, last = append(items, run), appendSortKey(last[:0], summary)
+		}
+		end.Passed++
+		return true
+	}
+	tally, err := r.match(ctx, Selection{Filter: req.Filter, Search: req.Search, From: plan.From}, take)
+	end.Last = SortKey(last)
+	page := plan.Page(tally, end)
+	page.Items = items
 	return page, err
+}
+
+// A Selection is the runs that pass a filter and hold a text, from a position on.
+type Selection struct {
+	Filter json.RawMessage `json:"filter,omitempty"`
+	Search string          `json:"search,omitempty"`
+	From   Position        `json:"from,omitzero"`
 }
 
 // A listing counts the runs that match, and hands them to take until that wants no more.
 type listing struct {
-	take  func(*runlog.Snapshot, *runlog.Summary) (more bool)
-	total int
-	full  bool
-	// partial says that a search ran out of time.
-	partial bool
+	Tally
+	take func(*runlog.Snapshot, *runlog.Summary) (more bool)
+	full bool
 }
 
 func (l *listing) add(s *runlog.Snapshot, run *runlog.Summary) {
-	l.total++
+	l.Total++
 	l.full = l.full || !l.take(s, run)
 }
 
-// match makes a listing of the runs that pass the filter and hold the text, newest first.
-func (r *Reader) match(ctx context.Context, conditions json.RawMessage, text string,
-	take func(*runlog.Snapshot, *runlog.Summary) bool,
-) (total int, partial bool, err error) {
-	passes, err := runFields.Compile(conditions)
+// match hands the selected runs to take, newest first.
+func (r *Reader) match(
+	ctx context.Context, selected Selection, take func(*runlog.Snapshot, *runlog.Summary) bool,
+) (Tally, error) {
+	passes, err := runFields.Compile(selected.Filter)
 	if err != nil {
-		return 0, false, err
+		return Tally{}, err
 	}
 	l := &listing{take: take}
-	if text != "" {
-		err = r.search(ctx, text, passes, l)
-		return l.total, l.partial, err
+	switch {
+	case selected.Search != "":
+		err = r.search(ctx, selected, passes, l)
+	case filter.IsEmpty(selected.Filter):
+		err = r.log.View(func(s *runlog.Snapshot) error {
+			for run := range selected.From.runs(s) {
+				if !take(s, run) {
+					break
+				}
+			}
+			l.Total = s.RunCount()
+			return nil
+		})
+	default:
+		err = r.scanRuns(ctx, func(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) {
+			for run := range runs {
+				switch {
+				case !passes(candidate{run, s}):
+				case selected.From.isBehind(run):
+					l.Total++
+				default:
+					l.add(s, run)
+				}
+			}
+		})
 	}
-	everything := filter.IsEmpty(conditions)
-	err = r.log.View(func(s *runlog.Snapshot) error {
-		for run := range s.Runs() {
-			if everything && l.full {
-				l.total = s.RunCount()
-				break
-			}
-			if passes(candidate{run, s}) {
-				l.add(s, run)
-			}
-		}
-		return nil
-	})
-	return l.total, false, err
+	return l.Tally, err
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"iter"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -22,18 +24,42 @@ type Reader struct {
 	maxReply func() int
 	outlines outlineCache
 
-	searches *semaphore.Weighted
+	// scans and searches each keep a core busy, and so take turns on a share of the cores.
+	scans, searches *semaphore.Weighted
 	// searchBudget is how long a search may take, and searchSlice how long it may hold one snapshot.
 	searchBudget, searchSlice time.Duration
 }
 
 // New returns a Reader whose pages end before their JSON exceeds maxReply bytes.
 func New(log *runlog.Log, maxReply func() int) *Reader {
+	// The other half is left to intake and to cheap queries.
+	cores := int64(min(max(runtime.GOMAXPROCS(0)/2, 1), 4))
 	return &Reader{
 		log: log, maxReply: maxReply,
-		// A search keeps a core busy and may hold a whole entry, so more wait their turn.
-		searches: semaphore.NewWeighted(2), searchBudget: 2 * time.Second, searchSlice: 20 * time.Millisecond,
+		scans: semaphore.NewWeighted(cores), searches: semaphore.NewWeighted(cores),
+		searchBudget: 2 * time.Second, searchSlice: 20 * time.Millisecond,
 	}
+}
+
+// scanRuns waits for its turn, and calls fn with all the runs of one snapshot. They end early if ctx does.
+func (r *Reader) scanRuns(ctx context.Context, fn func(*runlog.Snapshot, iter.Seq[*runlog.Summary])) error {
+	if err := r.scans.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.scans.Release(1)
+	return r.log.View(func(s *runlog.Snapshot) error {
+		fn(s, func(yield func(*runlog.Summary) bool) {
+			const checkEvery = 4096
+			read := 0
+			for run := range s.Runs() {
+				read++
+				if read%checkEvery == 0 && ctx.Err() != nil || !yield(run) {
+					return
+				}
+			}
+		})
+		return ctx.Err()
+	})
 }
 
 // Entry returns as much of an entry's bytes as fits a reply.

@@ -156,7 +156,7 @@ func TestAQuickSearchPassesASlowOne(t *testing.T) {
 			quickEnded.Store(err == nil)
 		})
 	})
-	_, _, err := f.match(t.Context(), nil, "hay", func(*runlog.Snapshot, *runlog.Summary) bool {
+	_, err := f.match(t.Context(), Selection{Search: "hay"}, func(*runlog.Snapshot, *runlog.Summary) bool {
 		start()
 		// Each match of the slow search gives the quick one time to queue.
 		for until := time.Now().Add(50 * time.Millisecond); !quickEnded.Load() && time.Now().Before(until); {

@@ -1,6 +1,7 @@
 package logread
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -103,20 +104,28 @@ func (m model) rows(id string, depth int, shown map[string]bool) (rows []string)
 	return rows
 }
 
+// failure knows that the model's nodes have no names, errors or times, so the first suspect is the likeliest.
 func (m model) failure(id string, followed map[string]bool) *wire.TreeFailure {
-	if m[id] == nil || m[id].status != wire.Failed || followed[id] {
+	hasFailed := func(id string) bool { return m[id] != nil && m[id].status == wire.Failed }
+	if !hasFailed(id) || followed[id] {
 		return nil
 	}
+	var failure *wire.TreeFailure
+	if len(followed) == 0 {
+		failure = &wire.TreeFailure{ExecutionID: id, Seq: wire.RunSeq}
+	}
 	followed[id] = true
-	for _, seq := range slices.Backward(slices.Sorted(maps.Keys(m[id].nodes))) {
-		if node := m[id].nodes[seq]; node.state == wire.Failed {
-			if deeper := m.failure(node.child, followed); deeper != nil {
-				return deeper
-			}
-			return &wire.TreeFailure{ExecutionID: id, Seq: seq}
+	for _, seq := range slices.Sorted(maps.Keys(m[id].nodes)) {
+		state, child := m[id].nodes[seq].state, m.childOf(id, seq)
+		here := &wire.TreeFailure{ExecutionID: id, Seq: seq, Open: state == wire.Running}
+		if state == wire.Failed || here.Open && hasFailed(child) {
+			return cmp.Or(m.failure(child, followed), here)
+		}
+		if here.Open {
+			failure = here
 		}
 	}
-	return nil
+	return failure
 }
 
 func sketch(rows ...wire.Row) (lines []string) {

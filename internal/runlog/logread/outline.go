@@ -14,7 +14,7 @@ import (
 const maxDepth = 64
 
 // An outline is the shape of a tree: which run hangs under which node, and how many rows each has.
-// It is made from summaries and delegating nodes alone, holds nothing of its snapshot, and never changes.
+// It holds nothing of its snapshot, and never changes.
 type outline struct {
 	root *branch
 	// branches holds the runs in the tree, and nil for each that a node names but that is not shown.
@@ -22,6 +22,8 @@ type outline struct {
 	// adopted are the runs that do not name the run above them as their parent, which retention may
 	// therefore remove without it.
 	adopted []string
+	// failure is found once, since that may read every node of a run.
+	failure *wire.TreeFailure
 	// cost is the number of nodes that were read to make it.
 	cost int
 }
@@ -43,8 +45,9 @@ type link struct {
 	seq     int
 	childID string
 	// paired says that the child names the node, and not the node its child.
-	paired bool
-	child  *branch
+	paired      bool
+	child       *branch
+	childFailed bool
 	// notShown is the row's Link: why the child is not shown beneath it.
 	notShown string
 	// rowsBelow counts the rows below this link and the earlier ones of its run.
@@ -54,6 +57,7 @@ type link struct {
 func newOutline(s *runlog.Snapshot, root *runlog.Summary) *outline {
 	o := &outline{root: &branch{id: string(root.ID)}, branches: map[string]*branch{}}
 	o.grow(s, o.root, root)
+	o.failure = o.findFailure(s, root)
 	return o
 }
 
@@ -62,7 +66,9 @@ func (o *outline) grow(s *runlog.Snapshot, b *branch, run *runlog.Summary) {
 	b.links = linksOf(s, run)
 	for i := range b.links {
 		l := &b.links[i]
-		switch child := s.Run([]byte(l.childID)); {
+		child := s.Run([]byte(l.childID))
+		l.childFailed = child != nil && hasFailed(child)
+		switch {
 		case o.branches[l.childID] != nil:
 			l.notShown = wire.LinkCycle
 		case child == nil:
@@ -91,17 +97,17 @@ func linksOf(s *runlog.Snapshot, run *runlog.Summary) (links []link) {
 	}
 	buffer := blockBuffers.Get().(*[]byte)
 	defer blockBuffers.Put(buffer)
-	var waiting []openSub
+	var unpaired []openSub
 	for e := range s.Entries(run, 0, runlog.Link) {
 		switch row := readRow("", e.Using(buffer), math.MaxInt); {
 		case row.ChildExecutionID != "":
 			links = append(links, link{seq: e.Seq, childID: row.ChildExecutionID})
 		case row.Kind == wire.KindSub && e.Flags&runlog.Open != 0:
-			waiting = append(waiting, openSub{e.Seq, row.Node, row.StartedAt})
+			unpaired = append(unpaired, openSub{e.Seq, row.Node, row.StartedAt})
 		}
 	}
-	if len(waiting) > 0 {
-		links = append(links, pair(waiting, unlinkedChildren(s, run, links))...)
+	if len(unpaired) > 0 {
+		links = append(links, pair(unpaired, unlinkedChildren(s, run, links))...)
 		slices.SortFunc(links, func(a, b link) int { return a.seq - b.seq })
 	}
 	return links

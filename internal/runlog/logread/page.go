@@ -27,7 +27,7 @@ func (p *page) fill(after path) bool {
 	}
 	p.listed = map[*branch]bool{p.root: true}
 	cursorRoom := base64.RawURLEncoding.EncodedLen(min(len(p.branches), maxDepth+1) * stepBytes)
-	p.room = p.maxReply - envelope - cursorRoom - 2*encodedSize(root) - p.point()
+	p.room = p.maxReply - envelope - cursorRoom - 2*encodedSize(root) - p.addFailureOrCurrent()
 
 	ended := p.walk(p.root, after)
 	if len(p.tree.Rows) == 0 && (!ended || p.room < 0) {
@@ -47,19 +47,24 @@ func (p *page) fill(after path) bool {
 	return true
 }
 
-// point names the failure of a failed run or the current node of an open one, and returns the room that takes.
-func (p *page) point() int {
-	var pointer any
-	if row, ok := p.descend(runlog.Failed, hasFailed, p.itemLimit); ok {
-		p.tree.Failure = &wire.TreeFailure{ExecutionID: row.ExecutionID, Seq: row.Seq, Node: row.Node, Error: row.Error}
-		pointer = p.tree.Failure
-	} else if row, ok := p.descend(runlog.Open, (*runlog.Summary).Open, p.itemLimit); ok {
-		p.tree.Current = &wire.TreeCurrent{ExecutionID: row.ExecutionID, Seq: row.Seq, Node: row.Node, StartedAt: row.StartedAt}
-		pointer = p.tree.Current
-	} else {
+// addFailureOrCurrent names the failure of a failed run or the current node of an open one, and returns the room that takes.
+func (p *page) addFailureOrCurrent() int {
+	if p.failure != nil {
+		// An escape takes up to six bytes, and the node's name needs room as well.
+		failure, limit := *p.failure, p.itemLimit/12
+		failure.Node, failure.Error = wire.Clip(failure.Node, limit), wire.Clip(failure.Error, limit)
+		p.tree.Failure = &failure
+		return encodedSize(failure)
+	}
+	row, found := p.currentNode(p.itemLimit)
+	if !found {
 		return 0
 	}
-	encoded, _ := wire.Encode(pointer)
+	p.tree.Current = &wire.TreeCurrent{ExecutionID: row.ExecutionID, Seq: row.Seq, Node: row.Node, StartedAt: row.StartedAt}
+	if row.State == wire.Waiting {
+		p.tree.Current.Waiting, p.tree.Current.WakeAt = true, row.WakeAt
+	}
+	encoded, _ := wire.Encode(p.tree.Current)
 	return len(encoded)
 }
 

@@ -14,18 +14,22 @@ import (
 const maxSearchBytes = 4 << 10
 
 // search reads through the log in many short snapshots, newest run first, until its time is up.
-func (r *Reader) search(ctx context.Context, text string, passes filter.Predicate[candidate], l *listing) error {
-	if len(text) > maxSearchBytes {
-		return wire.Errorf(wire.BadRequest, "search may have %d bytes, got %d", maxSearchBytes, len(text))
+func (r *Reader) search(ctx context.Context, selected Selection, passes filter.Predicate[candidate], l *listing) error {
+	if size := len(selected.Search); size > maxSearchBytes {
+		return wire.Errorf(wire.BadRequest, "search may have %d bytes, got %d", maxSearchBytes, size)
 	}
-	scan := scan{needle: newNeedle(text), passes: passes, listing: l}
-	for deadline := time.Now().Add(r.searchBudget); ctx.Err() == nil; {
-		done, err := r.searchOneSlice(ctx, &scan)
-		if l.partial = !done; err != nil || done || time.Now().After(deadline) {
+	sc := &scan{needle: newNeedle(selected.Search), passes: passes, listing: l, next: selected.From}
+	deadline := time.Now().Add(r.searchBudget)
+	for {
+		done, err := r.searchOneSlice(ctx, sc)
+		if err != nil || done {
 			return err
 		}
+		if time.Now().After(deadline) {
+			l.StoppedAt = &sc.next
+			return nil
+		}
 	}
-	return ctx.Err()
 }
 
 // searchOneSlice searches for one slice of time. Searches queue for each, so that a quick one passes slow
@@ -48,55 +52,57 @@ type scan struct {
 	passes  filter.Predicate[candidate]
 	listing *listing
 	buffer  []byte
+	// next is where the scan goes on.
+	next Position
 	// unclocked is the bytes read since the clock was last looked at.
 	unclocked int
-
-	// The entry at which the scan goes on. id is nil at the start.
-	startedAt int64
-	id        []byte
-	seq       int
 }
 
-// clockEvery is how many bytes a scan reads between two looks at the clock.
-const clockEvery = 64 << 10
+// A scan looks at the clock after every clockEvery bytes, with summaryCost for each run that it passes.
+const clockEvery, summaryCost = 64 << 10, 128
 
 // advance searches until the given time, and reports whether it has reached the end.
 func (sc *scan) advance(s *runlog.Snapshot, until time.Time) (done bool) {
-	runs := s.Runs()
-	if sc.id != nil {
-		runs = s.RunsFrom(sc.startedAt, sc.id)
-	}
-	for run := range runs {
+	for run, from := range sc.next.runs(s) {
+		if sc.stopsAt(run, from, until) {
+			return false
+		}
+		sc.unclocked += summaryCost
 		if !sc.passes(candidate{run, s}) {
 			continue
 		}
-		from := wire.RunSeq
-		if bytes.Equal(run.ID, sc.id) {
-			from = sc.seq
+		if sc.needle.inText(run.ID) {
+			sc.listing.add(s, run)
+			continue
 		}
 		for e := range s.Entries(run, from, runlog.Any) {
-			if sc.unclocked >= clockEvery {
-				if sc.unclocked = 0; time.Now().After(until) {
-					sc.startedAt, sc.id, sc.seq = run.StartedAt, bytes.Clone(run.ID), e.Seq
-					return false
-				}
+			if sc.stopsAt(run, e.Seq, until) {
+				return false
 			}
 			sc.unclocked += e.Size
-			if isFirst := from == wire.RunSeq; isFirst && sc.needle.inText(run.ID) || sc.holds(e) {
+			if sc.holds(e) {
 				sc.listing.add(s, run)
 				break
 			}
-			from = e.Seq + 1
 		}
 	}
 	return true
 }
 
-func (sc *scan) holds(e runlog.Entry) bool {
-	fields := searchedInNode
-	if e.Seq == wire.RunSeq {
-		fields = searchedInRun
+// stopsAt reports whether the time is up, and then notes this entry as the next to read.
+func (sc *scan) stopsAt(run *runlog.Summary, seq int, until time.Time) bool {
+	if sc.unclocked < clockEvery {
+		return false
 	}
+	sc.unclocked = 0
+	if time.Now().Before(until) {
+		return false
+	}
+	sc.next = Position{Key: appendSortKey(nil, run), Seq: seq}
+	return true
+}
+
+func (sc *scan) holds(e runlog.Entry) bool {
 	whole := e.Using(&sc.buffer).Bytes(0, e.Size)
-	return sc.needle.inEntry(bytes.TrimPrefix(whole, []byte(wire.EntryMagic)), fields)
+	return sc.needle.inEntry(bytes.TrimPrefix(whole, []byte(wire.EntryMagic)), e.Seq == wire.RunSeq)
 }

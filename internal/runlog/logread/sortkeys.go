@@ -22,6 +22,10 @@ func appendSortKey(dst []byte, run *runlog.Summary) []byte {
 	return append(binary.BigEndian.AppendUint64(dst, uint64(run.StartedAt)^1<<63), run.ID...)
 }
 
+func splitSortKey(key []byte) (startedAt int64, id []byte) {
+	return int64(binary.BigEndian.Uint64(key) ^ 1<<63), key[sortKeyTimeBytes:]
+}
+
 // SortKeys travel as one packed string, which is many times quicker to read than an array.
 type SortKeys []SortKey
 
@@ -51,8 +55,7 @@ func (p *SortKeys) UnmarshalText(text []byte) error {
 
 // A SortKeysRequest asks where the runs that match stand, so that several logs' lists can be merged.
 type SortKeysRequest struct {
-	Filter json.RawMessage `json:"filter,omitempty"`
-	Search string          `json:"search,omitempty"`
+	Selection
 	// After leaves out the runs up to and including this key.
 	After []byte `json:"after,omitempty"`
 	// Of the rest, every Stride-th is wanted, and Count of those.
@@ -70,16 +73,15 @@ func (req SortKeysRequest) Lane() query.Lane {
 type SortKeysReply struct {
 	SortKeys SortKeys `json:"sortKeys"`
 	// Before counts the runs that After left out.
-	Before  int  `json:"before"`
-	Total   int  `json:"total"`
-	Partial bool `json:"partial,omitempty"`
+	Before int `json:"before"`
+	Tally
 }
 
 // SortKeys answers a SortKeysRequest. It reads no entry unless it searches.
 func (r *Reader) SortKeys(ctx context.Context, req SortKeysRequest) (reply SortKeysReply, err error) {
 	var key []byte
 	passed := 0
-	reply.Total, reply.Partial, err = r.match(ctx, req.Filter, req.Search, func(_ *runlog.Snapshot, run *runlog.Summary) bool {
+	reply.Tally, err = r.match(ctx, req.Selection, func(_ *runlog.Snapshot, run *runlog.Summary) bool {
 		if passed == 0 && len(req.After) > 0 {
 			key = appendSortKey(key[:0], run)
 			if string(key) >= string(req.After) {
@@ -133,7 +135,7 @@ func (r *Reader) RunsAt(req RunsRequest) ([]byte, error) {
 }
 
 // PageRoom is how many bytes the runs of one page may take.
-func (r *Reader) PageRoom() int { return r.maxReply() - envelope }
+func (r *Reader) PageRoom() int { return r.maxReply() - envelope - maxListCursor }
 
 // readListed returns a run as a page with this much room shows it.
 func readListed(s *runlog.Snapshot, run *runlog.Summary, room int) wire.Run {

@@ -153,18 +153,18 @@ func (v *view) rowAt(index int) (b *branch, seq int) {
 	}
 }
 
-// descend returns the last node with a flag, followed down through the runs that qualify.
-func (v *view) descend(flag runlog.Flags, qualifies func(*runlog.Summary) bool, itemLimit int) (row wire.Row, found bool) {
+// currentNode returns the last open node of an open root, followed down through open children.
+func (v *view) currentNode(itemLimit int) (row wire.Row, found bool) {
 	var deepest runlog.Entry
 	var id string
 	// A child that was already shown is followed too, so there may be a circle.
 	seen := map[*branch]bool{}
 	for b := v.root; b != nil && !seen[b]; b = v.branches[b.linkAt(deepest.Seq).childID] {
 		run := v.run(b)
-		if !qualifies(run) {
+		if !run.Open() {
 			break
 		}
-		e, ok := v.snapshot.Last(run, wire.MaxSeq+1, flag)
+		e, ok := v.snapshot.Last(run, pastRun, runlog.Open)
 		if !ok {
 			break
 		}
@@ -175,5 +175,3 @@ func (v *view) descend(flag runlog.Flags, qualifies func(*runlog.Summary) bool, 
 	}
 	return readRow(id, deepest, itemLimit), true
 }
-
-func hasFailed(run *runlog.Summary) bool { return string(run.Status) == wire.Failed }
