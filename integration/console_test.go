@@ -141,7 +141,7 @@ func TestConsoleExplainsWhatIsMissingFromARun(t *testing.T) {
 	)
 	requireTexts(t, pageText(r, 200, "/run?id="+url.QueryEscape("a:/..")),
 		"2 nodes never arrived", "the run gone, which is not stored", "already shown", "still open when its run ended",
-		"none of its own stored nodes did killed", "attempt 7")
+		"Failed while still in cut-off killed", "attempt 7")
 	requireTexts(t, pageText(r, 200, "/runs/headless"), "own entry never arrived", "alone")
 	requireTexts(t, pageText(r, 200, "/runs/odd"), "node 0")
 	r.AwaitPage("/runs/quiet", "Stalled in waiting")

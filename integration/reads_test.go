@@ -59,7 +59,7 @@ func TestReadsTreeShapes(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
 
-	r.Commit(readsRun("a", "failed"), readsNode("a", 1, "failed"), readsLink("a", 2, "failed", "b"), readsNode("a", 5, "running"),
+	r.Commit(readsRun("a", "failed"), readsNode("a", 1, "done"), readsLink("a", 2, "failed", "b"), readsNode("a", 5, "running"),
 		readsRun("b", "failed"), readsLink("b", 1, "failed", "c"), readsRun("c", "failed"), readsNode("c", 0, "done"), readsNode("c", 1, "failed", `"error":"no"`))
 	tree := r.TreeOf("a")
 	assert.Equal(t, "a1 a2 -b1 --c0 --c1 a5/interrupted/gap2", sketchRows(tree.Rows))

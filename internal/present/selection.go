@@ -12,7 +12,9 @@ import (
 )
 
 // SelectableStates are the states by which runs can be selected.
-var SelectableStates = []string{wire.Running, wire.Done, wire.Failed, Stalled, wire.Unknown}
+var SelectableStates = []string{
+	wire.Running, wire.Waiting, wire.Done, wire.Failed, wire.Cancelled, Stalled, wire.Unknown,
+}
 
 // A RunSelection chooses runs. A run has to meet every part that is set, and the values of one part
 // are alternatives.
@@ -56,7 +58,7 @@ func (s RunSelection) Filter() (json.RawMessage, error) {
 func stateCondition(states []string) (json.RawMessage, error) {
 	var either []json.RawMessage
 	for _, given := range states {
-		state := strings.ToLower(strings.TrimSpace(given))
+		state := wire.NormalState(strings.ToLower(strings.TrimSpace(given)))
 		switch {
 		case state == Stalled:
 			either = append(either, filter.Where("stalled", "eq", true))

@@ -2,6 +2,7 @@ package console
 
 import (
 	"html/template"
+	"slices"
 	"strconv"
 	"time"
 
@@ -11,15 +12,14 @@ import (
 	"github.com/rp-dag/rp-dag/internal/present"
 )
 
-// stateIcons give each state a shape of its own, so that none is told by colour alone.
-var stateIcons = map[string]string{
-	wire.Done: "done", wire.Failed: "failed", wire.Running: "running",
-	present.Stalled: "stalled", present.Interrupted: "interrupted",
+// drawnStates have a shape of their own, so that none is told by colour alone.
+var drawnStates = []string{
+	wire.Done, wire.Failed, wire.Running, wire.Waiting, wire.Cancelled, present.Stalled, present.Interrupted, present.Damaged,
 }
 
 // stateClass is the state if the stylesheet knows it. A runtime may write any other.
 func stateClass(state string) string {
-	if _, known := stateIcons[state]; known {
+	if slices.Contains(drawnStates, state) {
 		return state
 	}
 	return wire.Unknown
@@ -45,14 +45,6 @@ func runURL(id string, parameters ...string) string {
 		return link("/runs/"+id, parameters...)
 	}
 	return link("/run", append([]string{"id", id}, parameters...)...)
-}
-
-// moment reads a time of the log, where zero means that none was written.
-func moment(ms int64) time.Time {
-	if ms == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(ms)
 }
 
 func utc(t time.Time) string {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/query"
 )
 
@@ -32,8 +33,8 @@ type overviewPage struct {
 // A day is one column of the chart, with its heights as SVG coordinates.
 type day struct {
 	wire.DayCounts
-	Label                     string
-	Height, Closed, FailedBar string
+	Label                                   string
+	Height, Closed, DoneOrFailed, FailedBar string
 	// Beyond marks a day before the oldest retained run, of which nothing is known.
 	Beyond bool
 }
@@ -66,7 +67,7 @@ func (c *Console) addRunFigures(r *request, data *overviewPage) error {
 	if err != nil {
 		return err
 	}
-	data.Runs, data.Oldest = stats.Executions, moment(workflows.OldestStartedAt)
+	data.Runs, data.Oldest = stats.Executions, present.Moment(workflows.OldestStartedAt)
 	data.Reach = reach(r.now.Sub(data.Oldest))
 	data.Days, data.BusiestDay = chart(stats.Daily, data.Oldest)
 	data.Slowest, data.Failing = rank(workflows.Workflows)
@@ -95,7 +96,8 @@ func chart(counts []wire.DayCounts, oldest time.Time) (days []day, busiest int) 
 		date, _ := time.Parse(time.DateOnly, d.Date)
 		days = append(days, day{
 			DayCounts: d, Label: date.Format("2 Jan"), Beyond: d.Date < oldest.UTC().Format(time.DateOnly),
-			Height: height(d.Total), Closed: height(d.Done + d.Failed), FailedBar: height(d.Failed),
+			Height: height(d.Total), Closed: height(d.Done + d.Failed + d.Cancelled),
+			DoneOrFailed: height(d.Done + d.Failed), FailedBar: height(d.Failed),
 		})
 	}
 	return days, busiest

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/web/api"
 )
@@ -34,7 +32,8 @@ func formatJSON(raw []byte) template.HTML {
 		raw = trimSpace(raw[len(token):])
 		switch c := token[0]; c {
 		case '{', '[':
-			if out.WriteByte(c); len(raw) > 0 && (raw[0] == '}' || raw[0] == ']') {
+			out.WriteByte(c)
+			if len(raw) > 0 && (raw[0] == '}' || raw[0] == ']') {
 				out.WriteByte(raw[0])
 				raw = trimSpace(raw[1:])
 				continue
@@ -101,23 +100,30 @@ type payload struct {
 	URL  string
 }
 
-// payloadsOf returns the fields of an entry that are not shown elsewhere, a runtime's own among them.
-func payloadsOf(key wire.Key, written []byte, omitted map[string]int) (payloads []payload) {
-	gjson.ParseBytes(written).ForEach(func(name, value gjson.Result) bool {
-		if !shownElsewhere[name.Str] && omitted[name.Str] == 0 {
-			payloads = append(payloads, payload{Name: name.Str, HTML: formatJSON([]byte(value.Raw))})
+// The fields that a run's page shows in places of their own.
+var (
+	shownOfRun = []string{
+		"workflow", "status", "startedAt", "endedAt", "wakeAt", "error", "labels", "parentExecutionId", "parentNode", "parentSeq",
+	}
+	shownOfNode = []string{"node", "kind", "state", "startedAt", "endedAt", "wakeAt", "error", "attempt", "childExecutionId"}
+)
+
+// payloadsOf returns the fields of an entry that are not shown elsewhere, a runtime's own among them,
+// and the malformed ones as they were written.
+func payloadsOf(key wire.Key, written []byte, omitted map[string]int, malformed []string) (payloads []payload) {
+	shown := shownOfNode
+	if key.Seq == wire.RunSeq {
+		shown = shownOfRun
+	}
+	for name, value := range wire.Fields(written) {
+		if omitted[name] == 0 && (!slices.Contains(shown, name) || slices.Contains(malformed, name)) {
+			payloads = append(payloads, payload{Name: name, HTML: formatJSON(value)})
 		}
-		return true
-	})
+	}
 	for _, name := range sortedKeys(omitted) {
 		payloads = append(payloads, payload{Name: name, Size: int64(omitted[name]), URL: link("/payload", "key", key.String(), "field", name)})
 	}
 	return payloads
-}
-
-var shownElsewhere = map[string]bool{
-	"node": true, "kind": true, "state": true, "startedAt": true, "endedAt": true, "error": true, "childExecutionId": true,
-	"workflow": true, "status": true, "labels": true, "parentExecutionId": true, "parentNode": true, "parentSeq": true,
 }
 
 type payloadPage struct {
@@ -138,12 +144,11 @@ func (c *Console) payload(r *request) (page, error) {
 	}
 	data := payloadPage{Field: r.get("field")}
 	data.Key, _ = wire.ParseKey(r.get("key"))
-	gjson.ParseBytes(bytes.TrimPrefix(entry, []byte(wire.EntryMagic))).ForEach(func(name, value gjson.Result) bool {
-		if name.Str == data.Field {
-			data.HTML = formatJSON([]byte(value.Raw))
+	for name, value := range wire.Fields(bytes.TrimPrefix(entry, []byte(wire.EntryMagic))) {
+		if name == data.Field {
+			data.HTML = formatJSON(value)
 		}
-		return true
-	})
+	}
 	if data.HTML == "" {
 		return page{}, wire.Errorf(wire.NotFound, "The entry %s has no field %q.", data.Key, data.Field)
 	}

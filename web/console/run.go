@@ -21,6 +21,8 @@ type runPage struct {
 	wire.Run
 	Name, State, Took string
 	Started           time.Time
+	Open              bool
+	FaultNotes        []string
 	Labels            []choice
 	Payloads          []payload
 	EntryURL          string
@@ -28,6 +30,9 @@ type runPage struct {
 	ParentURL         string
 
 	Failure, Current *nodeLink
+	// Waits says that the run, or the node that it is in, is waiting, and Until for how long if that is known.
+	Waits bool
+	Until time.Time
 	// Following says that the page turns to wherever the run is now. FollowURL starts that.
 	Following bool
 	FollowURL string
@@ -44,6 +49,8 @@ type nodeLink struct {
 	// Path names the nodes that lead down to it, as far as this page holds them.
 	Path  []string
 	Since string
+	// WasOpen says that the node named as the failure never closed.
+	WasOpen bool
 }
 
 func (c *Console) run(r *request) (page, error) {
@@ -123,25 +130,30 @@ func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed
 func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool) *runPage {
 	run := &tree.Execution
 	p := &runPage{
-		Run: *run, Name: workflowOf(run), State: present.RunState(run), Took: "–", Started: moment(run.StartedAt),
-		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted),
+		Run: *run, Name: workflowOf(run), State: present.RunState(run), Took: "–", Started: present.Moment(run.StartedAt),
+		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted, run.Malformed),
 		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
 		Waterfall: newWaterfall(r, tree, timings, timed),
 		Pager:     newPager(r, tree.Offset, len(tree.Rows), rowsPerPage, tree.TotalRows, "at", "seq", "follow"),
 		Following: r.get("follow") != "",
+		Open:      wire.IsOpen(run.Status), FaultNotes: present.FaultNotes(run.Faults),
+		Waits: run.Status == wire.Waiting, Until: present.WakeAt(run.WakeAt),
 	}
 	if analysis.HasSpan(run) || timed && timings.Run.Start != 0 {
 		p.Took = present.Duration(timings.Run.Duration())
 	}
-	if f := tree.Failure; f != nil {
-		p.Failure = locate(tree, wire.Key{ExecutionID: f.ExecutionID, Seq: f.Seq})
-		p.Failure.Node, p.Failure.Error = nodeName(f.Node, f.Seq), f.Error
+	if f := tree.Failure; f != nil && f.Seq != wire.RunSeq {
+		p.Failure = locate(tree, f.Key())
+		p.Failure.Node, p.Failure.Error, p.Failure.WasOpen = nodeName(f.Node, f.Seq), f.Error, f.Open
 	}
 	if now := tree.Current; now != nil {
 		p.Current = locate(tree, wire.Key{ExecutionID: now.ExecutionID, Seq: now.Seq})
 		p.Current.Node = nodeName(now.Node, now.Seq)
-		if now.StartedAt != 0 {
-			p.Current.Since = present.Duration(max(r.now.Sub(moment(now.StartedAt)), 0))
+		if started := present.Moment(now.StartedAt); !started.IsZero() {
+			p.Current.Since = present.Duration(max(r.now.Sub(started), 0))
+		}
+		if now.Waiting && !p.Waits {
+			p.Waits, p.Until = true, present.WakeAt(now.WakeAt)
 		}
 		if tree.TotalRows > rowsPerPage {
 			p.FollowURL = runURL(run.ID, "follow", "1")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,7 +34,7 @@ var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", 
 
 func readRunFilter(r *request) runFilter {
 	return runFilter{
-		Search: strings.TrimSpace(r.get("q")), Status: r.get("status"), Workflow: r.get("workflow"), Label: strings.TrimSpace(r.get("label")),
+		Search: strings.TrimSpace(r.get("q")), Status: wire.NormalState(r.get("status")), Workflow: r.get("workflow"), Label: strings.TrimSpace(r.get("label")),
 		Since: r.get("since"), Day: r.get("day"), Roots: r.get("roots") != "",
 	}
 }
@@ -96,20 +97,21 @@ type statusTab struct {
 }
 
 type runRow struct {
-	ID, URL, Workflow, State, Error, Took string
-	Child                                 bool
-	Started                               time.Time
-	Labels                                []choice
-	MoreLabels                            int
+	ID, URL, Workflow, State, Fault, Error, Took string
+	Child                                        bool
+	Started                                      time.Time
+	Labels                                       []choice
+	MoreLabels                                   int
 }
 
 func (c *Console) runs(r *request) (page, error) {
 	data := &runsPage{runFilter: readRunFilter(r), Periods: periods}
+	// A worker that is too busy to count can still list.
 	stats, err := query.Ask(r.ctx, c.Table, wire.GetStats, wire.Empty{})
-	if err != nil {
+	if err != nil && !wire.HasCode(err, wire.Unavailable) {
 		return page{}, err
 	}
-	data.offerChoices(r, stats)
+	data.offerChoices(r, stats, err == nil)
 	p := page{template: "runs", Title: "Runs", Section: "runs", Data: data}
 	if err := c.findRuns(r, data); wire.HasCode(err, wire.BadRequest) {
 		p.failure = err
@@ -121,15 +123,19 @@ func (c *Console) runs(r *request) (page, error) {
 	return p, nil
 }
 
-func (p *runsPage) offerChoices(r *request, stats wire.Stats) {
+func (p *runsPage) offerChoices(r *request, stats wire.Stats, counted bool) {
 	n := stats.Executions
 	p.Stalled = n.Stalled
 	for _, tab := range []struct {
 		status, text string
 		count        int
-	}{{"", "All", n.Total}, {wire.Failed, "Failed", n.Failed}, {present.Stalled, "Stalled", n.Stalled}, {wire.Running, "Running", n.Running}, {wire.Done, "Done", n.Done}} {
-		t := statusTab{Text: tab.text, URL: r.with("status", tab.status, "offset", ""), Current: tab.status == p.Status}
-		if !p.Narrowed() {
+	}{
+		{"", "All", n.Total}, {wire.Failed, "Failed", n.Failed}, {present.Stalled, "Stalled", n.Stalled},
+		{wire.Running, "Running", n.Running}, {wire.Waiting, "Waiting", n.Waiting},
+		{wire.Done, "Done", n.Done}, {wire.Cancelled, "Cancelled", n.Cancelled},
+	} {
+		t := statusTab{Text: tab.text, URL: r.with("status", tab.status, "offset", "", "cursor", ""), Current: tab.status == p.Status}
+		if counted && !p.Narrowed() {
 			t.Count = count(tab.count)
 		}
 		p.Tabs = append(p.Tabs, t)
@@ -150,7 +156,7 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats) {
 
 // spokenLabel matches a label as people say it: "order 42", "order: 42", "order #42" or "order=42",
 // perhaps with a status, as in "order 42 failed".
-var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)(?:\s+(failed|stalled|running|done))?$`)
+var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)(?:\s+(failed|stalled|running|waiting|done|cancell?ed))?$`)
 
 func (c *Console) findRuns(r *request, data *runsPage) error {
 	paging, err := r.paging(runsPerPage)
@@ -166,11 +172,27 @@ func (c *Console) findRuns(r *request, data *runsPage) error {
 			data.Exact = data.Search
 		}
 	}
-	data.Partial, data.Pager = found.Partial, newPager(r, paging.Offset, len(found.Items), runsPerPage, found.TotalCount)
+	data.Partial, data.Pager = found.Partial, newRunsPager(r, paging.Offset, found)
 	for i := range found.Items {
 		data.Runs = append(data.Runs, newRunRow(&found.Items[i], r.now))
 	}
 	return nil
+}
+
+// newRunsPager goes forward by cursor. The offset beside a cursor only numbers the page.
+func newRunsPager(r *request, offset int, found wire.Page[wire.Run]) pager {
+	p := newPager(r, offset, len(found.Items), runsPerPage, found.TotalCount, "cursor")
+	if r.get("cursor") != "" {
+		p.First = r.with("offset", "", "cursor", "")
+	}
+	p.Next = ""
+	if found.NextCursor != "" {
+		p.Next = r.with("offset", strconv.Itoa(p.To), "cursor", found.NextCursor)
+	}
+	if found.Partial || found.NextCursor == "" {
+		p.Last = ""
+	}
+	return p
 }
 
 // search reads the words as a label if some run has that label, and otherwise as text.
@@ -179,7 +201,7 @@ func (c *Console) search(r *request, data *runsPage, paging wire.Paging) (wire.P
 		byLabel := data.runFilter
 		byLabel.Search, byLabel.Label, byLabel.Status = "", words[1]+"="+words[2], cmp.Or(data.Status, words[3])
 		if found, err := c.listRuns(r, byLabel, paging); err == nil && found.TotalCount > 0 {
-			data.AsLabel, data.AsStatus, data.AsTextURL = byLabel.Label, byLabel.Status, r.with("text", "1", "offset", "")
+			data.AsLabel, data.AsStatus, data.AsTextURL = byLabel.Label, byLabel.Status, r.with("text", "1", "offset", "", "cursor", "")
 			return found, nil
 		}
 	}
@@ -195,14 +217,18 @@ func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Pa
 	if err != nil {
 		return wire.Page[wire.Run]{}, err
 	}
-	return c.log.List(r.ctx, wire.ListExecutionsRequest{Paging: paging, Filter: conditions, Search: f.Search})
+	req := wire.ListExecutionsRequest{Paging: paging, Filter: conditions, Search: f.Search, Cursor: r.get("cursor")}
+	if req.Cursor != "" {
+		req.Offset = 0
+	}
+	return c.log.List(r.ctx, req)
 }
 
 func newRunRow(run *wire.Run, now time.Time) runRow {
 	labels := labelsOf(run)
 	row := runRow{
 		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: present.RunState(run), Error: wire.Clip(run.Error, 200),
-		Child: run.ParentExecutionID != "", Started: moment(run.StartedAt), Took: "–",
+		Child: run.ParentExecutionID != "", Started: present.Moment(run.StartedAt), Took: "–", Fault: present.FaultWord(run.Faults),
 		Labels: labels[:min(len(labels), shownLabels)], MoreLabels: max(len(labels)-shownLabels, 0),
 	}
 	if analysis.HasSpan(run) {

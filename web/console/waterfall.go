@@ -5,7 +5,6 @@ import (
 	"hash/fnv"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/present"
@@ -30,7 +29,7 @@ type nodeRow struct {
 	// Tag is a word beside the name on what is unusual, and Notes explain it.
 	Tag   string
 	Notes []string
-	Gap   string
+	Gaps  []string
 
 	Took, Self, X, Width string
 	Critical             bool
@@ -69,7 +68,7 @@ func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bo
 		n.describe(row, runs)
 		n.drawBar(row, timings.Rows[i], axis, timed)
 		n.Foldable = i+1 < len(tree.Rows) && tree.Rows[i+1].Depth > row.Depth
-		if f := tree.Failure; f != nil && f.ExecutionID == row.ExecutionID && f.Seq == row.Seq {
+		if f := tree.Failure; f != nil && f.Key() == row.Key() {
 			n.Class, n.Open = n.Class+" cause", true
 		}
 		if now := tree.Current; now != nil && now.ExecutionID == row.ExecutionID && now.Seq == row.Seq {
@@ -94,40 +93,61 @@ func axisOf(timings analysis.Timings, wholeRun bool) (axis analysis.Span) {
 func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
 	n.Anchor, n.Depth, n.Name, n.State = anchor(row.Key()), strconv.Itoa(row.Depth), nodeName(row.Node, row.Seq), present.RowState(row)
 	n.Error, n.EntryURL = row.Error, link("/entry", "key", row.Key().String())
-	n.Payloads = payloadsOf(row.Key(), row.Written, row.Omitted)
+	n.Payloads = payloadsOf(row.Key(), row.Written, row.Omitted, row.Malformed)
 	switch run := runs[row.ExecutionID]; {
 	case row.Interrupted:
 		n.Tag = present.Interrupted
 		n.Notes = append(n.Notes, "This node was still open when its run ended. Either the runtime stopped inside it, or the entry that closes it was lost.")
-	case row.State == wire.Running && run != nil && run.Stalled:
+	case wire.IsOpen(row.State) && run != nil && run.Stalled:
 		n.State, n.Tag = present.Stalled, present.Stalled
+	case row.State == wire.Waiting, row.State == wire.Cancelled, row.Damaged:
+		n.Tag = n.State
 	}
+	if until := present.WakeAt(row.WakeAt); row.State == wire.Waiting && !until.IsZero() {
+		n.Notes = append(n.Notes, "It waits until "+utc(until)+".")
+	}
+	if row.Attempt > 1 {
+		n.Name += " (attempt " + strconv.Itoa(row.Attempt) + ")"
+	}
+	n.Tag = cmp.Or(present.FaultWord(row.Faults), n.Tag)
+	n.Notes = append(n.Notes, present.FaultNotes(row.Faults)...)
 	n.Icon = stateClass(n.State)
 	n.Class = n.Icon + " d" + strconv.Itoa(min(row.Depth, maxIndentClass))
+	if row.RemovedBefore > 0 {
+		n.Gaps = append(n.Gaps, "Retention has removed "+plural(row.RemovedBefore, "node", "nodes")+" here.")
+	}
 	if row.GapBefore > 0 {
-		n.Gap = plural(row.GapBefore, "node", "nodes") + " never arrived here. The runtime drops log entries rather than slow a workflow, so the work itself may well have been done."
+		n.Gaps = append(n.Gaps, plural(row.GapBefore, "node", "nodes")+" never arrived here. "+
+			"The runtime drops log entries rather than slow a workflow, so the work itself may well have been done.")
 	}
 	n.describeChild(row, runs[row.Child()])
 }
 
 func (n *nodeRow) describeChild(row *wire.Row, child *wire.Run) {
 	note := func(tag, text string) { n.Tag, n.Notes = cmp.Or(n.Tag, tag), append(n.Notes, text) }
-	if id := row.Child(); id != "" && row.Link != wire.LinkMissing {
+	if id := row.Child(); id != "" && row.Link != wire.LinkMissing && row.Link != wire.LinkRemoved {
 		n.Child, n.ChildURL = id, runURL(id)
 	}
 	switch {
 	case row.Link == wire.LinkMissing:
 		note("child missing", "This node delegated to the run "+row.Child()+", which is not stored. Its entries were lost, or have not arrived yet.")
+	case row.Link == wire.LinkRemoved:
+		note("child removed", "This node delegated to the run "+row.Child()+", which has since been removed from the log.")
 	case row.Link == wire.LinkCycle:
 		note("shown above", "The run that this node delegated to is already shown in this tree, so it is not repeated.")
 	case row.Link == wire.LinkTooDeep:
 		note("too deep", "The run that this node delegated to lies more than 64 levels down. Open it to go on.")
+	case child != nil && child.Damaged:
+		note("child damaged", "The stored bytes of the child run are damaged.")
 	case child != nil && child.Status == wire.Unknown:
 		note("run entry lost", "The child run's own entry never arrived, so only its nodes are known.")
 	case child != nil:
 		n.Child = wire.Clip(cmp.Or(child.Workflow, child.ID), 200)
 		if child.Error != "" && row.Error == "" {
 			n.Notes = append(n.Notes, "The child run ended with: "+child.Error)
+		}
+		for _, fault := range present.FaultNotes(child.Faults) {
+			note("child "+present.FaultWord(child.Faults), "The child run: "+fault)
 		}
 	}
 }
@@ -141,7 +161,7 @@ func (n *nodeRow) drawBar(row *wire.Row, t analysis.Timing, axis analysis.Span, 
 	// Even a node that took no time gets a sliver of the axis.
 	n.X, n.Width = coordinate(t.Start-axis.Start, length), coordinate(max(400*(t.End-t.Start), length, 1), 400*max(length, 1))
 	n.Took = present.Duration(t.Duration())
-	n.Facts += " · started " + utc(time.UnixMilli(t.Start))
+	n.Facts += " · started " + utc(present.Moment(t.Start))
 	if timed {
 		n.Self, n.Critical = present.Duration(t.Self), t.Critical
 	}

@@ -17,16 +17,22 @@ func (w *listWindow) addFlags(cmd *cobra.Command, limit uint) {
 	cmd.Flags().UintVar(&w.offset, "offset", 0, "how many to skip")
 }
 
+func (w listWindow) isFull(items int) bool { return w.limit > 0 && uint(items) >= w.limit }
+
+// pageLimit is how many more items to ask for.
+func (w listWindow) pageLimit(items int) int {
+	if w.limit == 0 {
+		return wire.MaxLimit
+	}
+	return int(min(wire.MaxLimit, w.limit-uint(items)))
+}
+
 // fetchWindow gathers a window of any size. New items push older ones onto the next page, so one
 // that comes twice is kept once, unless id is nil.
 func fetchWindow[T any](w listWindow, id func(T) string, fetch func(wire.Paging) (wire.Page[T], error)) (wire.Page[T], error) {
 	all, seen := wire.Page[T]{Items: []T{}}, map[string]bool{}
-	for offset := int(w.offset); w.limit == 0 || uint(len(all.Items)) < w.limit; {
-		limit := wire.MaxLimit
-		if w.limit > 0 {
-			limit = int(min(wire.MaxLimit, w.limit-uint(len(all.Items))))
-		}
-		page, err := fetch(wire.Paging{Offset: offset, Limit: &limit})
+	for offset := int(w.offset); !w.isFull(len(all.Items)); {
+		page, err := fetch(wire.Paging{Offset: offset, Limit: new(w.pageLimit(len(all.Items)))})
 		if err != nil {
 			return all, err
 		}
@@ -37,8 +43,8 @@ func fetchWindow[T any](w listWindow, id func(T) string, fetch func(wire.Paging)
 				seen[key], all.Items = true, append(all.Items, item)
 			}
 		}
-		all.TotalCount, all.Partial = page.TotalCount, all.Partial || page.Partial
-		if offset += len(page.Items); len(page.Items) == 0 || offset >= page.TotalCount {
+		all.TotalCount, offset = page.TotalCount, offset+len(page.Items)
+		if len(page.Items) == 0 || offset >= page.TotalCount {
 			break
 		}
 	}

@@ -43,6 +43,12 @@ func stateCell(state string) term.Styled {
 		return term.Red.Of("✗ failed")
 	case wire.Running:
 		return term.Cyan.Of("● running")
+	case wire.Waiting:
+		return term.Cyan.Of("○ waiting")
+	case wire.Cancelled:
+		return term.Faint.Of("– cancelled")
+	case present.Damaged:
+		return term.Red.Of("! damaged")
 	case present.Stalled, present.Interrupted:
 		return term.Yellow.Of("! " + state)
 	}
@@ -50,19 +56,19 @@ func stateCell(state string) term.Styled {
 }
 
 func runTook(run wire.Run) string {
-	return tookText(analysis.RunSpan(&run, time.Now()), run.EndedAt != nil, run.Status == wire.Running)
+	return tookText(analysis.RunSpan(&run, time.Now()), analysis.HasSpan(&run), wire.IsOpen(run.Status))
 }
 
 func rowTook(row wire.Row, run wire.Run) string {
-	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, present.RowState(&row) == wire.Running)
+	return tookText(analysis.RowSpan(&row, &run, time.Now()), row.EndedAt != nil, wire.IsOpen(present.RowState(&row)))
 }
 
 // tookText ends in + while the time still grows.
-func tookText(span analysis.Span, ended, running bool) string {
+func tookText(span analysis.Span, ended, open bool) string {
 	switch {
-	case span.Start == 0 || !ended && !running:
+	case span.Start == 0 || !ended && !open:
 		return "-"
-	case running:
+	case open:
 		return spanText(span.End-span.Start) + "+"
 	}
 	return spanText(span.End - span.Start)

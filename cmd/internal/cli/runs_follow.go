@@ -25,8 +25,8 @@ const followPoll = time.Second
 type changeSink interface {
 	// page shows the rows of a page that are new or have changed.
 	page(page wire.Tree, changed []wire.Row) error
-	// waiting is called between two readings, with the rows that are open.
-	waiting(open []wire.Row)
+	// idle is called between two readings, with the rows that are open.
+	idle(open []wire.Row)
 	// ended is called once: with the last page if the run has ended, else with nil.
 	ended(last *wire.Tree) error
 }
@@ -44,8 +44,8 @@ type follower struct {
 }
 
 type shownRow struct {
-	state   string
-	endedAt int64
+	state, refused string
+	endedAt        int64
 }
 
 // followRun returns when the run ends. It outlasts a restart of the worker.
@@ -68,12 +68,12 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 			f.from.Cursor = ""
 			continue
 		case err == nil:
-			sink.waiting(f.open)
+			sink.idle(f.open)
 		case ctx.Err() != nil || len(f.runs) == 0 || exitCode(err) != exitUnavailable:
 			_ = sink.ended(nil)
 			return wire.Run{}, err
 		case reachable:
-			sink.waiting(nil)
+			sink.idle(nil)
 			cmd.PrintErrln("rp-dag: waiting for the worker:", term.Printable(err.Error()))
 		}
 		reachable = err == nil
@@ -83,7 +83,10 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 	}
 }
 
-func hasEnded(run wire.Run) bool { return run.Status != wire.Running && run.Status != wire.Unknown }
+// hasEnded also holds for a damaged run, of which no end will ever show.
+func hasEnded(run wire.Run) bool {
+	return run.Damaged || !wire.IsOpen(run.Status) && run.Status != wire.Unknown
+}
 
 // read reports whether it has seen all of the tree after the run ended.
 func (f *follower) read(ctx context.Context) (final bool, _ error) {
@@ -98,7 +101,7 @@ func (f *follower) read(ctx context.Context) (final bool, _ error) {
 		if err := f.sink.page(page, f.changes(page.Rows)); err != nil {
 			return false, err
 		}
-		stillRuns := func(run wire.Run) bool { return run.Status == wire.Running && run.ID != page.Execution.ID }
+		stillRuns := func(run wire.Run) bool { return wire.IsOpen(run.Status) && run.ID != page.Execution.ID }
 		settled = settled && len(f.open) == 0 && !slices.ContainsFunc(page.Executions, stillRuns)
 		if settled && page.NextCursor != "" {
 			f.from.Cursor = page.NextCursor
@@ -118,7 +121,7 @@ func (f *follower) changes(rows []wire.Row) (changed []wire.Row) {
 	}
 	for _, row := range rows {
 		release(row.Depth)
-		now := shownRow{state: present.RowState(&row)}
+		now := shownRow{state: present.RowState(&row), refused: row.Refused}
 		if row.EndedAt != nil {
 			now.endedAt = *row.EndedAt
 		}
@@ -128,7 +131,7 @@ func (f *follower) changes(rows []wire.Row) (changed []wire.Row) {
 			closes = append(closes, row)
 		}
 		f.shown[row.Key()], f.runs[row.ExecutionID] = now, true
-		if now.state == wire.Running {
+		if wire.IsOpen(now.state) {
 			f.open = append(f.open, row)
 		}
 	}
@@ -177,7 +180,7 @@ func (j jsonChanges) page(_ wire.Tree, changed []wire.Row) error {
 	return nil
 }
 
-func (jsonChanges) waiting([]wire.Row) {}
+func (jsonChanges) idle([]wire.Row) {}
 
 func (j jsonChanges) ended(last *wire.Tree) error {
 	if last == nil {
@@ -203,7 +206,9 @@ func newLiveTree(out io.Writer, payloads bool) *liveTree {
 func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
 	if l.rewrites {
 		// A sub node is printed at once, since its child's rows come beneath it.
-		changed = slices.DeleteFunc(changed, func(row wire.Row) bool { return present.RowState(&row) == wire.Running && row.Kind != wire.KindSub })
+		changed = slices.DeleteFunc(changed, func(row wire.Row) bool {
+			return present.RowState(&row) == wire.Running && row.Kind != wire.KindSub && row.Refused == ""
+		})
 	}
 	if len(changed) > 0 {
 		l.lastLine(term.Styled{})
@@ -211,13 +216,13 @@ func (l *liveTree) page(page wire.Tree, changed []wire.Row) error {
 	return l.treeView.page(page, changed)
 }
 
-func (l *liveTree) waiting(open []wire.Row) {
+func (l *liveTree) idle(open []wire.Row) {
 	var nodes []string
 	for _, row := range slices.Backward(open[max(0, len(open)-10):]) {
 		nodes = append(nodes, row.Node+" "+rowTook(row, l.runs[row.ExecutionID]))
 	}
 	var line term.Styled
-	if len(nodes) > 0 || l.latest.Execution.Stalled {
+	if len(nodes) > 0 || l.latest.Execution.Stalled || l.latest.Execution.Status == wire.Waiting {
 		line = stateCell(present.RunState(&l.latest.Execution))
 		line.Text += "  " + strings.Join(nodes, ", ")
 	}

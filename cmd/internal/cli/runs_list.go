@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +23,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 		selection runSelection
 		window    listWindow
 		onlyIDs   bool
+		cursor    string
 	)
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
@@ -42,14 +43,13 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			page, err := fetchWindow(window, runID, func(paging wire.Paging) (wire.Page[wire.Run], error) {
-				return c.Runs(cmd.Context(), wire.ListExecutionsRequest{Paging: paging, Filter: filter, Search: selection.search})
-			})
+			req := wire.ListExecutionsRequest{Filter: filter, Search: selection.search, Cursor: cursor}
+			page, err := fetchRuns(cmd, c, req, window)
 			if err != nil {
 				return err
 			}
 			if page.Partial && !a.json {
-				cmd.PrintErrln("The search ran out of time, so older matches may be missing. Narrow it with --since or --workflow.")
+				cmd.PrintErrln("Older runs were not searched, so more may match. A higher --limit goes on.")
 			}
 			if onlyIDs {
 				return a.show(cmd, page, func(out io.Writer) error { return printIDs(out, page.Items, runID) })
@@ -64,8 +64,33 @@ func newRunsListCommand(a *app) *cobra.Command {
 	cmd.Flags().SortFlags = false
 	selection.addFlags(a, cmd)
 	window.addFlags(cmd, 20)
+	cmd.Flags().StringVar(&cursor, "cursor", "", "go on from the nextCursor that --json gave")
 	cmd.Flags().BoolVarP(&onlyIDs, "quiet", "q", false, "print only the ids")
 	return cmd
+}
+
+// fetchRuns gathers a window of any size by cursor. A search goes on until the window is full or the log ends.
+func fetchRuns(
+	cmd *cobra.Command, c *client.Client, req wire.ListExecutionsRequest, window listWindow,
+) (wire.Page[wire.Run], error) {
+	runs := []wire.Run{}
+	sayItGoesOn := sync.OnceFunc(func() {
+		cmd.PrintErrln("Searching further back. --since or --workflow makes a search quicker.")
+	})
+	req.Offset = int(window.offset)
+	for {
+		req.Limit = new(window.pageLimit(len(runs)))
+		page, err := c.Runs(cmd.Context(), req)
+		runs = append(runs, page.Items...)
+		if err != nil || page.NextCursor == "" || window.isFull(len(runs)) {
+			page.Items = runs
+			return page, err
+		}
+		if page.Partial {
+			sayItGoesOn()
+		}
+		req.Cursor, req.Offset = page.NextCursor, 0
+	}
 }
 
 func runID(run wire.Run) string { return run.ID }
@@ -77,10 +102,14 @@ func printRunList(out io.Writer, runs []wire.Run) error {
 		if run.ParentExecutionID != "" {
 			workflow = "↳ " + workflow
 		}
-		if run.StartedAt != 0 {
-			started = momentText(time.UnixMilli(run.StartedAt))
+		if moment := present.Moment(run.StartedAt); !moment.IsZero() {
+			started = momentText(moment)
 		}
-		t.Row(run.ID, stateCell(present.RunState(&run)), workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
+		state := stateCell(present.RunState(&run))
+		if fault := present.FaultWord(run.Faults); fault != "" {
+			state.Text += " (" + fault + ")"
+		}
+		t.Row(run.ID, state, workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
 	}
 	return t.Flush()
 }

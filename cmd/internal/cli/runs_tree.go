@@ -68,8 +68,11 @@ func printRunHeading(t *term.Table, run wire.Run, nodes int) error {
 	state := runSummary(run)
 	state.Text += ", " + countOf(nodes, "node")
 	t.Row(term.Faint.Of("Status"), state)
-	if run.StartedAt != 0 {
-		optional("Started", exactMomentText(time.UnixMilli(run.StartedAt)))
+	if started := present.Moment(run.StartedAt); !started.IsZero() {
+		optional("Started", exactMomentText(started))
+	}
+	if run.Status == wire.Waiting {
+		optional("Waits", waitText(run.WakeAt))
 	}
 	if run.ParentNode != "" && run.ParentExecutionID != "" {
 		optional("Parent", run.ParentExecutionID+", node "+run.ParentNode)
@@ -77,8 +80,20 @@ func printRunHeading(t *term.Table, run wire.Run, nodes int) error {
 		optional("Parent", run.ParentExecutionID)
 	}
 	optional("Labels", pairsText(run.Labels))
+	optional("Trace", run.Traceparent)
 	optional("Params", payloadText(run.Params, run.Omitted["params"], wire.RunKey(run.ID)))
+	optional("Result", payloadText(run.Result, run.Omitted["result"], wire.RunKey(run.ID)))
+	for _, note := range present.FaultNotes(run.Faults) {
+		t.Row(term.Faint.Of("Note"), term.Yellow.Of(note))
+	}
 	return t.Flush()
+}
+
+func waitText(wakeAt *int64) string {
+	if until := present.WakeAt(wakeAt); !until.IsZero() {
+		return "until " + exactMomentText(until)
+	}
+	return "with no time set"
 }
 
 // payloadText is a payload's own JSON, so that numbers keep their digits, or where to get it.
@@ -100,12 +115,18 @@ func treeGuides(depth int) string { return strings.Repeat("│  ", depth) }
 func (v *treeView) node(row wire.Row) {
 	guides := treeGuides(row.Depth)
 	v.introduce(row.ExecutionID, row.Depth)
+	if row.RemovedBefore > 0 {
+		v.Row(term.Faint.Of(fmt.Sprintf("%s… %s removed by retention", guides, countOf(row.RemovedBefore, "node"))))
+	}
 	if row.GapBefore > 0 {
 		v.Row(term.Yellow.Of(fmt.Sprintf("%s… %s never arrived", guides, countOf(row.GapBefore, "node"))))
 	}
 	name, state := term.Styled{Text: fmt.Sprintf("%s%d %s", guides, row.Seq, wire.Clip(row.Node, 60))}, stateCell(present.RowState(&row))
+	if row.Attempt > 1 {
+		name.Text += fmt.Sprintf(" (attempt %d)", row.Attempt)
+	}
 	failure := v.latest.Failure
-	isCause := failure != nil && failure.ExecutionID == row.ExecutionID && failure.Seq == row.Seq
+	isCause := failure != nil && failure.Key() == row.Key()
 	if isCause {
 		name.Style = term.Bold
 	}
@@ -118,10 +139,18 @@ func (v *treeView) node(row wire.Row) {
 	}
 	switch {
 	case isCause:
-		note(term.Red, "↑ failed here: ", cmp.Or(wire.Clip(row.Error, 200), "it gave no error"))
+		note(term.Red, "↑ failed here: ", cmp.Or(wire.Clip(failure.Error, 200), "it gave no error"))
+	case row.State == wire.Cancelled:
+		note(term.Faint, "", wire.Clip(row.Error, 200))
 	case v.runs[row.Child()].Status != wire.Failed || row.Link != "":
 		// Otherwise the child's own rows say it better.
 		note(term.Red, "", wire.Clip(row.Error, 200))
+	}
+	if present.RowState(&row) == wire.Waiting {
+		note(term.Faint, "waits ", waitText(row.WakeAt))
+	}
+	for _, fault := range present.FaultNotes(row.Faults) {
+		note(term.Yellow, "", fault)
 	}
 	note(term.Yellow, "", linkText(row))
 	if v.payloads {
@@ -142,10 +171,14 @@ func (v *treeView) introduce(id string, depth int) {
 	v.named[depth] = id
 	run := v.runs[id]
 	text := treeGuides(depth-1) + "┌ " + cmp.Or(wire.Clip(run.Workflow, 60), "a run without an entry") + "  " + id
-	if state := present.RunState(&run); state == wire.Failed || state == present.Stalled {
+	switch state := present.RunState(&run); state {
+	case wire.Failed, wire.Cancelled, wire.Waiting, present.Stalled, present.Damaged:
 		text += "  " + state
 	}
 	v.Row(term.Faint.Of(text))
+	for _, fault := range present.FaultNotes(run.Faults) {
+		v.Row(term.Yellow.Of(treeGuides(depth) + fault))
+	}
 }
 
 func linkText(row wire.Row) string {
@@ -153,6 +186,8 @@ func linkText(row wire.Row) string {
 	switch row.Link {
 	case wire.LinkMissing:
 		return child + " is not in the log"
+	case wire.LinkRemoved:
+		return child + " has been removed from the log"
 	case wire.LinkCycle:
 		return child + " is already shown above"
 	case wire.LinkTooDeep:
@@ -165,7 +200,7 @@ func linkText(row wire.Row) string {
 func (v *treeView) offset(row wire.Row) string {
 	start := v.latest.Execution.StartedAt
 	switch {
-	case start == 0 || row.StartedAt == 0:
+	case start == 0 || row.StartedAt == 0 || wire.InOtherUnit(start) || wire.InOtherUnit(row.StartedAt):
 		return "-"
 	case row.StartedAt < start:
 		return "-" + spanText(start-row.StartedAt)
@@ -175,14 +210,14 @@ func (v *treeView) offset(row wire.Row) string {
 
 // bar draws a node's share of the root's time.
 func (v *treeView) bar(row wire.Row) string {
-	if v.live || row.StartedAt == 0 || v.span.End <= v.span.Start {
+	span := analysis.RowSpan(&row, new(v.runs[row.ExecutionID]), time.Now())
+	if v.live || span.Start == 0 || v.span.End <= v.span.Start {
 		return ""
 	}
 	cell := func(at int64) int {
 		share := (float64(at) - float64(v.span.Start)) / max(1, float64(v.span.End)-float64(v.span.Start))
 		return int(max(0, min(1, share))*timelineCells + 0.5)
 	}
-	span := analysis.RowSpan(&row, new(v.runs[row.ExecutionID]), time.Now())
 	from := min(cell(span.Start), timelineCells-1)
 	return strings.Repeat(" ", from) + strings.Repeat("━", max(1, cell(span.End)-from))
 }
@@ -193,11 +228,11 @@ func (v *treeView) conclude() error {
 	switch {
 	case failure != nil:
 		v.Row()
-		v.Row(term.Red.Of(fmt.Sprintf("Failed at node %d %s of %s", failure.Seq, failure.Node, failure.ExecutionID)))
-		v.explain(cmp.Or(failure.Error, run.Error), wire.Key{ExecutionID: failure.ExecutionID, Seq: failure.Seq})
-	case run.Status == wire.Failed:
+		v.Row(term.Red.Of(failureHeading(failure)))
+		v.explain(cmp.Or(failure.Error, run.Error), failure.Key())
+	case run.Status == wire.Cancelled && run.Error != "":
 		v.Row()
-		v.Row(term.Red.Of("Failed, with no failed node in the log"))
+		v.Row("Cancelled")
 		v.explain(run.Error, wire.RunKey(run.ID))
 	case run.Stalled:
 		where := ""
@@ -208,11 +243,21 @@ func (v *treeView) conclude() error {
 		v.Row(term.Yellow.Of("Stalled" + where))
 		v.Row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
 	}
-	if run.Status == wire.Unknown {
+	if run.Status == wire.Unknown && !run.Damaged {
 		v.Row()
 		v.Row(term.Yellow.Of("The run's own entry has not arrived, so its status is unknown."))
 	}
 	return v.Flush()
+}
+
+func failureHeading(f *wire.TreeFailure) string {
+	switch {
+	case f.Seq == wire.RunSeq:
+		return "Failed, and no node in the log explains it"
+	case f.Open:
+		return fmt.Sprintf("Failed while node %d %s of %s was open", f.Seq, f.Node, f.ExecutionID)
+	}
+	return fmt.Sprintf("Failed at node %d %s of %s", f.Seq, f.Node, f.ExecutionID)
 }
 
 // explain keeps an error's lines, such as a stack trace's, but indented, so that none passes for ours.

@@ -37,13 +37,15 @@ func newStatsCommand(a *app) *cobra.Command {
 func printRunCounts(out io.Writer, n wire.RunCounts) error {
 	var share string
 	if n.Failed > 0 {
-		share = fmt.Sprintf("%.1f%% of those that ended", 100*n.FailureRate())
+		share = fmt.Sprintf("%.1f%% of those done or failed", 100*n.FailureRate())
 	}
 	t := term.NewTable(out)
 	t.Row(term.Bold.Of(countOf(n.Total, "run") + " in the log"))
 	t.Row(stateCell(wire.Done), countText(n.Done), "")
 	t.Row(stateCell(wire.Failed), countText(n.Failed), term.Faint.Of(share))
+	t.Row(stateCell(wire.Cancelled), countText(n.Cancelled), "")
 	t.Row(stateCell(wire.Running), countText(n.Running), "")
+	t.Row(stateCell(wire.Waiting), countText(n.Waiting), "")
 	t.Row(stateCell(present.Stalled), countText(n.Stalled), "")
 	return t.Flush()
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -99,7 +100,10 @@ func (t *tracer) runSpan(ctx context.Context, run wire.Run, parent string, times
 	span := t.span(wire.RunKey(run.ID), parent, cmp.Or(run.Workflow, run.ID), times, run.Status, run.Error)
 	span.Attributes.add("dag.workflow", run.Workflow)
 	span.Attributes.add("dag.params", string(run.Params))
+	span.Attributes.add("dag.result", string(run.Result))
+	span.Attributes.add("dag.traceparent", run.Traceparent)
 	span.Attributes.flag("dag.stalled", run.Stalled)
+	span.Attributes.faults(run.Faults)
 	for _, name := range slices.Sorted(maps.Keys(run.Labels)) {
 		span.Attributes.add("dag.label."+name, run.Labels[name])
 	}
@@ -110,13 +114,17 @@ func (t *tracer) rowSpan(ctx context.Context, row wire.Row, times Span) (otlpSpa
 	row, err := t.source.WholeRow(ctx, row)
 	name := cmp.Or(row.Node, "node "+strconv.Itoa(row.Seq))
 	span := t.span(row.Key(), spanID(wire.RunKey(row.ExecutionID)), name, times, row.State, row.Error)
-	span.Attributes = append(span.Attributes, attribute{"dag.seq", value{Int: strconv.Itoa(row.Seq)}})
+	span.Attributes.number("dag.seq", row.Seq)
+	if row.Attempt > 0 {
+		span.Attributes.number("dag.attempt", row.Attempt)
+	}
 	span.Attributes.add("dag.kind", row.Kind)
 	span.Attributes.add("dag.input", string(row.Input))
 	span.Attributes.add("dag.result", string(row.Result))
 	span.Attributes.add("dag.child_execution_id", row.Child())
 	span.Attributes.add("dag.link", row.Link)
 	span.Attributes.flag("dag.interrupted", row.Interrupted)
+	span.Attributes.faults(row.Faults)
 	return span, err
 }
 
@@ -193,4 +201,14 @@ func (a *attributes) flag(key string, set bool) {
 	if set {
 		*a = append(*a, attribute{key, value{Bool: true}})
 	}
+}
+
+func (a *attributes) number(key string, n int) {
+	*a = append(*a, attribute{key, value{Int: strconv.Itoa(n)}})
+}
+
+func (a *attributes) faults(f wire.Faults) {
+	a.add("dag.refused", f.Refused)
+	a.add("dag.malformed", strings.Join(f.Malformed, ","))
+	a.flag("dag.damaged", f.Damaged)
 }

@@ -82,7 +82,7 @@ func (s Source) WholeRun(ctx context.Context, run wire.Run) (wire.Run, error) {
 	}
 	entry, err := s.WholeEntry(ctx, wire.RunKey(run.ID).String())
 	whole := wire.ReadRun(run.ID, bytes.TrimPrefix(entry, []byte(wire.EntryMagic)))
-	whole.Stalled = run.Stalled
+	whole.Stalled, whole.Faults = run.Stalled, run.Faults
 	return whole, err
 }
 
@@ -95,6 +95,7 @@ func (s Source) WholeRow(ctx context.Context, row wire.Row) (wire.Row, error) {
 	whole := wire.ReadRow(row.Key(), bytes.TrimPrefix(entry, []byte(wire.EntryMagic)))
 	whole.Depth, whole.Interrupted, whole.GapBefore = row.Depth, row.Interrupted, row.GapBefore
 	whole.Link, whole.PairedChild = row.Link, row.PairedChild
+	whole.RemovedBefore, whole.Faults = row.RemovedBefore, row.Faults
 	return whole, err
 }
 

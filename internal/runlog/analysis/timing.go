@@ -25,12 +25,13 @@ func (s Span) With(other Span) Span {
 
 // HasSpan reports whether a run's own entry tells how long it took. If not, only its nodes can.
 func HasSpan(run *wire.Run) bool {
-	return run.StartedAt != 0 && (run.EndedAt != nil || run.Status == wire.Running)
+	start, end := usable(run.StartedAt, run.EndedAt)
+	return start != 0 && (end != nil || wire.IsOpen(run.Status))
 }
 
 // RunSpan is the time that a run took, or has taken by now if it is open.
 func RunSpan(run *wire.Run, now time.Time) Span {
-	return span(run.StartedAt, run.EndedAt, run.Status == wire.Running, now)
+	return span(run.StartedAt, run.EndedAt, wire.IsOpen(run.Status), now)
 }
 
 // RowSpan is the time that a node of the given run took, or has taken by now if it is open.
@@ -39,11 +40,23 @@ func RowSpan(row *wire.Row, run *wire.Run, now time.Time) Span {
 	if row.Interrupted && run != nil {
 		return span(row.StartedAt, run.EndedAt, false, now)
 	}
-	return span(row.StartedAt, row.EndedAt, row.State == wire.Running && !row.Interrupted, now)
+	return span(row.StartedAt, row.EndedAt, wire.IsOpen(row.State) && !row.Interrupted, now)
+}
+
+// usable takes a time that is not in milliseconds for a missing one.
+func usable(start int64, end *int64) (int64, *int64) {
+	if wire.InOtherUnit(start) {
+		start = 0
+	}
+	if end != nil && wire.InOtherUnit(*end) {
+		end = nil
+	}
+	return start, end
 }
 
 // span takes no time when a time is missing.
 func span(start int64, end *int64, open bool, now time.Time) Span {
+	start, end = usable(start, end)
 	switch {
 	case start == 0 && end != nil:
 		return Span{*end, *end}
