@@ -148,6 +148,9 @@ func (c *Consumer) countTrimmed(tx *bolt.Tx, n uint64) error {
 // saveSettled stores how far the after-commit steps have got. Each transaction stores that for the batches
 // before it, so only the last batch before a pause or a stop needs this.
 func (c *Consumer) saveSettled() error {
+	if c.config.Store.Err() != nil {
+		return nil
+	}
 	p, err := c.config.Store.Position()
 	if err != nil || !c.config.RepeatUnsettled || p.Settled >= c.settled.Load() || c.config.Permit() != nil {
 		return err

@@ -1,11 +1,17 @@
 package integration
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -144,6 +150,29 @@ func TestBackupGivesUpOnAFrozenWorker(t *testing.T) {
 	cliFails(r, "no worker answers at "+r.HTTPAddr, "backup", t.TempDir(), "--timeout", "100ms")
 }
 
+func TestBackupGivesUpOnAWorkerThatFreezesMidway(t *testing.T) {
+	t.Parallel()
+	r, folder := rig.Start(t), t.TempDir()
+	// The archive is larger than the sockets' buffers.
+	r.Commit(bulkyRuns("r", 32, 1<<20)...)
+	defer r.Worker.Signal(syscall.SIGCONT)
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.HTTPAddr})
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	proxy.ModifyResponse = func(response *http.Response) error {
+		body := bufio.NewReaderSize(response.Body, 64<<10)
+		_, err := body.Peek(body.Size())
+		r.Worker.Signal(syscall.SIGSTOP)
+		response.Body = io.NopCloser(body)
+		return err
+	}
+	server := httptest.NewServer(proxy)
+	defer server.Close()
+	require.Equal(t, 4, cliFails(r, "sent nothing for 5s", "backup", folder, "--http", server.URL, "--timeout", "5s").Code)
+	left, err := os.ReadDir(folder)
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
 func TestBackupThatIsNotReadDoesNotGrowTheStore(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, "--max-runs", "0")
@@ -152,8 +181,8 @@ func TestBackupThatIsNotReadDoesNotGrowTheStore(t *testing.T) {
 	stalled, err := http.Get("http://" + r.HTTPAddr + "/api/v1/admin/backup")
 	require.NoError(t, err)
 	defer func() { _ = stalled.Body.Close() }()
-	// The first byte comes when the snapshot is over.
-	_, err = stalled.Body.Read(make([]byte, 1))
+	// More than heartbeats comes only when the snapshot is over.
+	_, err = io.ReadFull(stalled.Body, make([]byte, 16<<10))
 	require.NoError(t, err)
 	before := r.Metric(`rpdag_store_bytes{store="log"}`)
 	for i := range 16 {

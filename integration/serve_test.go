@@ -59,7 +59,7 @@ func TestServeSaysInOneLineWhyItCannotStart(t *testing.T) {
 	r.Commit(rig.DoneRun("unharmed"))
 }
 
-func TestServeRefusesABadStoreFileAndLeavesItAlone(t *testing.T) {
+func TestServeLeavesABadStoreFileAloneAndNeedsAdoptWithoutIt(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
 	r.Commit(bulkyRuns("r", 50, 10_000)...)
@@ -67,7 +67,8 @@ func TestServeRefusesABadStoreFileAndLeavesItAlone(t *testing.T) {
 	whole := fileBytes(t, r.Data, "log.db")
 	require.NoError(t, os.Truncate(filepath.Join(r.Data, "log.db"), 200_001))
 	r.Launch("--adopt")
-	expectRefusal(r, "log.db", "truncated")
+	r.AwaitUnready("log.db is damaged, and is left untouched: the file is truncated")
+	r.Stop()
 	require.True(t, bytes.Equal(whole[:200_001], fileBytes(t, r.Data, "log.db")))
 
 	require.NoError(t, os.Remove(filepath.Join(r.Data, "log.db")))

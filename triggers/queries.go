@@ -102,7 +102,7 @@ func (s *Service) flagged(t wire.Trigger) wire.Trigger {
 // so listings show what is stored and are marked as stale.
 func (s *Service) awaitListable(ctx context.Context) (stale bool, err error) {
 	if !s.config.Connected() {
-		return true, nil
+		return true, s.config.Store.Err()
 	}
 	return false, s.awaitCaughtUp(ctx)
 }
@@ -110,6 +110,9 @@ func (s *Service) awaitListable(ctx context.Context) (stale bool, err error) {
 func (s *Service) awaitCaughtUp(ctx context.Context) error {
 	if s.caughtUp() {
 		return nil
+	}
+	if err := s.config.Store.Err(); err != nil {
+		return wire.Errorf(wire.Unavailable, "%v", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
 	defer cancel()

@@ -60,6 +60,11 @@ func Open(config Config) (*Service, error) {
 	for _, workflow := range config.Catalogue.Items {
 		s.scripts[workflow.Script] = true
 	}
+	// A store that has failed stops the triggers alone: their queries say why, and nothing is announced.
+	if config.Store.Err() != nil {
+		s.current.Store(&set{})
+		return s, nil
+	}
 	return s, config.Store.View(func(tx *bolt.Tx) error {
 		stored, err := readSet(tx)
 		s.current.Store(stored)

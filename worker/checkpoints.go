@@ -1,9 +1,13 @@
 package worker
 
 import (
+	"context"
+
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/worker/checkpoint"
 )
@@ -20,4 +24,12 @@ func (w *Worker) newCheckpointedConsumer(stream jetstream.StreamConfig, config c
 	w.startAsOwner(w.checkpoints.Run)
 	w.problems.Add(w.checkpoints.Problems)
 	return commands
+}
+
+// checkpointPosition is where a rebuild of a stream's store would start from, or zero.
+func (w *Worker) checkpointPosition(ctx context.Context, stream string) (store.Position, error) {
+	if stream != wire.StreamDict {
+		return store.Position{}, nil
+	}
+	return w.checkpoints.Position(ctx)
 }

@@ -24,6 +24,7 @@ type Config struct {
 	StallAfter time.Duration
 	KeepCache  bool
 	Adopt      bool
+	AcceptLoss bool
 
 	Partitions, Partition int
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/triggers"
 	"github.com/rp-dag/rp-dag/web"
 	"github.com/rp-dag/rp-dag/web/access"
@@ -53,7 +52,7 @@ func (w *Worker) wireHTTP() error {
 }
 
 func (w *Worker) startOutbox(sender *client.Client) (_ *outbox.Outbox, err error) {
-	if w.outboxStore, err = store.Open(w.config.Data, outbox.Format); err != nil {
+	if w.outboxStore, err = w.openOrStandIn(outbox.Format); err != nil {
 		return nil, err
 	}
 	commands, err := outbox.New(outbox.Config{

@@ -34,6 +34,7 @@ func (w *Worker) addOwnProblems() {
 			Remedy: "Start NATS, or correct --nats and its credentials. The worker reconnects by itself.",
 		})
 	})
+	w.problems.Add(w.storeProblems)
 	w.problems.Add(w.cache.Problems)
 	w.problems.Add(w.leaseProblems)
 	w.problems.Add(w.streamProblems)
@@ -75,7 +76,11 @@ func (w *Worker) streamProblems() (problems []wire.Problem) {
 			stopped.Remedy = fmt.Sprintf("This is a bug in rp-dag, and the worker's log has the stack. "+
 				"To go on without the message, run '%s'.", skip)
 		}
-		problems = append(problems, health.If(w.bus.Explain(c.Err()), stopped)...)
+		err := w.bus.Explain(c.Err())
+		if db := w.storeOf[w.streams[i].Name]; db.Err() != nil {
+			err = fmt.Errorf("%s waits for %s.db", w.streams[i].Name, db.Name())
+		}
+		problems = append(problems, health.If(err, stopped)...)
 	}
 	return problems
 }

@@ -86,6 +86,10 @@ func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.P
 	}
 	lists := make([]wire.Page[wire.Reject], len(w.stores))
 	for i, db := range w.stores {
+		// The other feeds' rejects are still worth having, and a problem names the store that is left out.
+		if db.Err() != nil {
+			continue
+		}
 		if lists[i].Items, lists[i].TotalCount, err = db.Rejects(max(offset, offset+limit)); err != nil {
 			return page, err
 		}

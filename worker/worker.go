@@ -103,6 +103,7 @@ func (w *Worker) open() (err error) {
 	w.lease = lease.New(lease.Config{
 		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
 		Folder: folder, Stores: w.storeOf, Adopt: w.config.Adopt, Log: w.log,
+		AcceptLoss: w.config.AcceptLoss, Checkpoint: w.checkpointPosition,
 	})
 	return w.wire()
 }
@@ -123,15 +124,6 @@ func (w *Worker) wire() error {
 	w.startAtOnce(w.createStreams)
 	w.startAtOnce(w.bus.Watch)
 	return w.wireHTTP()
-}
-
-// openStore opens a file that Close will close.
-func (w *Worker) openStore(format store.Format) (*store.DB, error) {
-	db, err := store.Open(w.config.Data, format)
-	if err == nil {
-		w.stores = append(w.stores, db)
-	}
-	return db, err
 }
 
 // newConsumer completes a feed's consumer settings. The caller starts it.

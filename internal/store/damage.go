@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -119,6 +120,10 @@ func (r rowID) String() string {
 	return fmt.Sprintf("the row %.100q of the bucket %q", r.key, r.bucket)
 }
 
+func (r rowID) compare(other rowID) int {
+	return cmp.Or(cmp.Compare(r.bucket, other.bucket), cmp.Compare(r.key, other.key))
+}
+
 // describe names what a row belongs to, as users know it.
 func (f Format) describe(tx *bolt.Tx, row rowID) (name string) {
 	if f.Describe != nil && !isShared(row.bucket) {
@@ -148,34 +153,50 @@ func (db *DB) noteDamagedRows(rows ...rowID) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	for _, row := range rows {
-		if len(db.damagedRows) < maxDamagedRows {
-			db.damagedRows[row] = true
+		_, known := db.damagedRows[row]
+		if !known && len(db.damagedRows) < maxDamagedRows {
+			db.damagedRows[row] = ""
 		}
 	}
 }
 
-// Damage names what has damaged rows, of those found when the store was opened or read since. What has
-// been removed or written again is forgotten.
-func (db *DB) Damage() (names []string) {
+// Damage names up to so many things that have damaged rows, of those found when the store was opened or
+// read since. What has been removed or written again is forgotten.
+func (db *DB) Damage(most int) (names []string) {
 	db.mu.Lock()
-	rows := slices.Collect(maps.Keys(db.damagedRows))
+	rows := maps.Clone(db.damagedRows)
 	db.mu.Unlock()
 	if len(rows) == 0 {
 		return nil
 	}
 	// If this fails, Err says why.
 	_ = db.View(func(tx *bolt.Tx) error {
-		for _, row := range rows {
-			if _, err := BucketOf(tx, []byte(row.bucket)).Lookup([]byte(row.key)); err != nil {
-				names = append(names, db.format.describe(tx, row))
-				continue
+		for _, row := range slices.SortedFunc(maps.Keys(rows), rowID.compare) {
+			name := db.recheck(tx, row, rows[row])
+			if name != "" && !slices.Contains(names, name) {
+				names = append(names, name)
 			}
-			db.mu.Lock()
-			delete(db.damagedRows, row)
-			db.mu.Unlock()
+			if len(names) == most {
+				break
+			}
 		}
 		return nil
 	})
-	slices.Sort(names)
-	return slices.Compact(names)
+	return names
+}
+
+// recheck returns the name of a row that is still damaged. It keeps the name, which can be slow to find.
+func (db *DB) recheck(tx *bolt.Tx, row rowID, name string) string {
+	_, err := BucketOf(tx, []byte(row.bucket)).Lookup([]byte(row.key))
+	if err != nil && name == "" {
+		name = db.format.describe(tx, row)
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if err == nil {
+		delete(db.damagedRows, row)
+		return ""
+	}
+	db.damagedRows[row] = name
+	return name
 }

@@ -240,9 +240,9 @@ func TestADamagedValueCostsOnlyItself(t *testing.T) {
 	value, err := get(db, "b")
 	require.NoError(t, err)
 	require.Equal(t, "fine", value)
-	require.Equal(t, []string{"thing a"}, db.Damage())
+	require.Equal(t, []string{"thing a"}, db.Damage(5))
 	require.NoError(t, put(db, "a", "written again"))
-	require.Empty(t, db.Damage())
+	require.Empty(t, db.Damage(5))
 	require.NoError(t, db.Close())
 
 	folder := lock(t, dir)
@@ -308,4 +308,26 @@ func TestWhatWasDeletedIsInNoBackupAndGoneAfterCompaction(t *testing.T) {
 	_, _, err = lock(t, dir).Compact(damageFormat())
 	require.NoError(t, err)
 	require.NotContains(t, string(readFile(t, damageFormat().Path(dir))), secret)
+}
+
+func TestRepairMigratesAVersion1FileWhosePageHeadersAreDamaged(t *testing.T) {
+	t.Parallel()
+	dir, id := makeStore(t, testFormat(1), 1000)
+	format := testFormat(2)
+	file := readFile(t, format.Path(dir))
+	require.NoError(t, withPages(format.Path(dir), func(pages *pageFile) error {
+		for page := uint64(2); page < pages.pages; page++ {
+			if page != pages.freelist {
+				file[pages.offset(page)+int64(page%12)] ^= 0x20
+			}
+		}
+		return nil
+	}))
+	require.NoError(t, os.WriteFile(format.Path(dir), file, 0o600))
+	_, err := Open(dir, format)
+	require.True(t, IsDamage(err), err)
+
+	_, err = lock(t, dir).Repair(t.Context(), format, nil)
+	require.NoError(t, err)
+	require.Equal(t, id, requireStore(t, dir, format, 1000, "ab"))
 }

@@ -10,7 +10,8 @@ import (
 	"syscall"
 )
 
-var errNewer = errors.New("upgrade rp-dag")
+// ErrNewer means that a later rp-dag has written a store.
+var ErrNewer = errors.New("upgrade rp-dag")
 
 // An inspection is what a file that no worker has open holds.
 type inspection struct {
@@ -68,7 +69,7 @@ func (f Format) inspect(path string, only []byte) (found inspection, err error) 
 	found.version, _ = strconv.Atoi(identity[string(versionKey)])
 	ours := identity[string(formatKey)] == f.identity()
 	if ours && found.version > f.Version {
-		return found, fmt.Errorf("%s has format version %d and this rp-dag reads version %d; %w", path, found.version, f.Version, errNewer)
+		return found, fmt.Errorf("%s has format version %d and this rp-dag reads version %d; %w", path, found.version, f.Version, ErrNewer)
 	}
 	if len(found.faults) > 0 {
 		return found, nil

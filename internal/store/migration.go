@@ -98,7 +98,7 @@ func (f *Folder) Migrate(ctx context.Context, formats []Format, progress Progres
 	var room int64
 	for _, format := range Present(f.dir, formats) {
 		found, err := format.inspectOutdated(f.dir)
-		if errors.Is(err, errNewer) {
+		if errors.Is(err, ErrNewer) {
 			return err
 		}
 		if err == nil && found.version < format.Version {

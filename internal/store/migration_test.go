@@ -195,7 +195,7 @@ func TestCheckMigratesACopy(t *testing.T) {
 func TestAnOldStoreIsBackedUpAsItIsAndMigratedOnRestore(t *testing.T) {
 	t.Parallel()
 	dir, id := makeStore(t, testFormat(1), 10)
-	db, err := OpenReadOnly(dir, testFormat(3))
+	db, err := OpenForBackup(dir, testFormat(3))
 	require.NoError(t, err)
 	defer db.Close()
 	var archive bytes.Buffer

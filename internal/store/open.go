@@ -48,6 +48,18 @@ func Open(dir string, format Format) (*DB, error) {
 	return db, nil
 }
 
+// OpenForBackup opens a store without migrating it, so that its backup still serves the release that wrote it.
+func OpenForBackup(dir string, format Format) (*DB, error) {
+	found, err := format.inspectSound(format.Path(dir), metaBucket)
+	if err != nil {
+		return nil, err
+	}
+	if found.version == format.Version && format.Purge != nil {
+		return Open(dir, format)
+	}
+	return OpenReadOnly(dir, format)
+}
+
 // OpenReadOnly opens a file that exists and that no worker has open. It may have any version that
 // can be migrated.
 func OpenReadOnly(dir string, format Format) (*DB, error) {
@@ -91,7 +103,7 @@ func initialMapSize() int {
 
 // openFile opens a file that is new or has been inspected, so its errors are the system's.
 func openFile(path string, format Format, options bolt.Options) (*DB, error) {
-	db := &DB{format: format, version: format.Version, damagedRows: map[rowID]bool{}}
+	db := &DB{format: format, version: format.Version, damagedRows: map[rowID]string{}}
 	options.Timeout = lockTimeout
 	options.OpenFile = func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
 		db.file, err = os.OpenFile(name, flag, mode)

@@ -66,6 +66,8 @@ type pageFile struct {
 	lostMeta bool
 	// truncated says that the file is shorter than its meta page has it.
 	truncated bool
+	// mendHeaders has the header of each node worked out from its elements, as a repair wants it.
+	mendHeaders bool
 }
 
 // openPages reads a file as of its latest transaction whose meta page is sound.
@@ -161,6 +163,23 @@ func (n node) size() (size int64, ok bool) {
 	return size, true
 }
 
+// mendHeader writes the header that a node's elements imply, if they lie end to end.
+func (n node) mendHeader(id uint64) {
+	trial := slices.Clone(n)
+	native.PutUint64(trial, id)
+	for _, kind := range []uint16{leafPage, branchPage} {
+		native.PutUint16(trial[8:], kind)
+		native.PutUint16(trial[10:], uint16((n.element(0, kind).keyAt-pageHeaderBytes)/elementBytes))
+		_, ok := trial.size()
+		// A damaged offset of the first key may imply no elements at all.
+		if ok && trial.count() > 0 {
+			// The overflow stays as it is: if that disagrees, a damaged length is as likely to be why.
+			copy(n, trial[:12])
+			return
+		}
+	}
+}
+
 // readNode reads a branch or a leaf into buffer.
 func (f *pageFile) readNode(buffer []byte, id uint64) (node, error) {
 	if !f.holds(id, 0) {
@@ -171,6 +190,9 @@ func (f *pageFile) readNode(buffer []byte, id uint64) (node, error) {
 		return nil, err
 	}
 	n := node(first)
+	if f.mendHeaders {
+		n.mendHeader(id)
+	}
 	size, ok := n.size()
 	if !ok || n.id() != id || n.overflow() != uint64((size-1)/f.pageSize) || !f.holds(id, n.overflow()) {
 		return nil, structuralDamagef("page %d is damaged", id)

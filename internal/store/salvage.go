@@ -31,7 +31,7 @@ type salvagedRow struct {
 // salvage copies what the trees lead to, and then searches the pages that they no longer lead to.
 func (f Format) salvage(pages *pageFile, to *DB) (*survey, error) {
 	s := &salvage{survey: &survey{pageFile: pages}, format: f, to: to, targets: map[string]*surveyedBucket{}}
-	s.visit = s.keep
+	s.visit, s.mendHeaders = s.keep, true
 	if err := s.findChecksums(); err != nil {
 		return nil, err
 	}

@@ -71,8 +71,9 @@ type DB struct {
 	swapping sync.RWMutex
 	failure  atomic.Pointer[error]
 
-	mu          sync.Mutex
-	damagedRows map[rowID]bool
+	mu sync.Mutex
+	// damagedRows has the name of what each belongs to, once that was asked for.
+	damagedRows map[rowID]string
 	surveyedAt  time.Time
 }
 

@@ -34,6 +34,9 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 	if mismatch != "" && !l.config.Adopt {
 		return fmt.Errorf("%w: %s; start the worker on the right --data folder, or add --adopt to take the streams over and rebuild from them", ErrNotOwner, mismatch)
 	}
+	if err := l.checkRebuilds(ctx, current); err != nil {
+		return err
+	}
 	// The folder's lock proves that a worker which ran in it has ended.
 	ended := current.revision == 0 || current.Released || current.location() == l.self.location() || l.config.Bus.Embedded()
 	restarted := absent && mismatch == ""
@@ -45,13 +48,19 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 	if mismatch != "" {
 		// With new ids, the stores that are replaced can never be taken for the owner again.
 		for _, db := range l.config.Stores {
-			if err := db.ChangeID(); err != nil {
+			if err := db.ChangeID(); err != nil && db.Err() == nil {
 				return err
 			}
 		}
 		l.config.Log.Warn().Str("because", mismatch).Msg("adopting the streams")
 	}
 	l.self.Epoch = current.Epoch + 1
+	l.self.Stores = map[string]StoreState{}
+	for stream, db := range l.config.Stores {
+		if state, recorded := current.Stores[stream]; recorded && db.Err() != nil {
+			l.self.Stores[stream] = state
+		}
+	}
 	// Pings are answered before the record is written, or a reader of it could take its owner for dead.
 	return l.answerPings()
 }
@@ -86,7 +95,7 @@ func (l *Lease) checkPartition(ctx context.Context) error {
 	owners, err := All(ctx, l.config.Bus.JetStream)
 	own := l.config.Stores[wire.LogStream(l.config.Partition)].ID()
 	for n, owner := range owners {
-		if n != l.config.Partition && owner.Stores[wire.LogStream(n)].ID == own {
+		if own != "" && n != l.config.Partition && owner.Stores[wire.LogStream(n)].ID == own {
 			return fmt.Errorf("%w: its log.db is that of partition %d, last seen at %s, which --adopt cannot change; give partition %d a --data folder of its own",
 				ErrNotOwner, n, owner.location(), l.config.Partition)
 		}
@@ -98,6 +107,9 @@ func (l *Lease) checkPartition(ctx context.Context) error {
 func (l *Lease) mismatch(ctx context.Context, owner Record) (string, error) {
 	for _, stream := range slices.Sorted(maps.Keys(l.config.Stores)) {
 		db := l.config.Stores[stream]
+		if db.Err() != nil {
+			continue
+		}
 		position, err := db.Position()
 		if err != nil {
 			return "", err

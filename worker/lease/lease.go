@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,7 +46,12 @@ type Config struct {
 	// Stores is keyed by stream.
 	Stores map[string]*store.DB
 	Adopt  bool
-	Log    zerolog.Logger
+	// AcceptLoss allows a rebuild from a stream that lacks some of its messages.
+	AcceptLoss bool
+	// Checkpoint, if set, gives the position of the checkpoint that a stream's store would start from, or
+	// the zero position.
+	Checkpoint func(ctx context.Context, stream string) (store.Position, error)
+	Log        zerolog.Logger
 }
 
 // A Lease is one worker's hold on its partition.
@@ -59,8 +65,9 @@ type Lease struct {
 	// Only Run uses these.
 	answering *nats.Subscription
 	// watched is the revision of another worker's record that was first seen at watchedAt.
-	watched   uint64
-	watchedAt time.Time
+	watched    uint64
+	watchedAt  time.Time
+	warnOfLoss sync.Once
 }
 
 // A hold is the right to write until a time. A reconnect ends it early: while the connection was down
@@ -100,7 +107,7 @@ func (l *Lease) Err() error {
 }
 
 // Run wins the lease and keeps it until ctx ends, then releases it. It outlasts every outage, and
-// fails only with ErrNotOwner.
+// fails only with ErrNotOwner or ErrIncomplete.
 func (l *Lease) Run(ctx context.Context) error {
 	reconnected := make(chan struct{}, 1)
 	l.config.Bus.OnReconnect(func() {
@@ -113,7 +120,7 @@ func (l *Lease) Run(ctx context.Context) error {
 	defer l.held.Store(nil)
 	for {
 		err := l.round(ctx)
-		if errors.Is(err, ErrNotOwner) {
+		if errors.Is(err, ErrNotOwner) || errors.Is(err, ErrIncomplete) {
 			return err
 		}
 		pause := renewEvery
@@ -187,13 +194,14 @@ func (l *Lease) read(ctx context.Context) (Record, error) {
 }
 
 func (l *Lease) write(ctx context.Context, revision uint64) error {
-	l.self.Stores = map[string]StoreState{}
 	for stream, db := range l.config.Stores {
 		position, err := db.Position()
-		if err != nil {
-			return err
+		id := db.ID()
+		// For a store that cannot be read, the record keeps what was last known. A store that later takes
+		// its place is judged by that.
+		if err == nil && id != "" {
+			l.self.Stores[stream] = StoreState{ID: id, Applied: position.Applied, Sequence: &position.Sequence}
 		}
-		l.self.Stores[stream] = StoreState{ID: db.ID(), Applied: position.Applied}
 	}
 	body, err := wire.Encode(l.self)
 	if err != nil {

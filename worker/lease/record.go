@@ -59,6 +59,8 @@ type Record struct {
 type StoreState struct {
 	ID      string `json:"id"`
 	Applied uint64 `json:"applied"`
+	// Sequence is the last of those messages. The first release did not record it.
+	Sequence *uint64 `json:"sequence,omitempty"`
 }
 
 func (r Record) location() string { return r.Host + ":" + r.Folder }

@@ -32,15 +32,15 @@ func (f forest) join(parent, child string) {
 	}
 }
 
-// placeTrees returns the partition for each run: the one that holds some of its tree, and otherwise
+// assignPartitions returns the partition for each run: the one that holds some of its tree, and otherwise
 // one that its root decides.
-func (r *recovery) placeTrees(ctx context.Context) (func(id string) int, error) {
+func (r *recovery) assignPartitions(ctx context.Context) (func(id string) int, error) {
 	if r.partitions == 1 {
 		return func(string) int { return 0 }, nil
 	}
 	ids := slices.Concat(slices.Collect(maps.Keys(r.runs)), slices.Collect(maps.Keys(r.trees)), slices.Collect(maps.Values(r.trees)))
 	slices.Sort(ids)
-	holder := map[string]int{}
+	partitionOfRoot := map[string]int{}
 	for some := range slices.Chunk(slices.Compact(ids), max(1, r.messageBytes()/wire.MaxIDBytes)) {
 		for partition := range r.partitions {
 			has, err := r.askInventory(ctx, partition, inventoryRequest{Runs: some})
@@ -48,13 +48,13 @@ func (r *recovery) placeTrees(ctx context.Context) (func(id string) int, error) 
 				return nil, err
 			}
 			for _, i := range has.Held {
-				holder[r.trees.root(some[i])] = partition
+				partitionOfRoot[r.trees.root(some[i])] = partition
 			}
 		}
 	}
 	return func(id string) int {
 		root := r.trees.root(id)
-		if partition, held := holder[root]; held {
+		if partition, held := partitionOfRoot[root]; held {
 			return partition
 		}
 		// As the Recorder chooses, so that the rest of a tree that is still running joins it.

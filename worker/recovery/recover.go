@@ -128,7 +128,7 @@ func (r *recovery) askInventory(ctx context.Context, partition int, request inve
 
 // announce takes the runs in the order in which they were written, which retention goes by.
 func (r *recovery) announce(ctx context.Context) error {
-	partitionOf, err := r.placeTrees(ctx)
+	partitionOf, err := r.assignPartitions(ctx)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -90,7 +91,7 @@ func backUpFolder(ctx context.Context, dir, path string) error {
 	err := withStores(dir, backupFormats, func(_ *store.Folder, formats []store.Format) error {
 		var stores []*store.DB
 		for _, format := range formats {
-			db, err := store.OpenReadOnly(dir, format)
+			db, err := store.OpenForBackup(dir, format)
 			if err != nil {
 				return err
 			}
@@ -114,6 +115,8 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 	if err != nil {
 		return err
 	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base.JoinPath("api/v1/admin/backup").String(), nil)
 	if err != nil {
 		return err
@@ -131,7 +134,15 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 	defer func() { _ = response.Body.Close() }()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return store.SaveArchive(path, response.Body, backupFormats)
+		archive := &download{body: response.Body, patience: timeout, giveUp: giveUp}
+		err := store.SaveArchive(path, archive, backupFormats)
+		switch {
+		case err != nil && archive.silent.Load():
+			return wire.Errorf(wire.Unavailable, "the worker at %s sent nothing for %s, and may be frozen; no backup was saved", base.Host, timeout)
+		case archive.broken != nil && ctx.Err() == nil:
+			return wire.Errorf(wire.Unavailable, "the worker at %s broke the backup off (%v), so none was saved; its log may say why", base.Host, archive.broken)
+		}
+		return err
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return fmt.Errorf("the worker at %s answers %s; give its full token with --token", base.Host, response.Status)
 	}
@@ -140,6 +151,28 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 		return refusal.Error
 	}
 	return fmt.Errorf("%s answers %s; is it an rp-dag worker?", base.Host, response.Status)
+}
+
+// A download gives up when one read gets nothing for too long. Time between reads does not count.
+type download struct {
+	body     io.Reader
+	patience time.Duration
+	giveUp   func()
+	silent   atomic.Bool
+	broken   error
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	watch := time.AfterFunc(d.patience, func() {
+		d.silent.Store(true)
+		d.giveUp()
+	})
+	defer watch.Stop()
+	n, err := d.body.Read(p)
+	if !errors.Is(err, io.EOF) && err != nil {
+		d.broken = err
+	}
+	return n, err
 }
 
 // workerURL also takes what serve takes as --http, so that both can share RPDAG_HTTP.

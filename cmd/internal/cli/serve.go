@@ -72,6 +72,7 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.Var((*durationFlag)(&c.StallAfter), "stall-after", "silence after which an open run counts as stalled")
 	flags.BoolVar(&c.KeepCache, "keep-cache", false, "leave entries in Valkey until they expire, so a replay can rebuild a lost store")
 	flags.BoolVar(&c.Adopt, "adopt", false, "take over streams that another store has consumed, and rebuild from them")
+	flags.BoolVar(&c.AcceptLoss, "accept-loss", false, "rebuild triggers and dictionaries even from a stream that lacks some of its messages")
 	flags.IntVar(&c.NATS.Replicas, "replicas", c.NATS.Replicas, "copies of each stream in a NATS cluster")
 	flags.IntVar(&c.Partitions, "partitions", c.Partitions, "number of log partitions")
 	flags.IntVar(&c.Partition, "partition", 0, "the partition that this worker owns, from 0")
