@@ -58,8 +58,8 @@ type Keeper struct {
 	saving *health.Monitor
 	latest atomic.Pointer[object]
 
-	// dataBytes is the last result of Config.DataBytes, which reads all the data.
-	dataBytes  int64
+	// trimAt follows from the last result of Config.DataBytes, which reads all the data.
+	trimAt     int64
 	measuredAt time.Time
 	// damage is why the checkpoint with the id damaged could not be loaded.
 	damaged string
@@ -143,14 +143,15 @@ func (k *Keeper) overgrown(info *jetstream.StreamInfo, position store.Position) 
 	if applied < minTrimBytes {
 		return false, nil
 	}
-	if applied < k.dataBytes && time.Since(k.measuredAt) < measureEvery {
+	if applied < k.trimAt && time.Since(k.measuredAt) < measureEvery {
 		return false, nil
 	}
 	err := k.config.Store.View(func(tx *bolt.Tx) error {
-		k.dataBytes, k.measuredAt = k.config.DataBytes(tx), time.Now()
+		// The quarter spares a first load, whose messages are about as large as its records.
+		k.trimAt, k.measuredAt = k.config.DataBytes(tx)*5/4, time.Now()
 		return nil
 	})
-	return err == nil && applied >= k.dataBytes, err
+	return err == nil && applied >= k.trimAt, err
 }
 
 // uncovered reports whether the store holds something that a rebuild would not bring back, as it does after

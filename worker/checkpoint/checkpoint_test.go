@@ -253,11 +253,11 @@ func TestACheckpointIsDueWhenTheAppliedPartOutweighsTheData(t *testing.T) {
 		{stream: 15, applied: 15, data: 1},
 		{stream: 17, applied: 17, data: 1, due: true},
 		{stream: 100, applied: 10, data: 1},
-		{stream: 100, applied: 100, data: 150},
-		{stream: 160, applied: 160, data: 150, due: true},
+		{stream: 160, applied: 160, data: 150},
+		{stream: 200, applied: 200, data: 150, due: true},
 		{stream: 3, applied: 3, data: 150, bound: 4, due: true},
 	} {
-		s.dataBytes = 0
+		s.trimAt = 0
 		s.config.DataBytes = func(*bolt.Tx) int64 { return c.data * mib }
 		info := &jetstream.StreamInfo{Config: jetstream.StreamConfig{MaxBytes: c.bound * mib}}
 		info.State = jetstream.StreamState{Msgs: uint64(c.stream), Bytes: uint64(c.stream * mib), FirstSeq: 1, LastSeq: uint64(c.stream)}
