@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/retention"
 )
@@ -25,6 +26,8 @@ type Config struct {
 	KeepCache  bool
 	Adopt      bool
 	AcceptLoss bool
+	// Mask hides secrets in all that the worker serves. Open sets it to mask.Default if it is nil.
+	Mask *mask.Masker
 
 	Partitions, Partition int
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
@@ -68,6 +69,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
+	config.Mask = cmp.Or(config.Mask, mask.Default())
 	config.NATS.Dir = filepath.Join(config.Data, "nats")
 	w := &Worker{
 		config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(),

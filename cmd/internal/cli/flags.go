@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rp-dag/rp-dag/client/mask"
+
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/present"
 )
@@ -110,3 +112,17 @@ func (f *momentFlag) Set(text string) (err error) {
 func usageErrorf(format string, args ...any) error {
 	return wire.Errorf(wire.BadRequest, format, args...)
 }
+
+// maskFlag is a list of field names, parted by commas.
+type maskFlag mask.Masker
+
+func (f *maskFlag) Set(text string) error {
+	m, err := mask.New(strings.Split(text, ",")...)
+	if err == nil {
+		*f = maskFlag(*m)
+	}
+	return err
+}
+
+func (f *maskFlag) String() string { return (*mask.Masker)(f).String() }
+func (f *maskFlag) Type() string   { return "names" }

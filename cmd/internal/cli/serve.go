@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/internal/version"
@@ -27,6 +28,7 @@ func defaultConfig() worker.Config {
 		HTTP:       "127.0.0.1:7450",
 		Retention:  retention.Limits{MaxRuns: 5000, MaxBytes: 8 << 30},
 		StallAfter: time.Hour,
+		Mask:       mask.Default(),
 		Partitions: 1,
 		Getenv:     os.Getenv,
 	}
@@ -66,6 +68,7 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.StringVar(&c.HTTP, "http", c.HTTP, "address of the console, /api/v1, /metrics, /healthz and /readyz")
 	flags.StringVar(&c.Token, "token", "", "token that HTTP callers must present; needed to listen beyond loopback")
 	flags.StringVar(&c.ReadToken, "read-token", "", "a second token that may only read")
+	flags.Var((*maskFlag)(c.Mask), "mask", `field names whose values read "[masked]"; *x is any name that ends in x, @default the defaults, '' none`)
 	flags.IntVar(&c.Retention.MaxRuns, "max-runs", c.Retention.MaxRuns, "runs to keep, child runs counted; 0 lifts the cap")
 	flags.Var((*durationFlag)(&c.Retention.MaxAge), "max-age", "remove trees last written longer ago, such as 7d; off by default")
 	flags.Var((*sizeFlag)(&c.Retention.MaxBytes), "max-bytes", "live bytes of log to keep; 0 lifts the cap")

@@ -1,0 +1,144 @@
+// Package mask hides the values of fields whose names mark them as secrets. The worker uses it on what it
+// serves, and the Recorder on what it writes, so both hide the same.
+package mask
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Text is what a hidden value reads as.
+const Text = "[masked]"
+
+// Defaults stands for the default names in a list of names.
+const Defaults = "@default"
+
+var defaultNames = []string{
+	"token", "*password", "*passwd", "*secret", "*apikey", "*authorization", "*cookie",
+	"*accesstoken", "*refreshtoken", "*privatekey",
+}
+
+// A Masker hides fields by name. It is safe for concurrent use. A nil or zero Masker hides nothing.
+type Masker struct {
+	// whole and endings hold folded names.
+	whole, endings []string
+	// lastPairs has a bit for the last two bytes of every ASCII name that may be hidden, each cut to its low six
+	// bits after lowering its case. It lets nearly every other name pass without being read.
+	lastPairs [64]uint64
+	// hidesStructure is set if a name is also that of a field which gives an entry its place in the log.
+	hidesStructure bool
+}
+
+// Default hides "token", and any name that ends in password, passwd, secret, apikey, authorization, cookie,
+// accesstoken, refreshtoken or privatekey.
+func Default() *Masker {
+	m, _ := New(Defaults)
+	return m
+}
+
+// New hides the given names, which compare without letter case, "_" and "-". A name that starts with "*" stands for
+// every name that ends so, and Defaults for the names of Default. With no names, it hides nothing.
+func New(names ...string) (*Masker, error) {
+	if slices.Contains(names, Defaults) {
+		names = slices.Concat(names, defaultNames)
+	}
+	m := &Masker{}
+	for _, name := range names {
+		name = strings.TrimSpace(name)
+		if name == "" || name == Defaults {
+			continue
+		}
+		rest, isEnding := strings.CutPrefix(name, "*")
+		folded := fold(rest)
+		if folded == "" || strings.ContainsAny(folded, `*"\,:{[`) {
+			return nil, fmt.Errorf("%q is no field name: give a name such as ssn, or an ending such as *password", name)
+		}
+		if isEnding {
+			m.endings = append(m.endings, folded)
+		} else {
+			m.whole = append(m.whole, folded)
+		}
+		m.addLastPairs(folded)
+	}
+	m.hidesStructure = slices.ContainsFunc(structure, m.Hides)
+	return m, nil
+}
+
+func (m *Masker) addLastPairs(folded string) {
+	last := folded[len(folded)-1]
+	for _, separator := range []byte("_-") {
+		m.lastPairs[pairIndex(separator)] = ^uint64(0)
+		m.lastPairs[pairIndex(last)] |= 1 << pairIndex(separator)
+	}
+	if len(folded) == 1 {
+		m.lastPairs[pairIndex(last)] = ^uint64(0)
+		return
+	}
+	m.lastPairs[pairIndex(last)] |= 1 << pairIndex(folded[len(folded)-2])
+}
+
+// pairIndex is the same for both cases of an ASCII letter.
+func pairIndex(c byte) byte { return c&0x1f | c&0x40>>1 }
+
+// fold drops letter case and separators from a name.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' {
+			return -1
+		}
+		return unicode.ToLower(unicode.ToUpper(r))
+	}, name)
+}
+
+// IsOff reports whether nothing is hidden.
+func (m *Masker) IsOff() bool { return m == nil || len(m.whole)+len(m.endings) == 0 }
+
+// String lists the names in one spelling and order, so that two Maskers with the same text hide the same.
+func (m *Masker) String() string {
+	if m.IsOff() {
+		return ""
+	}
+	names := slices.Clone(m.whole)
+	for _, ending := range m.endings {
+		names = append(names, "*"+ending)
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ",")
+}
+
+// Hides reports whether the value of a field, label or header with this name is hidden.
+func (m *Masker) Hides(name string) bool {
+	if m.IsOff() {
+		return false
+	}
+	if n := len(name); n >= 2 && !m.mayEndIn(name[n-2], name[n-1]) {
+		return false
+	}
+	folded := fold(name)
+	return slices.Contains(m.whole, folded) ||
+		slices.ContainsFunc(m.endings, func(ending string) bool { return strings.HasSuffix(folded, ending) })
+}
+
+// mayEndIn is false only if no hidden name ends in these two bytes.
+func (m *Masker) mayEndIn(beforeLast, last byte) bool {
+	return beforeLast|last >= utf8.RuneSelf || m.lastPairs[pairIndex(last)]&(1<<pairIndex(beforeLast)) != 0
+}
+
+// Labels returns labels with the hidden ones masked. It copies the map only if there are any.
+func (m *Masker) Labels(labels map[string]string) map[string]string {
+	masked, copied := labels, false
+	for name := range labels {
+		if !m.Hides(name) {
+			continue
+		}
+		if !copied {
+			masked, copied = maps.Clone(labels), true
+		}
+		masked[name] = Text
+	}
+	return masked
+}
