@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -26,7 +28,8 @@ const (
 
 // A ChangeWriter streams changes to one dictionary in bounded memory. It packs them into messages
 // and sends each once the stream has stored the one before, without waiting for the worker, so they
-// take effect once and in order. It is not safe for concurrent use.
+// take effect once and in order. In the dictionary's history they are all one change. It is not safe
+// for concurrent use.
 //
 // After an error, every call returns that error. ErrQueued means that the changes sent so far will
 // take effect; those still buffered will not.
@@ -35,7 +38,8 @@ type ChangeWriter struct {
 	Timeout time.Duration
 
 	client *Client
-	id     wire.DictionaryID
+	// envelope is what its messages share.
+	envelope wire.RecordChanges
 	// head is the length of a message before its first change.
 	head    int
 	encoded []byte
@@ -48,6 +52,7 @@ type ChangeWriter struct {
 type changeMessage struct {
 	// body lacks changesEnd.
 	body      []byte
+	head      int
 	changes   int
 	requestID string
 	results   *nats.Subscription
@@ -56,9 +61,19 @@ type changeMessage struct {
 // NewChangeWriter returns a writer that the caller must Close.
 func (c *Client) NewChangeWriter(id wire.DictionaryID) *ChangeWriter {
 	outcome := wire.ChangesOutcome{Result: wire.Accepted, Failed: []wire.Failure{}}
-	w := &ChangeWriter{Timeout: DefaultTimeout, client: c, id: id, outcome: outcome}
-	w.head = len(w.newMessage().body)
+	// People type a change's id to revert it, so it is short.
+	changeID := strings.ToLower(rand.Text()[:12])
+	w := &ChangeWriter{Timeout: DefaultTimeout, client: c, outcome: outcome, envelope: wire.RecordChanges{
+		ChangeID: changeID, Bundle: id.Bundle, Dictionary: id.Dictionary, Changes: []wire.Change{},
+	}}
+	w.Attribute(wire.Attribution{})
 	return w
+}
+
+// Attribute says who makes the changes and why, for the history. Call it before the first Write.
+func (w *ChangeWriter) Attribute(by wire.Attribution) {
+	w.envelope.Attribution = by
+	w.head = w.newMessage().head
 }
 
 // ChangeRecords sends any number of changes, in order, and adds up their outcomes.
@@ -140,15 +155,15 @@ func (w *ChangeWriter) Close() {
 }
 
 func (w *ChangeWriter) newMessage() *changeMessage {
-	id := rand.Text()
+	w.envelope.RequestID = rand.Text()
 	// Nothing here can fail to encode.
-	empty, _ := wire.Encode(wire.RecordChanges{
-		Request: wire.Request{RequestID: id}, Bundle: w.id.Bundle, Dictionary: w.id.Dictionary, Changes: []wire.Change{},
-	})
-	return &changeMessage{body: empty[:len(empty)-len(changesEnd)], requestID: id}
+	empty, _ := wire.Encode(w.envelope)
+	head := len(empty) - len(changesEnd)
+	return &changeMessage{body: empty[:head], head: head, requestID: w.envelope.RequestID}
 }
 
 func (w *ChangeWriter) add(more wire.ChangesOutcome) {
+	w.outcome.ChangeID = cmp.Or(more.ChangeID, w.outcome.ChangeID)
 	w.outcome.Applied += more.Applied
 	w.outcome.Stale += more.Stale
 	w.outcome.FailedCount += more.FailedCount
@@ -200,7 +215,7 @@ func (w *ChangeWriter) collect(ctx context.Context) error {
 		if ctx.Err() != nil || !m.results.IsValid() {
 			return ErrQueued
 		}
-		_ = w.client.publish(ctx, wire.ChangeRecords.Subject, append(m.body[:w.head:w.head], changesEnd...))
+		_ = w.client.publish(ctx, wire.ChangeRecords.Subject, append(m.body[:m.head:m.head], changesEnd...))
 		reply = nextWithin(ctx, m.results, wait)
 	}
 	_ = m.results.Unsubscribe()
