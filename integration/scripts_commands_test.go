@@ -46,7 +46,7 @@ func scriptCommands() map[string]func(*testscript.TestScript, bool, []string) {
 	add("outside-nats", 0, func(s script, _ []string) { s.rig.UseNATS(testenv.StartNATS(s.rig.T).URL) })
 	add("commit", 1, func(s script, args []string) { s.rig.Commit(parseEntries(s.ReadFile(args[0]))...) })
 	add("load-space", 0, func(s script, _ []string) { loadSpace(s.rig) })
-	add("publish", 2, func(s script, args []string) { s.rig.Publish(args[0], args[1]) })
+	add("publish", 2, script.publish)
 	add("query", 2, func(s script, args []string) { s.println(s.rig.RawReply(args[0], args[1])) })
 	add("last-sequence", 1, script.lastSequence)
 	add("valkey", 1, script.valkey)
@@ -146,7 +146,7 @@ func (s script) json(args []string) {
 	if !json.Valid([]byte(text)) {
 		s.Fatalf("the output is not JSON")
 	}
-	if got := gjson.Get(text, args[0]).Raw; got != args[1] {
+	if got := gjson.Get(gjson.Get(text, "@ugly").Raw, args[0]).Raw; got != args[1] {
 		s.Fatalf("%s is %s, not %s", args[0], got, args[1])
 	}
 }
@@ -186,6 +186,14 @@ func (s script) worker(args []string) {
 	default:
 		s.Fatalf("worker takes start, stop, drained or dies")
 	}
+}
+
+func (s script) publish(args []string) {
+	body := args[1]
+	if body == "<" {
+		body = s.ReadFile(args[len(args)-1])
+	}
+	s.rig.Publish(args[0], body)
 }
 
 func (s script) lastSequence(args []string) {

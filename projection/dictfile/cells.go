@@ -13,14 +13,32 @@ import (
 	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 )
 
+// A cellType is what a workbook says that a cell holds. In CSV every cell is text.
+type cellType uint8
+
+const (
+	cellText cellType = iota
+	cellNumber
+	cellBoolean
+)
+
+// A cell's text is JSON if its type is a number or a boolean.
+type cell struct {
+	text string
+	typ  cellType
+}
+
 // A cellReader turns a cell into the JSON of its column's type.
 type cellReader struct {
 	null    string
 	numbers numberReader
+	dates   dateReader
 }
 
-func newCellReader(separator rune, options ReadOptions) cellReader {
-	return cellReader{null: options.Null, numbers: numberReader{decimal: options.Decimal, commaLikely: separator == ';'}}
+func newCellReader(separator rune, options ReadOptions) (cellReader, error) {
+	dates, err := newDateReader(options)
+	numbers := numberReader{decimal: options.Decimal, commaLikely: separator == ';'}
+	return cellReader{null: options.Null, numbers: numbers, dates: dates}, err
 }
 
 // isEmpty reports whether a cell holds no value. NULL and \N, which databases write, count only in
@@ -29,8 +47,8 @@ func (r *cellReader) isEmpty(k kind, cell string) bool {
 	return cell == "" || cell == r.null || k != kindText && (cell == `\N` || strings.EqualFold(cell, "null"))
 }
 
-func (r *cellReader) key(c column, cell string) (string, error) {
-	value, err := r.appendValue(nil, c, cell)
+func (r *cellReader) key(c *column, from cell) (string, error) {
+	value, err := r.appendValue(nil, c, from)
 	if err != nil || len(value) == 0 {
 		return "", err
 	}
@@ -38,30 +56,47 @@ func (r *cellReader) key(c column, cell string) (string, error) {
 }
 
 // appendValue appends nothing for an empty cell.
-func (r *cellReader) appendValue(out []byte, c column, cell string) ([]byte, error) {
-	switch {
-	case c.isJSON && cell != "":
-		return appendJSON(out, cell)
-	case r.isEmpty(c.kind, cell):
+func (r *cellReader) appendValue(out []byte, c *column, from cell) ([]byte, error) {
+	switch text := from.text; {
+	case c.isJSON && text != "":
+		return appendJSON(out, text)
+	case r.isEmpty(c.kind, text):
 		return out, nil
-	case c.localized && cell[0] == '{' && jsonvalid.Object(cell):
-		return appendJSON(out, cell)
+	case from.typ == cellNumber && (c.takesNumber || c.kind == kindNumber || c.kind == kindInteger),
+		from.typ == cellBoolean && c.takesBoolean:
+		return append(out, text...), nil
+	case isSheetError(text):
+		return nil, fmt.Errorf("%s is a spreadsheet's error, not a value; correct the cell, or pass --null %[1]s", quote(text))
+	case c.localized && text[0] == '{' && jsonvalid.Object(text):
+		return appendJSON(out, text)
 	case c.kind == kindList:
-		return r.appendList(out, c.item, unguard(cell))
+		return r.appendList(out, c.item, unguard(text))
+	default:
+		return r.appendScalar(out, c.kind, unguard(text))
 	}
-	return r.appendScalar(out, c.kind, unguard(cell))
+}
+
+// sheetErrors matches what a spreadsheet shows in place of a value: #REF! and #NAME? in any language,
+// the common spellings of #N/A, a column that is too narrow, and the numbered errors of LibreOffice.
+var sheetErrors = regexp.MustCompile(
+	`^(#[¡¿]?\p{Lu}[\p{Lu}/_]+0?[!?]|#(N/A|N/D|NV|N/B|Н/Д|I/T|N/C|GETTING_DATA)|#{4,}|Err:5\d\d)$`)
+
+func isSheetError(text string) bool {
+	return (text[0] == '#' || strings.HasPrefix(text, "Err:")) && sheetErrors.MatchString(text)
 }
 
 func (r *cellReader) appendScalar(out []byte, k kind, text string) ([]byte, error) {
 	switch k {
 	case kindText:
 		return wire.AppendJSONString(out, text), nil
-	case kindNumber, kindInteger:
-		number, err := r.numbers.read(text)
-		// Data frames write 1998.0, which a reader's integer type would refuse.
-		if whole, fraction, _ := strings.Cut(number, "."); k == kindInteger && strings.Trim(fraction, "0") == "" {
-			number = whole
-		}
+	case kindDate, kindDateTime:
+		date, err := r.dates.read(k, text)
+		return wire.AppendJSONString(out, date), err
+	case kindNumber:
+		number, err := r.numbers.read(text, false)
+		return append(out, number...), err
+	case kindInteger:
+		number, err := r.numbers.readInteger(text)
 		return append(out, number...), err
 	case kindBoolean:
 		switch strings.ToLower(text) {
@@ -81,83 +116,6 @@ func appendJSON(out []byte, text string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not JSON: %w", quote(text), err)
 	}
 	return buf.Bytes(), nil
-}
-
-// appendList reads a JSON array, a PostgreSQL array, or items with |, ; or , between them.
-func (r *cellReader) appendList(out []byte, item kind, cell string) (_ []byte, err error) {
-	if strings.HasPrefix(cell, "[") {
-		return appendJSON(out, cell)
-	}
-	var items []*string
-	if strings.HasPrefix(cell, "{") {
-		items, err = postgresItems(cell)
-	} else {
-		items, err = plainItems(cell, item)
-	}
-	if err != nil {
-		return nil, err
-	}
-	out = append(out, '[')
-	for i, text := range items {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		if text == nil {
-			out = append(out, "null"...)
-			continue
-		}
-		out, err = r.appendScalar(out, item, *text)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return append(out, ']'), nil
-}
-
-var (
-	postgresItem   = regexp.MustCompile(`(?s)^\s*(?:"((?:[^"\\]|\\.)*)"|([^",{}\s][^",{}]*?))\s*(,|\}$)`)
-	postgresEscape = regexp.MustCompile(`(?s)\\(.)`)
-)
-
-// postgresItems splits {a,"b c",NULL}.
-func postgresItems(cell string) (items []*string, _ error) {
-	for rest, ended := cell[1:], cell == "{}"; !ended; {
-		match := postgresItem.FindStringSubmatch(rest)
-		switch {
-		case match == nil:
-			return nil, fmt.Errorf(`%s is not a list such as {a,b} or ["a","b"]`, quote(cell))
-		case strings.EqualFold(match[2], "null"):
-			items = append(items, nil)
-		default:
-			items = append(items, new(postgresEscape.ReplaceAllString(match[1], "$1")+match[2]))
-		}
-		rest, ended = rest[len(match[0]):], match[3] == "}"
-	}
-	return items, nil
-}
-
-// plainItems takes commas for separators only between single words: "Korea, Republic of" and 1,5
-// may each be one item.
-func plainItems(cell string, item kind) (items []*string, _ error) {
-	separator := ","
-	for _, stronger := range []string{";", "|", "\n"} {
-		if strings.Contains(cell, stronger) {
-			separator = stronger
-		}
-	}
-	parts := strings.Split(cell, separator)
-	for i, part := range parts {
-		text := strings.TrimSpace(part)
-		isPhrase := strings.Contains(text, " ")
-		mayBeDecimals := (item == kindNumber || item == kindInteger) && i > 0 && text == part
-		if separator == "," && len(parts) > 1 && (isPhrase || mayBeDecimals) {
-			return nil, fmt.Errorf("%s may be one item or several; put | between items, or write a JSON array", quote(cell))
-		}
-		if text != "" {
-			items = append(items, &text)
-		}
-	}
-	return items, nil
 }
 
 // isFormula reports whether a spreadsheet would compute the text, once leading apostrophes are gone.

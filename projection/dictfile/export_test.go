@@ -42,10 +42,11 @@ var (
 	awkwardTexts = rapid.SampledFrom([]string{
 		"a", "Я", "", " a", "a\nb", "a\r\nb", "\t", "007", "1E3", "1,234", "NULL", `\N`, "true", "=1+1", "'=1", "'", "-", "@x", `="7"`,
 		`"`, "a;b;c;d", "{a}", `{"ru":"x"}`, "[1]", "<b>", "\u2028", "\x1b[0m", "businessKey", "sep=;", "\ufeff",
+		"#N/A", "_x0041_", "2024-02-29", "1899-01-01", "2024-02-29T10:00:00+01:00", "2024-02-29 10:00",
 	})
 	awkwardNames = rapid.SampledFrom([]string{
 		"code", "name", "ru", "en", "pt_br", "mass_kg", "crewed", "tags", "launch", "year", "Name", "key", "id", "data", "items",
-		"a.b", "", " ", "=x", "x:json", "_version", "businessKey", "business_key", "name_ru", "a;b",
+		"a.b", "", " ", "=x", "x:json", "_version", "businessKey", "business_key", "name_ru", "a;b", "locale", "since", "seen",
 	})
 )
 
@@ -54,7 +55,8 @@ func awkwardValue(t *rapid.T, depth int) any {
 	case 0, 1, 2:
 		return awkwardTexts.Draw(t, "text")
 	case 3:
-		return json.RawMessage(rapid.SampledFrom([]string{"null", "true", "-1.50", "1.234", "9007199254740993", "1e5", "[]"}).Draw(t, "literal"))
+		literals := []string{"null", "true", "false", "-1.50", "1.234", "12.000", "0.0000001", "-0", "9007199254740993", "1e5", "[]"}
+		return json.RawMessage(rapid.SampledFrom(literals).Draw(t, "literal"))
 	case 4:
 		return []any{awkwardValue(t, depth-1)}
 	}
@@ -81,13 +83,14 @@ func TestEveryExportImportsToTheSameRecords(t *testing.T) {
 			require.NoError(t, err)
 			records = append(records, wire.Record{Key: key, Data: data, Version: rapid.Ptr(rapid.Int64(), true).Draw(t, "version")})
 		}
-		var table, array, lines bytes.Buffer
+		var table, workbook, array, lines bytes.Buffer
 		require.NoError(t, WriteCSV(&table, definition, recordsOf(records...), false))
+		require.NoError(t, WriteWorkbook(&workbook, definition, recordsOf(records...)))
 		require.NoError(t, WriteJSON(&array, recordsOf(records...)))
 		require.NoError(t, WriteJSONLines(&lines, recordsOf(records...)))
+		t.Log(table.String())
 		requireNoFormula(t, table.String())
-		for _, file := range []*bytes.Buffer{&table, &array, &lines} {
-			t.Log(file.String())
+		for _, file := range []*bytes.Buffer{&table, &workbook, &array, &lines} {
 			requireRecords(t, definition, file, records)
 		}
 	})

@@ -5,15 +5,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
 	"slices"
-	"unicode/utf8"
+	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
-
-	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 )
 
 var (
@@ -32,48 +30,86 @@ type jsonReader struct {
 	fields  *shape
 	options ReadOptions
 	each    func(row) error
-	// key is the field that holds the key, as the first record with one decides.
-	key string
+	// keys are the fields that hold the key, as the first record with one decides.
+	keys []string
 	// keepsKey and keepsVersion say that those fields stay in the record.
-	keepsKey, keepsVersion bool
+	keepsKey     []bool
+	keepsVersion bool
+	// tookOnlyMember says that the array was chosen as the only member that the head of the file shows.
+	tookOnlyMember bool
 }
 
 func readJSON(text *bufio.Reader, head []byte, fields *shape, options ReadOptions, each func(row) error) error {
 	r := &jsonReader{fields: fields, options: options, each: each}
-	list := r.listName(head)
-	if list == "" && jsonLines.Match(head) {
-		return r.readLines(text)
-	}
-	t := &rawText{source: text}
-	decoder := json.NewDecoder(t)
-	err := r.readValues(decoder, t, list, bytes.TrimSpace(head)[0] == '[')
-	_, isSyntax := errors.AsType[*json.SyntaxError](err)
-	if !isSyntax && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) && !errors.Is(err, errRowTooLarge) {
+	path, err := r.findRecords(bytes.TrimSpace(head))
+	if err != nil {
 		return err
 	}
-	if !isSyntax && !errors.Is(err, errRowTooLarge) {
-		err = errors.New("the file ends too early")
+	if path == nil && jsonLines.Match(head) {
+		return r.readLines(text)
 	}
-	t.advance(decoder.InputOffset())
-	t.advance(t.offset + int64(len(t.kept)-len(bytes.TrimLeft(t.kept, " \t\r\n,"))))
-	return badFile("from line %d on, this is not JSON: %v", t.lines+1, err)
+	raw := &rawText{source: text}
+	stream := &jsonStream{jsonReader: r, decoder: json.NewDecoder(raw), raw: raw}
+	err = stream.read(path)
+	_, isSyntax := errors.AsType[*json.SyntaxError](err)
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		err = errors.New("the file ends too early")
+	} else if !isSyntax && !errors.Is(err, errRowTooLarge) {
+		return err
+	}
+	line := stream.line()
+	gap := raw.kept[:len(raw.kept)-len(bytes.TrimLeft(raw.kept, " \t\r\n,"))]
+	return badFile("from line %d on, this is not JSON: %v", line+bytes.Count(gap, []byte("\n")), err)
 }
 
-// listName returns the member that holds the records, if the file is an object around a list.
-func (r *jsonReader) listName(head []byte) (list string) {
-	var names []string
-	if first := gjson.ParseBytes(head); first.IsObject() {
-		for name, value := range first.ForEach {
-			names = append(names, name.Str)
-			if value.IsArray() && (slices.Contains(listNames, name.Str) || name.Str == r.fields.Definition.Name) && list == "" {
-				list = name.Str
-			}
+// findRecords returns the path of the array of records, or nil if the file's objects are the records.
+func (r *jsonReader) findRecords(head []byte) ([]string, error) {
+	if path := strings.TrimLeft(r.options.Path, "$."); path != "" {
+		return strings.Split(path, "."), nil
+	}
+	if head[0] == '[' {
+		return []string{}, nil
+	}
+	var names, arrays []string
+	first := gjson.GetBytes(head, "..0")
+	for name, value := range first.ForEach {
+		names = append(names, name.Str)
+		if value.IsArray() {
+			arrays = append(arrays, name.Str)
 		}
 	}
-	if len(keyCandidates(names, r.options.Key)) > 0 {
-		return ""
+	known := slices.IndexFunc(arrays, func(name string) bool {
+		return slices.Contains(listNames, name) || name == r.fields.Definition.Name
+	})
+	switch {
+	case len(keyCandidates(names, r.options.Keys)) > 0:
+		return nil, nil
+	case known >= 0:
+		return arrays[known : known+1], nil
+	case len(first.Raw) < len(head):
+		return nil, nil
+	case len(names) == 1 && len(arrays) == 1:
+		r.tookOnlyMember = true
+		return arrays, nil
 	}
-	return list
+	if paths := arraysOfObjects(first, "", maxPathDepth); len(paths) > 0 {
+		return nil, badFile("say where the records are with --path; there are arrays at %s", listOf(paths))
+	}
+	return nil, nil
+}
+
+// maxPathDepth is how far down a message looks for paths to suggest.
+const maxPathDepth = 8
+
+func arraysOfObjects(object gjson.Result, prefix string, levels int) (paths []string) {
+	for name, value := range object.ForEach {
+		if value.IsArray() && value.Get("0").IsObject() {
+			paths = append(paths, prefix+name.Str)
+		} else if value.IsObject() && levels > 0 {
+			paths = append(paths, arraysOfObjects(value, prefix+name.Str+".", levels-1)...)
+		}
+	}
+	return paths
 }
 
 // readLines reads JSON Lines. A broken line fails alone, and the lines below it are still read.
@@ -94,172 +130,107 @@ func (r *jsonReader) readLines(text io.Reader) error {
 	return lines.Err()
 }
 
-// readValues reads an array, an object around the named list, or objects that follow each other.
-func (r *jsonReader) readValues(decoder *json.Decoder, t *rawText, list string, isArray bool) (err error) {
-	members := func() error {
-		for decoder.More() {
-			var object json.RawMessage
-			if err := decoder.Decode(&object); err != nil {
-				return err
-			}
-			t.advance(decoder.InputOffset())
-			if err := r.emit(object, t.lines+1-bytes.Count(object, []byte("\n"))); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	switch {
-	case isArray:
-		err = within(decoder, members)
-	case list != "":
-		err = within(decoder, func() error { return atMember(decoder, list, members) })
-	default:
-		err = members()
+// A jsonStream reads the records of one JSON value, or of objects that follow each other.
+type jsonStream struct {
+	*jsonReader
+	decoder *json.Decoder
+	raw     *rawText
+}
+
+// read takes a nil path for objects that follow each other, and an empty one for an array.
+func (s *jsonStream) read(path []string) (err error) {
+	if path == nil {
+		err = s.readRecords()
+	} else {
+		err = s.readAt(path)
 	}
 	if err != nil {
 		return err
 	}
-	_, err = decoder.Token()
+	_, err = s.decoder.Token()
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	if err == nil {
-		t.advance(decoder.InputOffset())
-		return badFile("line %d: more follows the list of records", t.lines+1)
+		return badFile("line %d: more follows the list of records", s.line())
 	}
 	return err
 }
 
-// within calls read between a pair of brackets.
-func within(decoder *json.Decoder, read func() error) error {
-	if _, err := decoder.Token(); err != nil {
-		return err
-	}
-	if err := read(); err != nil {
-		return err
-	}
-	_, err := decoder.Token()
-	return err
+// line is the one that the decoder has come to.
+func (s *jsonStream) line() int {
+	s.raw.advance(s.decoder.InputOffset())
+	return s.raw.lines + 1
 }
 
-// atMember calls read within one member of an object, and passes over the others.
-func atMember(decoder *json.Decoder, wanted string, read func() error) error {
-	for decoder.More() {
-		name, err := decoder.Token()
-		if err == nil && name == wanted {
-			err = within(decoder, read)
-		} else if err == nil {
-			err = decoder.Decode(new(json.RawMessage))
+func (s *jsonStream) readRecords() error {
+	for s.decoder.More() {
+		var object json.RawMessage
+		if err := s.decoder.Decode(&object); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := s.emit(object, s.line()-bytes.Count(object, []byte("\n"))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *jsonReader) emit(object []byte, line int) error {
-	result := row{line: line}
-	switch text := string(object); {
-	case !utf8.Valid(object):
-		result.fault = fmt.Errorf("the record %w", errEncoding)
-	case jsonvalid.Object(text):
-		result.fault = r.fill(&result, gjson.Parse(text))
-	case json.Valid(object):
-		result.fault = fmt.Errorf("a record must be a JSON object, not %s", quote(text))
+// readAt reads the array at a path within the next value, and passes over the rest of that value.
+func (s *jsonStream) readAt(path []string) error {
+	opening, err := s.decoder.Token()
+	switch {
+	case err != nil:
+	case len(path) == 0 && opening == json.Delim('['):
+		err = s.readRecords()
+	case len(path) > 0 && (opening == json.Delim('[') || opening == json.Delim('{')):
+		err = s.readMember(path, opening == json.Delim('['))
 	default:
-		result.fault = fmt.Errorf("not JSON: %w", json.Unmarshal(object, new(any)))
+		err = badFile("line %d: --path %s leads to no array", s.line(), s.options.Path)
 	}
-	return r.each(result)
-}
-
-type member struct{ name, value gjson.Result }
-
-func (r *jsonReader) fill(result *row, object gjson.Result) error {
-	var members []member
-	var names []string
-	for name, value := range object.ForEach {
-		members, names = append(members, member{name, value}), append(names, name.Str)
-	}
-	if r.options.Key == "" && isChange(members, names) {
-		return fillChange(result, members)
-	}
-	options := r.options
-	if r.key != "" {
-		options.Key = r.key
-	}
-	key, version, err := findKeyAndVersion(names, options)
 	if err != nil {
 		return err
 	}
-	if r.key == "" {
-		r.key, r.keepsKey = names[key], r.fields.keepsKey(r.fields.column(names[key]))
-		r.keepsVersion = r.fields.column(options.Version).known
-	}
-	result.Key, err = keyText(members[key].value)
-	if err != nil {
-		return fmt.Errorf("field %s: %w", quote(r.key), err)
-	}
-	if version >= 0 {
-		result.Version, err = parseVersion(members[version].value.String())
-	}
-	data := append(make([]byte, 0, len(object.Raw)), '{')
-	for i, m := range members {
-		if i == key && !r.keepsKey || i == version && !r.keepsVersion || options.skips(names[i]) {
-			continue
-		}
-		data = append(append(append(append(data, m.name.Raw...), ':'), m.value.Raw...), ',')
-	}
-	result.Data = append(bytes.TrimSuffix(data, []byte(",")), '}')
+	_, err = s.decoder.Token()
 	return err
 }
 
-func isChange(members []member, names []string) (is bool) {
-	for _, m := range members {
-		switch m.name.Str {
-		case "data":
-			is = is || m.value.IsObject()
-		case "delete":
-			is = is || m.value.Type == gjson.True
-		case "key", "version":
-		default:
-			return false
-		}
-	}
-	return is && slices.Contains(names, "key")
-}
-
-func fillChange(result *row, members []member) (err error) {
-	for _, m := range members {
-		switch m.name.Str {
-		case "key":
-			result.Key, err = keyText(m.value)
-		case "version":
-			result.Version, err = parseVersion(m.value.String())
-		case "delete":
-			result.Delete = m.value.Type == gjson.True
-		case "data":
-			if m.value.Type != gjson.Null {
-				result.Data = json.RawMessage(m.value.Raw)
+func (s *jsonStream) readMember(path []string, inArray bool) error {
+	var names []string
+	for s.decoder.More() {
+		name := strconv.Itoa(len(names))
+		if !inArray {
+			token, err := s.decoder.Token()
+			if err != nil {
+				return err
 			}
+			name, _ = token.(string)
+		}
+		names = append(names, name)
+		var err error
+		if name == path[0] {
+			err = s.readAt(path[1:])
+		} else {
+			err = s.skip(name)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if result.Delete && result.Data != nil {
-		return errors.New(`a change has "data" or "delete", not both`)
+	if !slices.Contains(names, path[0]) {
+		return badFile("--path %s: there is no %s among %s", s.options.Path, quote(path[0]), listOf(names))
 	}
 	return nil
 }
 
-func keyText(value gjson.Result) (string, error) {
-	switch value.Type {
-	case gjson.String:
-		return value.Str, nil
-	case gjson.Number:
-		return value.Raw, nil
+func (s *jsonStream) skip(name string) error {
+	var value json.RawMessage
+	if err := s.decoder.Decode(&value); err != nil {
+		return err
 	}
-	return "", fmt.Errorf("the key must be text or a number, not %s", quote(value.Raw))
+	line := s.line()
+	if s.tookOnlyMember && value[0] == '[' {
+		return badFile("line %d: %s is a second array; say which holds the records with --path", line, quote(name))
+	}
+	return nil
 }

@@ -1,44 +1,68 @@
 package dictfile
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
+
+// localeColumn names each row's locale in a long table of translations, unless the user names another.
+const localeColumn = "locale"
 
 // A layout turns a table's rows into records.
 type layout struct {
+	fields *shape
 	// columns ends with the last one that has a name.
 	columns []column
-	root    node
-	key     []int
-	version int
-	cells   cellReader
-	size    int
+	root    *node
+	// keys has, for each part of the key, the columns that may hold it.
+	keys [][]int
+	// version and locale are the indexes of those columns, or -1.
+	version, locale int
+	// bareLocales are the locales that a bare column such as name gives: the default one or, in a
+	// long table, those of its rows.
+	bareLocales []string
+	// isExport says that the key's column has the name that exports give it.
+	isExport bool
+	cells    cellReader
+	// size is that of the last record, as a guess at the next.
+	size int
 }
 
 // A node is a field of the record, with the columns that fill it and the fields inside it.
 type node struct {
-	name     string
-	columns  []int
-	children []*node
+	name, path string
+	columns    []int
+	children   []*node
+	byName     map[string]*node
+	localized  bool
 	// nullIfEmpty marks a field that the schema requires and lets be null.
 	nullIfEmpty bool
 }
 
-func (n *node) descend(path []string) *node {
+func (n *node) pathOf(name string) string {
+	if n.path == "" {
+		return name
+	}
+	return n.path + "." + name
+}
+
+// descend returns the node at a path below n, whose field this is. It makes the nodes that are missing.
+func (n *node) descend(field *dictschema.Field, path []string) *node {
 	if len(path) == 0 {
 		return n
 	}
-	i := slices.IndexFunc(n.children, func(child *node) bool { return child.name == path[0] })
-	if i < 0 {
-		i, n.children = len(n.children), append(n.children, &node{name: path[0]})
+	name := path[0]
+	field = cmp.Or(field.Properties[name], undescribed)
+	if n.byName[name] == nil {
+		child := &node{name: name, path: n.pathOf(name), byName: map[string]*node{}, localized: field.Localized}
+		n.byName[name], n.children = child, append(n.children, child)
 	}
-	return n.children[i].descend(path[1:])
+	return n.byName[name].descend(field, path[1:])
 }
 
 func newLayout(h header, fields *shape, options ReadOptions) (*layout, error) {
@@ -49,189 +73,109 @@ func newLayout(h header, fields *shape, options ReadOptions) (*layout, error) {
 	for len(names) > 0 && names[len(names)-1] == "" {
 		names = names[:len(names)-1]
 	}
-	key, version, err := findKeyAndVersion(names, options)
+	keys, version, err := findKeyAndVersion(names, options)
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{columns: make([]column, len(names)), version: version, cells: newCellReader(h.separator, options)}
-	var unknown []string
-	for i, name := range names {
-		c := fields.column(name)
-		l.columns[i] = c
-		isKey := i == key || key >= 0 && name == names[key]+jsonSuffix
-		if isKey {
-			l.key = append(l.key, i)
+	l := &layout{
+		fields: fields, root: &node{byName: map[string]*node{}}, version: version,
+		isExport: names[keys[0]] == wire.FieldBusinessKey,
+	}
+	l.cells, err = newCellReader(h.separator, options)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		l.columns = append(l.columns, fields.column(name))
+	}
+	for _, key := range keys {
+		l.addKey(names, key)
+	}
+	if err := l.findLocale(names, options); err != nil {
+		return nil, err
+	}
+	return l, l.addFields(options)
+}
+
+// addKey adds a part of the key. An export may spread that over a plain column and a JSON one.
+func (l *layout) addKey(names []string, key int) {
+	columns := []int{key}
+	if twin := slices.Index(names, names[key]+jsonSuffix); twin >= 0 {
+		columns = append(columns, twin)
+	}
+	// A code is text even where a workbook holds it as a number, unless the schema wants a number.
+	l.columns[key].takesNumber, l.columns[key].takesBoolean = false, false
+	l.keys = append(l.keys, columns)
+}
+
+func (l *layout) isKey(i int) bool {
+	return slices.ContainsFunc(l.keys, func(columns []int) bool { return slices.Contains(columns, i) })
+}
+
+func (l *layout) hasBareLocalized() bool {
+	return slices.ContainsFunc(l.columns, func(c column) bool { return c.localized && !c.isJSON })
+}
+
+// findLocale tells whether the table is a long one, with a row for each key and locale.
+func (l *layout) findLocale(names []string, options ReadOptions) error {
+	l.locale = -1
+	found := candidates(names, cmp.Or(options.LocaleColumn, localeColumn))
+	switch {
+	case options.LocaleColumn != "" && (len(found) != 1 || l.isKey(found[0])):
+		return fmt.Errorf("no single locale column %s beside the key among %s", quote(options.LocaleColumn), listOf(names))
+	case options.LocaleColumn != "" && !l.hasBareLocalized():
+		return fmt.Errorf("--locale-column needs a column for a field with x-localized, and there is none among %s", listOf(names))
+	case options.LocaleColumn != "":
+		l.locale = found[0]
+	case len(found) == 1 && l.hasBareLocalized() && !l.isExport:
+		if i := found[0]; !l.columns[i].known && !l.isKey(i) && !options.skips(names[i]) {
+			l.locale = i
 		}
-		if name == "" || options.skips(name) || isKey && !fields.keepsKey(c) || i == version && !c.known {
+	}
+	if l.locale < 0 {
+		l.bareLocales = []string{l.fields.Definition.DefaultLocale}
+	}
+	return nil
+}
+
+// addFields gives each column that belongs in the record its node.
+func (l *layout) addFields(options ReadOptions) error {
+	var unknown []string
+	for i, c := range l.columns {
+		isKey := l.isKey(i)
+		isMetadata := i == l.locale || i == l.version && !c.known || isKey && !l.fields.keepsKey(c)
+		if c.name == "" || options.skips(c.name) || isMetadata {
 			continue
 		}
 		if err := l.addColumn(i); err != nil {
-			return nil, err
+			return err
 		}
-		if fields.refuses(c) {
-			return nil, fmt.Errorf("the schema allows no field for column %s; rename it, or pass --skip-column %[1]s", quote(name))
+		if l.fields.refuses(c) {
+			return fmt.Errorf("the schema allows no field for column %s; rename it, or pass --skip-column %[1]s", quote(c.name))
 		}
 		if !c.known && !isKey && !c.isJSON {
-			unknown = append(unknown, quote(name))
+			unknown = append(unknown, quote(c.name))
 		}
 	}
-	l.markNullable(fields)
-	if len(unknown) > 0 && len(fields.Root.Properties) > 0 {
-		options.notef("the schema does not describe %s: read as text", strings.Join(unknown, ", "))
-	}
-	return l, nil
-}
-
-func (l *layout) markNullable(fields *shape) {
 	for _, n := range l.root.children {
-		field := fields.Root.Properties[n.name]
+		field := l.fields.Root.Properties[n.name]
 		n.nullIfEmpty = field != nil && field.Required && field.Allows("null") && len(l.root.columns) == 0
 	}
+	if len(unknown) > 0 && len(l.fields.Root.Properties) > 0 {
+		options.notef("the schema does not describe %s: kept as it stands", strings.Join(unknown, ", "))
+	}
+	return nil
 }
 
 func (l *layout) addColumn(i int) error {
 	c := l.columns[i]
-	n := l.root.descend(c.path)
+	n := l.root.descend(l.fields.Root, c.path)
 	for _, other := range n.columns {
 		if l.columns[other].isJSON == c.isJSON {
-			return fmt.Errorf("columns %d (%s) and %d (%s) are the same field", other+1, quote(l.columns[other].name), i+1, quote(c.name))
+			return fmt.Errorf("columns %d (%s) and %d (%s) are the same field",
+				other+1, quote(l.columns[other].name), i+1, quote(c.name))
 		}
 	}
 	n.columns = append(n.columns, i)
 	return nil
-}
-
-func (l *layout) read(r tableRow) row {
-	result := row{line: r.line, fault: r.fault}
-	if result.fault == nil {
-		result.fault = l.fill(&result, r)
-	}
-	return result
-}
-
-func (l *layout) fill(result *row, r tableRow) (err error) {
-	if err := l.checkWidth(r); err != nil {
-		return err
-	}
-	cells := r.cells
-	cells = append(cells, make([]string, max(0, len(l.columns)-len(r.cells)))...)
-	for _, i := range l.key {
-		if result.Key != "" {
-			break
-		}
-		result.Key, err = l.cells.key(l.columns[i], cells[i])
-		if err != nil {
-			return l.columns[i].blame(err)
-		}
-	}
-	if result.Key == "" {
-		return l.columns[l.key[0]].blame(errors.New("the key is empty"))
-	}
-	if l.isTotal(result.Key, cells) {
-		return errors.New("this looks like a row of totals; remove it, or give the record a name")
-	}
-	if l.version >= 0 && !l.cells.isEmpty(kindNumber, cells[l.version]) {
-		result.Version, err = parseVersion(cells[l.version])
-		if err != nil {
-			return l.columns[l.version].blame(err)
-		}
-	}
-	data, err := l.appendNode(make([]byte, 0, l.size+l.size/4), &l.root, cells)
-	if len(data) == 0 {
-		data = []byte("{}")
-	}
-	result.Data, l.size = data, len(data)
-	return err
-}
-
-var totalWords = []string{"total", "totals", "grand total", "subtotal", "sum", "итого", "всего"}
-
-// isTotal spots a spreadsheet's sums: such a word for a key, then numbers and nothing else.
-// An export has none.
-func (l *layout) isTotal(key string, cells []string) bool {
-	isWord := func(word string) bool { return strings.EqualFold(word, strings.TrimSuffix(key, ":")) }
-	if !slices.ContainsFunc(totalWords, isWord) || l.columns[l.key[0]].name == wire.FieldBusinessKey {
-		return false
-	}
-	return filled(cells) > 1 && !slices.ContainsFunc(cells, func(cell string) bool {
-		return cell != key && strings.ContainsFunc(cell, unicode.IsLetter)
-	})
-}
-
-// checkWidth lets a row leave off its last empty cells, as spreadsheets do.
-func (l *layout) checkWidth(r tableRow) error {
-	for i, cell := range r.cells {
-		if cell != "" && (i >= len(l.columns) || l.columns[i].name == "") {
-			return fmt.Errorf("cell %d holds %s, but its column has no name; a value that holds the separator needs quotes", i+1, quote(cell))
-		}
-	}
-	switch {
-	case len(r.cells) >= len(l.columns):
-	case len(r.cells) == 1:
-		return fmt.Errorf("%s is alone in its row, and the header has %d columns; remove it if it is a footer", quote(r.cells[0]), len(l.columns))
-	case r.unended:
-		return fmt.Errorf("the file ends after %d of the row's %d cells; is it cut short?", len(r.cells), len(l.columns))
-	}
-	return nil
-}
-
-// appendNode appends a field's value, or nothing if all its cells are empty.
-func (l *layout) appendNode(out []byte, n *node, cells []string) ([]byte, error) {
-	start := len(out)
-	out, err := l.appendChildren(out, n, cells)
-	if err != nil {
-		return nil, err
-	}
-	for _, i := range n.columns {
-		c, end := l.columns[i], len(out)
-		out, err = l.cells.appendValue(out, c, cells[i])
-		if err != nil {
-			return nil, c.blame(err)
-		}
-		// An export may give a field two columns, such as name and name:json. If someone fills one,
-		// that value wins over a null or "" in the other.
-		switch {
-		case end == start:
-		case isBlank(out[end:]):
-			out = out[:end]
-		case isBlank(out[start:end]):
-			out = append(out[:start], out[end:]...)
-		default:
-			return nil, c.blame(errors.New("another column gives this field, or a part of it, too; fill only one"))
-		}
-	}
-	return out, nil
-}
-
-func (l *layout) appendChildren(out []byte, n *node, cells []string) (_ []byte, err error) {
-	opener := byte('{')
-	for _, child := range n.children {
-		start := len(out)
-		out = append(wire.AppendJSONString(append(out, opener), child.name), ':')
-		named := len(out)
-		out, err = l.appendNode(out, child, cells)
-		if err != nil {
-			return nil, err
-		}
-		if len(out) == named && child.nullIfEmpty {
-			out = append(out, "null"...)
-		}
-		if len(out) == named {
-			out = out[:start]
-		} else {
-			opener = ','
-		}
-	}
-	if opener == ',' {
-		out = append(out, '}')
-	}
-	return out, nil
-}
-
-func isBlank(value []byte) bool {
-	switch string(value) {
-	case "", "null", `""`, "{}", "[]":
-		return true
-	}
-	return false
 }

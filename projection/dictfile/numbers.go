@@ -5,15 +5,18 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/rp-dag/rp-dag/internal/yamlfile"
+	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
 // A numberReader respells numbers as JSON does, and keeps their digits.
 type numberReader struct {
 	// decimal is the mark that the user named, or zero.
 	decimal rune
-	// commaLikely makes 1.234 as doubtful as 1,234 always is. Semicolons between cells and earlier
-	// decimal commas set it.
+	// commaLikely makes 1.234 as doubtful as 1,234 always is. Semicolons between cells set it,
+	// and so does a decimal comma in another cell.
 	commaLikely bool
 }
 
@@ -30,8 +33,17 @@ func numberPattern(decimal, group string) *regexp.Regexp {
 	return regexp.MustCompile(`^([-+]?)(` + whole + `)(?:` + decimal + `(\d*))?([eE][-+]?\d+)?$`)
 }
 
-func (r *numberReader) read(text string) (string, error) {
-	if yamlfile.IsNumber(text) && (!r.commaLikely && r.decimal != ',' || !strings.Contains(text, ".")) {
+// readInteger doubts 12.000, which is twelve thousand to half the world. It drops other fractions of
+// zeros: data frames write 1998.0, which a reader's integer type would refuse.
+func (r *numberReader) readInteger(text string) (string, error) {
+	number, err := r.read(text, true)
+	return dictschema.KeyOf(gjson.Result{Type: gjson.Number, Raw: number}), err
+}
+
+// read takes a point before three digits for a decimal mark, unless doubtPoint or the file says otherwise.
+func (r *numberReader) read(text string, doubtPoint bool) (string, error) {
+	doubtPoint = doubtPoint || r.commaLikely
+	if yamlfile.IsNumber(text) && (!doubtPoint && r.decimal != ',' || !strings.Contains(text, ".")) {
 		return text, nil
 	}
 	plain := numberMarks.Replace(text)
@@ -41,7 +53,7 @@ func (r *numberReader) read(text string) (string, error) {
 		comma = ""
 	case r.decimal == ',':
 		point = ""
-	case !r.commaLikely && point != "" && !strings.Contains(text, ","):
+	case !doubtPoint && point != "" && !strings.Contains(text, ","):
 		comma = ""
 	}
 	switch {

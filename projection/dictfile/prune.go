@@ -1,7 +1,9 @@
 package dictfile
 
 import (
+	"context"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -31,4 +33,57 @@ func CheckPrune(deleting, stored, allowed int) error {
 		return nil
 	}
 	return &PruneRefusal{Deleting: deleting, Stored: stored}
+}
+
+// prune spares a record that was created after the import listed the dictionary.
+func (im *importer) prune(ctx context.Context) error {
+	var absent []string
+	for key, e := range im.stored.entries {
+		if e.line == 0 {
+			absent = append(absent, key)
+		}
+	}
+	slices.Sort(absent)
+	if err := im.notePruned(absent); err != nil {
+		return err
+	}
+	if err := CheckPrune(len(absent), im.stored.listed, im.AllowDelete); err != nil {
+		im.report.PruneRefused = len(absent)
+		return err
+	}
+	if !im.DryRun {
+		if err := im.deleteAll(ctx, absent); err != nil {
+			return err
+		}
+	}
+	im.report.Pruned = len(absent)
+	im.report.PrunedKeys = append(im.report.PrunedKeys, absent[:min(len(absent), wire.MaxOutcomeList)]...)
+	return nil
+}
+
+// notePruned runs before the guard, so that a dry run shows what --allow-delete would let go.
+func (im *importer) notePruned(keys []string) error {
+	for _, key := range keys {
+		if !im.wantsDifference() {
+			break
+		}
+		e := im.stored.entries[key]
+		data, err := im.spool.get(e.data)
+		if err != nil {
+			return err
+		}
+		im.noteDifference(row{Change: wire.Change{Key: key, Delete: true}}, e, data)
+	}
+	return nil
+}
+
+func (im *importer) deleteAll(ctx context.Context, keys []string) error {
+	for _, key := range keys {
+		if err := im.writer.Write(ctx, wire.Change{Key: key, Delete: true}); err != nil {
+			return err
+		}
+	}
+	outcome, err := im.writer.Flush(ctx)
+	im.report.ChangeID = outcome.ChangeID
+	return err
 }

@@ -1,5 +1,5 @@
 // Package dictfile moves dictionaries between users' files and a worker: it reads definitions,
-// imports CSV, JSON and JSON Lines, and exports files that import again to the same records.
+// imports CSV, workbooks, JSON and JSON Lines, and exports files that import again to the same records.
 package dictfile
 
 import (
@@ -10,6 +10,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/htmlindex"
@@ -28,8 +29,19 @@ const (
 
 // ReadOptions settle what a file leaves open. The zero value suits most files.
 type ReadOptions struct {
-	// Key names the column or field of the key, and Version that of the version.
-	Key, Version string
+	// Keys name the column or field of the key, or those that make it up. Version names that of the version.
+	Keys    []string
+	Version string
+	// LocaleColumn names the locale of each row in a long table of translations.
+	LocaleColumn string
+	// Sheet names the sheet of a workbook.
+	Sheet string
+	// Path is the dotted path of the array of records in a JSON file.
+	Path string
+	// DateFormat says how to read a table's dates that are not ISO, such as DD.MM.YYYY.
+	DateFormat string
+	// TimeZone is that of a table's times that have no offset.
+	TimeZone *time.Location
 	// Skip names columns or top-level fields to leave out.
 	Skip []string
 	// Separator divides the cells of a table.
@@ -59,11 +71,38 @@ type row struct {
 	wire.Change
 	line  int
 	fault error
+	// layout is that of the row's table. It is nil for JSON.
+	layout *layout
 }
 
 // readRows calls each with every row, faulty ones too. It stops with an error if the file as a whole
 // cannot be read, or if each returns one.
 func readRows(r io.Reader, fields *shape, options ReadOptions, each func(row) error) error {
+	file := bufio.NewReader(r)
+	magic, err := file.Peek(len(zipMagic))
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return err
+	case string(magic) == oldExcelMagic:
+		return badFile("this is an old .xls workbook, or one with a password; save it as .xlsx without one")
+	case string(magic) == zipMagic && options.Path == "":
+		return readWorkbook(file, fields, options, each)
+	case string(magic) == zipMagic:
+		return errPathWithoutJSON
+	case options.Sheet != "":
+		return badFile("--sheet is for .xlsx workbooks, and this file is none")
+	}
+	return readTextFile(file, fields, options, each)
+}
+
+const (
+	zipMagic      = "PK\x03\x04"
+	oldExcelMagic = "\xd0\xcf\x11\xe0"
+)
+
+var errPathWithoutJSON = badFile("--path is for JSON, and this file is a table")
+
+func readTextFile(r io.Reader, fields *shape, options ReadOptions, each func(row) error) error {
 	var decoder transform.Transformer = transform.Nop
 	if options.Encoding != "" {
 		encoding, err := htmlindex.Get(options.Encoding)
@@ -81,14 +120,14 @@ func readRows(r io.Reader, fields *shape, options ReadOptions, each func(row) er
 	switch {
 	case len(start) == 0 && len(head) < headBytes:
 		return nil
-	case bytes.HasPrefix(start, []byte("PK\x03\x04")), bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")):
-		return badFile(`this is a workbook or an archive; save the sheet as "CSV UTF-8"`)
 	case bytes.IndexByte(head[:min(len(head), 4)], 0) >= 0, !utf8.Valid(head[:bytes.LastIndexAny(head, "\r\n,")+1]):
 		return badFile("the file %v", errEncoding)
 	case jsonStart.Match(start):
 		return readJSON(text, head, fields, options, each)
+	case options.Path != "":
+		return errPathWithoutJSON
 	}
-	return readTable(text, head, fields, options, each)
+	return readCSV(text, head, fields, options, each)
 }
 
 var errEncoding = errors.New("is not UTF-8 text; save it as UTF-8, or name its encoding, as in --encoding windows-1251")

@@ -16,6 +16,7 @@ import (
 var craft = wire.Definition{Bundle: "space", Name: "craft", Locales: []string{"ru", "en", "pt-BR"}, Schema: []byte(`{"properties":{
 	"code":{"type":"string"}, "name":{"type":"string","x-localized":true}, "mass_kg":{"type":["number","null"]},
 	"crewed":{"type":"boolean"}, "tags":{"type":"array","items":{"type":"string"}}, "stages":{"items":{"type":"integer"}},
+	"since":{"type":"string","format":"date"}, "seen":{"type":"string","format":"date-time"},
 	"launch":{"properties":{"year":{"type":"integer"}}}}}`)}
 
 // readAll gives each row as "key data", or as its line and fault, and then the file's error.
@@ -153,13 +154,13 @@ func TestFaultsOfTablesNameTheirCause(t *testing.T) {
 		"key,name,code\nA,x,y\nB,cu":                   `line 3: the file ends after 2 of the row's 3 cells`,
 		"key,name\nA,\"open\nB,x\n":                    `line 2: a quoted cell is not closed`,
 		"key,name\nA,5\" dish\n":                       `A {"name":"5\" dish"}`,
-		"key,name,name.en\nA,x,y\n":                    `column "name": another column gives this field`,
+		"key,name,name.ru\nA,x,y\n":                    `column "name": another column gives this field`,
 		"key,name.en,name.en:json\nA,typed,null\n":     `A {"name":{"en":"typed"}}`,
 		"key,name,mass_kg\nTotal,,5\nSUM,Sumerian,1\n": "line 2: this looks like a row of totals; remove it, or give the record a name\nSUM {",
 		"// exported\n[\n  {\"key\": \"A\"}]":          "remove the comment or text above it",
 		"k\x00e\x00y\x00":                              "not UTF-8",
 		"key,name\nA,a\x00b\n":                         `A {"name":"a\u0000b"}`,
-		"PK\x03\x04":                                   "this is a workbook",
+		"PK\x03\x04":                                   "this is not a whole .xlsx workbook",
 	} {
 		require.Contains(t, readText(t, text, ReadOptions{}), want)
 	}

@@ -1,6 +1,7 @@
 package dictfile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,6 +21,8 @@ type kind int
 
 const (
 	kindText kind = iota
+	kindDate
+	kindDateTime
 	kindNumber
 	kindInteger
 	kindBoolean
@@ -30,7 +33,13 @@ const (
 // kindOf prefers text, so that a field that may be text keeps 007 as typed.
 func kindOf(f *dictschema.Field) kind {
 	switch {
-	case f == nil || f.Allows("string"):
+	case f == nil:
+		return kindText
+	case f.Format == "date":
+		return kindDate
+	case f.Format == "date-time":
+		return kindDateTime
+	case f.Allows("string"):
 		return kindText
 	case f.Allows("number"):
 		return kindNumber
@@ -53,22 +62,36 @@ type column struct {
 	kind, item kind
 	// known is false for a field that the schema does not describe.
 	known, localized, isJSON bool
+	// takesNumber and takesBoolean say that such a cell of a workbook keeps its type.
+	takesNumber, takesBoolean bool
 }
 
-func (c column) blame(err error) error { return fmt.Errorf("column %s: %w", quote(c.name), err) }
+func (c *column) blame(err error) error { return fmt.Errorf("column %s: %w", quote(c.name), err) }
 
 // A shape maps the names in a file to the fields of a definition.
 type shape struct {
 	*dictschema.Schema
 	// closed says that the schema refuses fields that it does not describe.
 	closed bool
+	// locales remembers the canonical spelling of the names in localized values.
+	locales map[string]string
+}
+
+// canonicalLocale leaves a name that is no locale as it is.
+func (s *shape) canonicalLocale(name string) string {
+	tag, known := s.locales[name]
+	if !known {
+		tag, _ = locale.Canonical(name)
+		s.locales[strings.Clone(name)] = tag
+	}
+	return cmp.Or(tag, name)
 }
 
 func newShape(definition wire.Definition) (*shape, error) {
 	schema, err := dictschema.Compile(definition)
 	root := gjson.ParseBytes(definition.Schema)
 	closed := root.Get("additionalProperties").Type == gjson.False && !root.Get("patternProperties").Exists()
-	return &shape{schema, closed}, err
+	return &shape{schema, closed, map[string]string{}}, err
 }
 
 // column finds a field by its dotted path or, failing that, as people would write it:
@@ -90,6 +113,10 @@ func (s *shape) column(name string) column {
 	if field != nil {
 		c.known, c.localized, c.item = true, field.Localized, kindOf(field.Items)
 	}
+	// Labels are text, whatever a spreadsheet made of "1984".
+	isOpen := (field == nil || len(field.Types) == 0) && c.kind == kindText && path[0] != s.Definition.LabelField
+	c.takesNumber = isOpen || c.known && field.Allows("number")
+	c.takesBoolean = isOpen || c.known && field.Allows("boolean")
 	return c
 }
 
@@ -126,7 +153,7 @@ func oneLocale(field *dictschema.Field) *dictschema.Field {
 	if kindOf(field) == kindJSON {
 		return &dictschema.Field{}
 	}
-	return &dictschema.Field{Types: field.Types, Items: field.Items}
+	return &dictschema.Field{Types: field.Types, Format: field.Format, Items: field.Items}
 }
 
 // property finds a property by its name, or by the one name that differs only in spelling.
@@ -173,7 +200,7 @@ func (s *shape) keepsKey(c column) bool {
 
 // countKnown counts the cells of a row that would name the key or a field, were it the header.
 func (s *shape) countKnown(cells []string, options ReadOptions) (n int) {
-	keys := keyCandidates(cells, options.Key)
+	keys := keyCandidates(cells, options.Keys)
 	for i, cell := range cells {
 		c := s.column(cell)
 		isLabel := len(c.path) > 0 && c.path[0] == s.Definition.LabelField

@@ -2,9 +2,6 @@ package dictfile
 
 import (
 	"context"
-	"hash/maphash"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -17,10 +14,16 @@ const recordsPerLookup = 50
 type entry struct {
 	digest  uint64
 	version int64
+	// data is the record in the spool, if the import may need it.
+	data span
 	// line is where the file last had the key, or zero, and lineVersion the version it gave there.
 	lineVersion                      int64
 	line                             uint32
 	lineVersioned, exists, versioned bool
+	// restorable says that the record was pruned or is damaged, so its own version may bring it back.
+	restorable bool
+	// outdated says that every row of the key so far was stale.
+	outdated bool
 }
 
 // storedRecords knows what the worker holds for each key. It asks key by key until that has cost as much
@@ -28,76 +31,142 @@ type entry struct {
 type storedRecords struct {
 	client *client.Client
 	id     wire.DictionaryID
+	spool  *spool
 
 	entries     map[string]entry
 	lookupsLeft int
 	complete    bool
+	// listed counts the records that the worker listed.
+	listed       int
+	keepsAllData bool
+
+	// deleted holds the deleted records that have versions, once they are all listed.
+	deleted            map[string]entry
+	deletedLookupsLeft int
+
+	// table is the layout whose missing columns must erase nothing. atRisk says that they would, of
+	// some record met so far, if the file has its key.
+	table           *layout
+	guarded, atRisk bool
 }
 
-func (l *storedRecords) get(ctx context.Context, key string) (entry, error) {
-	if e, ok := l.entries[key]; ok || l.complete {
+func newStoredRecords(c *client.Client, dictionary wire.Dictionary, spool *spool, options ImportOptions) *storedRecords {
+	s := &storedRecords{
+		client: c, id: dictionary.ID(), spool: spool, entries: map[string]entry{},
+		keepsAllData: options.DryRun || options.Mode == Merge, guarded: options.Mode == Guarded,
+		deletedLookupsLeft: dictionary.Deleted / recordsPerLookup,
+	}
+	if !options.Prune {
+		s.lookupsLeft = dictionary.Records / recordsPerLookup
+	}
+	if dictionary.Deleted == 0 {
+		s.deleted = map[string]entry{}
+	}
+	return s
+}
+
+// get returns the entry of a row's key.
+func (s *storedRecords) get(ctx context.Context, r row) (entry, error) {
+	if s.guarded {
+		s.table = r.layout
+	}
+	e, err := s.getLive(ctx, r.Key)
+	if err != nil || e.exists || e.line != 0 || r.Version == nil {
+		return e, err
+	}
+	return s.getDeleted(ctx, r.Key)
+}
+
+func (s *storedRecords) getLive(ctx context.Context, key string) (entry, error) {
+	if e, ok := s.entries[key]; ok || s.complete {
 		return e, nil
 	}
-	l.lookupsLeft--
-	if l.lookupsLeft < 0 {
-		err := l.listAll(ctx)
-		return l.entries[key], err
+	s.lookupsLeft--
+	if s.lookupsLeft < 0 {
+		err := s.listAll(ctx)
+		return s.entries[key], err
 	}
-	record, err := client.Ask(ctx, l.client, wire.GetRecord, wire.RecordRequest{Bundle: l.id.Bundle, Dictionary: l.id.Dictionary, Key: key})
+	request := wire.RecordRequest{Bundle: s.id.Bundle, Dictionary: s.id.Dictionary, Key: key}
+	record, err := client.Ask(ctx, s.client, wire.GetRecord, request)
 	if wire.HasCode(err, wire.NotFound) {
 		return entry{}, nil
 	}
-	return entryOf(record), err
+	if err != nil {
+		return entry{}, err
+	}
+	return s.entryOf(record)
 }
 
-func (l *storedRecords) listAll(ctx context.Context) error {
-	for record, err := range l.client.Records(ctx, l.id) {
+func (s *storedRecords) listAll(ctx context.Context) error {
+	for record, err := range s.client.Records(ctx, s.id) {
 		if err != nil {
 			return err
 		}
-		if _, ok := l.entries[record.Key]; !ok {
-			l.entries[record.Key] = entryOf(record)
+		s.listed++
+		if _, known := s.entries[record.Key]; known {
+			continue
+		}
+		s.entries[record.Key], err = s.entryOf(record)
+		if err != nil {
+			return err
 		}
 	}
-	l.complete = true
+	s.complete = true
 	return nil
 }
 
-func entryOf(record wire.Record) entry {
-	e := entry{exists: true, digest: digest(record.Data)}
+func (s *storedRecords) entryOf(record wire.Record) (e entry, err error) {
+	e = entry{exists: true, digest: digest(record.Data), restorable: record.Damaged}
 	if record.Version != nil {
 		e.version, e.versioned = *record.Version, true
 	}
-	return e
+	if record.Damaged {
+		return e, nil
+	}
+	atRisk := s.table != nil && len(s.table.erasedBy(nil, record.Data)) > 0
+	s.atRisk = s.atRisk || atRisk
+	if atRisk || s.keepsAllData {
+		e.data, err = s.spool.put(record.Data)
+	}
+	return e, err
 }
 
-// The seed differs in each process. If two records ever had the same digest, the next import would
-// tell them apart.
-var digestSeed = maphash.MakeSeed()
-
-// digest is equal for JSON values that differ only in white space, escapes or the order of fields.
-func digest(record []byte) uint64 { return digestOf(gjson.ParseBytes(record), maxDigestDepth) }
-
-// maxDigestDepth is more than the worker lets a record nest. Each level scans what lies below it,
-// so what is deeper counts as plain text.
-const maxDigestDepth = 100
-
-func digestOf(value gjson.Result, levels int) uint64 {
-	switch {
-	case value.Type == gjson.String:
-		return maphash.String(digestSeed, value.Str)
-	case value.Type != gjson.JSON || levels == 0:
-		return ^maphash.String(digestSeed, value.Raw)
+func (s *storedRecords) getDeleted(ctx context.Context, key string) (entry, error) {
+	if s.deleted != nil {
+		return s.deleted[key], nil
 	}
-	// A member counts with its index in an array, and with the hash of its name in an object.
-	sum, position := uint64(value.Raw[0]), uint64(0)
-	isObject := value.IsObject()
-	for name, member := range value.ForEach {
-		position++
-		if isObject {
-			position = maphash.String(digestSeed, name.Str)
+	request := wire.ListDeletedRequest{
+		Paging: wire.Paging{Limit: new(wire.MaxLimit)}, Bundle: s.id.Bundle, Dictionary: s.id.Dictionary,
+	}
+	found := map[string]entry{}
+	s.deletedLookupsLeft--
+	if s.deletedLookupsLeft >= 0 {
+		request.Key = key
+	} else {
+		s.deleted = found
+	}
+	for {
+		page, err := client.Ask(ctx, s.client, wire.ListDeletedRecords, request)
+		for _, d := range page.Items {
+			found[d.Key] = entry{version: d.Version, versioned: true, restorable: d.Pruned}
+			request.After = d.Key
 		}
-		sum += maphash.Comparable(digestSeed, [2]uint64{position, digestOf(member, levels-1)})
+		if err != nil || len(page.Items) == 0 || request.Key != "" {
+			return found[key], err
+		}
 	}
-	return sum
+}
+
+// mayBeErased reports whether a row further down may yet have the file refused.
+func (s *storedRecords) mayBeErased() bool { return s.table != nil && (s.atRisk || !s.complete) }
+
+// checkErasure returns an *EraseRefusal if the row would erase stored values for want of their columns.
+func (s *storedRecords) checkErasure(r row, storedData []byte) error {
+	if s.table == nil || len(storedData) == 0 {
+		return nil
+	}
+	if fields := s.table.erasedBy(r.Data, storedData); len(fields) > 0 {
+		return &EraseRefusal{Line: r.line, Key: r.Key, Fields: fields}
+	}
+	return nil
 }

@@ -225,13 +225,20 @@ func typesOf(parts []*jsonschema.Schema) (types []string) {
 	return slices.Compact(types)
 }
 
+// formatOf returns the format that every value has, apart from null.
 func formatOf(parts []*jsonschema.Schema) (format string) {
+	allowsOtherText := func(alternative *jsonschema.Schema) bool {
+		isNull := slices.Equal(typesOf([]*jsonschema.Schema{alternative}), []string{"null"})
+		return alternative.Format == nil && alternative.Ref == nil && !isNull
+	}
 	for _, s := range parts {
+		if slices.ContainsFunc(slices.Concat(s.AnyOf, s.OneOf), allowsOtherText) && s.Format == nil {
+			return ""
+		}
 		if s.Format == nil {
 			continue
 		}
 		if format != "" && format != s.Format.Name {
-			// They are alternatives, so no one format describes the field.
 			return ""
 		}
 		format = s.Format.Name

@@ -1,16 +1,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"time"
+	_ "time/tzdata" // --time-zone must work where the system has no zones.
 	"unicode/utf8"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/projection/dictfile"
 )
@@ -20,36 +24,30 @@ const dictFailuresShown = 100
 
 type dictImportFlags struct {
 	dictfile.ImportOptions
-	path, separator, decimal string
-	noWait, allErrors        bool
+	path, separator, decimal, timeZone string
+	merge, replace, noWait, allErrors  bool
 }
 
 func (d *dictApp) importCommand() *cobra.Command {
 	var f dictImportFlags
 	cmd := &cobra.Command{
 		Use:   "import DICTIONARY FILE",
-		Short: "Load records from CSV, JSON or JSON Lines",
-		Long: `Load records from CSV, JSON or JSON Lines; FILE may be - for standard input. Cells get the types of the
-schema, and a column such as name.ru holds one locale. Only records that differ from the stored ones
-are sent. A row that fails costs only itself, and makes the exit code 1.`,
-		Example: `  rp-dag dict import space/countries countries.csv
+		Short: "Load records from CSV, .xlsx, JSON or JSON Lines",
+		Long: `Load records from CSV, .xlsx, JSON or JSON Lines; FILE may be - for standard input. Cells get the types
+of the schema, and a column such as name.ru holds one locale. Only records that differ from the stored
+ones are sent. A row that fails costs only itself, and makes the exit code 1. 'dict revert' undoes an import.`,
+		Example: `  rp-dag dict import space/countries countries.xlsx --reason "2027 edition"
   rp-dag dict import space/spacecraft spacecraft.csv --prune --dry-run
-  psql -c '\copy countries to stdout csv header' | rp-dag dict import space/countries - --key code`,
+  rp-dag dict import space/countries german.csv --merge
+  rp-dag dict import geo/regions regions.csv --key country --key code --date-format DD.MM.YYYY`,
 		Args: cobra.RangeArgs(1, 2),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&f.path, "file", "f", "", "the file, instead of the second argument")
-	flags.StringVar(&f.Key, "key", "", "the column or field of the key (default: businessKey, key, code or id)")
-	flags.BoolVar(&f.DryRun, "dry-run", false, "check the file and count the changes, but send nothing")
-	flags.BoolVar(&f.Prune, "prune", false, "delete the records that the file lacks, unless a row fails or there is none")
-	flags.StringVar(&f.Version, "version-column", "", "the column or field of each record's version (default: _version)")
-	flags.BoolVar(&f.IgnoreVersions, "ignore-versions", false, "replace stored records whatever their versions")
-	flags.StringArrayVar(&f.Skip, "skip-column", nil, "a column or field to leave out; may be repeated")
-	flags.StringVar(&f.separator, "separator", "", "the character between cells, or tab (default: as the header shows)")
-	flags.StringVar(&f.decimal, "decimal", "", "the decimal mark, . or , for numbers such as 1,234")
-	flags.StringVar(&f.Null, "null", "", "a cell that means no value, besides the empty one")
-	flags.StringVar(&f.Encoding, "encoding", "", "the character set, such as windows-1251 (default: UTF-8, or as the byte-order mark says)")
+	f.addChangeFlags(flags)
+	addAttribution(cmd, &f.By)
+	f.addReadFlags(flags)
 	flags.BoolVar(&f.allErrors, "all-errors", false, "print every failed row, not only the first 100")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return once the records are stored, without waiting for Valkey")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, args []string) error {
@@ -58,6 +56,34 @@ are sent. A row that fails costs only itself, and makes the exit code 1.`,
 		}
 		return d.importFile(cmd, t, f)
 	})
+}
+
+func (f *dictImportFlags) addChangeFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.DryRun, "dry-run", false, "check the file and show the differences, but send nothing")
+	flags.BoolVar(&f.AllDifferences, "all-differences", false, "with --dry-run, show every record, not only the first 100")
+	flags.BoolVar(&f.merge, "merge", false, "keep the stored fields and locales that a row does not give")
+	flags.BoolVar(&f.replace, "replace", false, "make each row the whole record, even if the table lacks columns for stored values")
+	flags.BoolVar(&f.Prune, "prune", false, "delete the records that the file lacks, if every row is taken")
+	flags.IntVar(&f.AllowDelete, "allow-delete", 0, "let --prune delete up to `N` records, even if that is over 10 and over a tenth")
+	flags.BoolVar(&f.IgnoreVersions, "ignore-versions", false, "replace stored records whatever their versions")
+	flags.BoolVar(&f.AllowStale, "allow-stale", false, "pass over rows with old versions without failing")
+}
+
+func (f *dictImportFlags) addReadFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&f.Keys, "key", nil,
+		"the column or field of the key; repeat it for a key of several (default: businessKey, key, code or id)")
+	flags.StringVar(&f.Version, "version-column", "", "the column or field of each record's version (default: _version)")
+	flags.StringVar(&f.LocaleColumn, "locale-column", "", "the column that makes each row one locale of a record (default: locale)")
+	flags.StringArrayVar(&f.Skip, "skip-column", nil, "a column or field to leave out; may be repeated")
+	flags.StringVar(&f.Sheet, "sheet", "", "the sheet of a workbook that has several")
+	flags.StringVar(&f.Path, "path", "", "where a JSON file has its array of records, such as data.countries")
+	flags.StringVar(&f.separator, "separator", "", "the character between cells, or tab (default: as the header shows)")
+	flags.StringVar(&f.decimal, "decimal", "", "the decimal mark, . or , for numbers such as 1,234")
+	flags.StringVar(&f.DateFormat, "date-format", "", "how to read dates that are not ISO, such as DD.MM.YYYY or MM/DD/YYYY")
+	flags.StringVar(&f.timeZone, "time-zone", "", "the zone of times that have no offset, such as UTC or Europe/Oslo")
+	flags.StringVar(&f.Null, "null", "", "a cell that means no value, besides the empty one")
+	flags.StringVar(&f.Encoding, "encoding", "",
+		"the character set, such as windows-1251 (default: UTF-8, or as the byte-order mark says)")
 }
 
 func (f *dictImportFlags) complete(args []string) error {
@@ -71,12 +97,27 @@ func (f *dictImportFlags) complete(args []string) error {
 		return usageErrorf("--separator must be one character, or tab")
 	case f.decimal != "" && f.decimal != "." && f.decimal != ",":
 		return usageErrorf("--decimal must be . or ,")
+	case f.merge && f.replace:
+		return usageErrorf("pass --merge or --replace, not both")
+	case f.AllowDelete < 0 || f.AllowDelete > 0 && !f.Prune:
+		return usageErrorf("--allow-delete takes a number of records, and needs --prune")
+	case f.merge:
+		f.Mode = dictfile.Merge
+	case f.replace:
+		f.Mode = dictfile.Replace
+	}
+	if f.timeZone != "" {
+		zone, err := time.LoadLocation(f.timeZone)
+		if err != nil {
+			return usageErrorf("--time-zone %q is no IANA zone such as UTC or Europe/Oslo", f.timeZone)
+		}
+		f.TimeZone = zone
 	}
 	if len(args) > 0 {
 		f.path = args[0]
 	}
 	f.Separator, f.Decimal = []rune(f.separator + "\x00")[0], []rune(f.decimal + "\x00")[0]
-	return nil
+	return f.By.Check()
 }
 
 func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags) error {
@@ -96,20 +137,38 @@ func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags
 	if err := d.show(cmd, report, func(out io.Writer) error { return printDictReport(out, t.id, report) }); err != nil {
 		return err
 	}
-	if err == nil && !f.DryRun && !f.noWait && report.Changed+report.Pruned > 0 {
-		err = d.awaitImported(cmd.Context())
+	if report.ChangeID != "" && !d.json {
+		cmd.PrintErrf("To undo it: rp-dag dict revert %s %s\n", t.id, report.ChangeID)
 	}
-	if err != nil || report.FailedCount == 0 {
+	if _, onlyPruneRefused := errors.AsType[*dictfile.PruneRefusal](err); err != nil && !onlyPruneRefused {
 		return err
 	}
-	message := countOf(report.FailedCount, "row") + " failed"
+	if !f.DryRun && !f.noWait && report.Changed+report.Pruned > 0 {
+		err = cmp.Or(err, d.awaitImported(cmd.Context()))
+	}
+	return cmp.Or(err, f.rowsNotTaken(report))
+}
+
+// rowsNotTaken returns why an import has to fail although it came to its end.
+func (f *dictImportFlags) rowsNotTaken(report dictfile.Report) error {
+	var parts []string
+	if report.FailedCount > 0 {
+		parts = append(parts, countOf(report.FailedCount, "row")+" failed")
+	}
+	if report.Outdated > 0 {
+		parts = append(parts, countOf(report.Outdated, "stale row")+" not taken, as the worker has seen that version or a later one",
+			"--ignore-versions writes such rows anyway, and --allow-stale passes over them")
+	}
+	if parts == nil {
+		return nil
+	}
 	if f.Prune {
-		message += ", so nothing was pruned"
+		parts = append(parts, "nothing was pruned")
 	}
-	if report.FailedCount > dictFailuresShown && !f.allErrors {
-		message += "; --all-errors prints them all"
+	if report.FailedCount+report.Outdated > dictFailuresShown && !f.allErrors {
+		parts = append(parts, "--all-errors prints them all")
 	}
-	return fmt.Errorf("%s: %s", f.path, message)
+	return fmt.Errorf("%s: %s", f.path, strings.Join(parts, "; "))
 }
 
 func (d *dictApp) awaitImported(ctx context.Context) error {
@@ -135,29 +194,4 @@ func (d *dictApp) sendFile(cmd *cobra.Command, t dictTarget, file input, f dictI
 		}
 	}
 	return dictfile.Import(cmd.Context(), t.client, t.Dictionary, new(progressbar.NewReader(file, bar)), f.ImportOptions)
-}
-
-func printDictReport(out io.Writer, id wire.DictionaryID, report dictfile.Report) error {
-	text := fmt.Sprintf("%s: %s: %s changed, %s unchanged", id, countOf(report.Rows, "row"), countText(report.Changed), countText(report.Unchanged))
-	if report.Stale > 0 {
-		text += fmt.Sprintf(", %s stale (the worker has seen that version or a later one)", countText(report.Stale))
-	}
-	if report.FailedCount > 0 {
-		text += fmt.Sprintf(", %s failed", countText(report.FailedCount))
-	}
-	if report.Unconfirmed > 0 {
-		text += fmt.Sprintf(", %s unconfirmed (import the file again)", countText(report.Unconfirmed))
-	}
-	if report.Pruned > 0 {
-		keys := report.PrunedKeys
-		if len(keys) > 10 {
-			keys = append(keys[:10:10], "…")
-		}
-		text += fmt.Sprintf("; %s pruned (%s)", countOf(report.Pruned, "record"), strings.Join(keys, ", "))
-	}
-	if report.DryRun {
-		text += "; dry run, nothing was sent"
-	}
-	_, err := fmt.Fprintln(out, term.Printable(text))
-	return err
 }

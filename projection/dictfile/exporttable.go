@@ -1,10 +1,8 @@
 package dictfile
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/csv"
-	"io"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -22,16 +20,25 @@ const (
 	wholeRecord       = jsonSuffix
 )
 
-// WriteCSV writes a table that imports to the same records and holds no formula. A value that a
-// plain cell would not bring back, such as null, goes as JSON into a column "<field>:json".
-// It reads the records twice, first to learn the columns. Excel needs the byte-order mark to see UTF-8.
-func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrderMark bool) error {
+// A tableFormat is what CSV and a workbook do differently.
+type tableFormat struct {
+	// protect spells text so that it is neither computed nor changed when it is read.
+	protect func(string) string
+	// typeOf says how the file holds a number or a boolean.
+	typeOf func(gjson.Result) cellType
+}
+
+// writeTable passes on the header and then a row for each record, which imports to that same record.
+// A value that a plain cell would not bring back, such as null, goes as JSON into a column
+// "<field>:json". It reads the records twice, first to learn the columns.
+func writeTable(definition wire.Definition, records Records, format tableFormat,
+	writeHeader func([]column) error, writeRow func([]cell) error) error {
 	fields, err := newShape(definition)
 	if err != nil {
 		return err
 	}
-	f := &flattener{fields: fields, root: &fieldPath{}, indexes: map[string]int{wire.FieldBusinessKey: 0}}
-	for record, err := range records {
+	f := &flattener{tableFormat: format, fields: fields, root: &fieldPath{}, indexes: map[string]int{wire.FieldBusinessKey: 0}}
+	for record, err := range whole(records) {
 		if err != nil {
 			return err
 		}
@@ -41,16 +48,12 @@ func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrde
 			}
 		}
 	}
-	out := csv.NewWriter(bufio.NewWriterSize(w, 64<<10))
-	line := f.header()
-	if byteOrderMark {
-		line[0] = "\ufeff" + line[0]
+	if err := writeHeader(f.header()); err != nil {
+		return err
 	}
-	for record, err := range records {
+	line := make([]cell, len(f.indexes))
+	for record, err := range whole(records) {
 		if err != nil {
-			return err
-		}
-		if err := out.Write(line); err != nil {
 			return err
 		}
 		clear(line)
@@ -59,14 +62,17 @@ func WriteCSV(w io.Writer, definition wire.Definition, records Records, byteOrde
 			if !ok {
 				return wire.Errorf(wire.Conflict, "record %s gained a field during the export; run it again", quote(record.Key))
 			}
-			line[i] = c.text
+			line[i] = c.cell
+		}
+		if err := writeRow(line); err != nil {
+			return fmt.Errorf("record %s: %w", quote(record.Key), err)
 		}
 	}
-	return out.WriteAll([][]string{line})
+	return nil
 }
 
 // header orders the columns as they were met, but keeps those of one field together.
-func (f *flattener) header() []string {
+func (f *flattener) header() []column {
 	names := slices.SortedFunc(maps.Keys(f.indexes), func(a, b string) int { return f.indexes[a] - f.indexes[b] })
 	first := map[string]int{}
 	fieldOf := func(name string) string { return name[:strings.IndexAny(name+".", ".:")] }
@@ -74,22 +80,29 @@ func (f *flattener) header() []string {
 		first[fieldOf(name)] = i
 	}
 	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(first[fieldOf(a)], first[fieldOf(b)]) })
+	columns := make([]column, len(names))
 	for i, name := range names {
-		f.indexes[name], names[i] = i, guard(name)
+		f.indexes[name], columns[i] = i, f.fields.column(name)
+		columns[i].name = f.protect(name)
 	}
-	return names
+	return columns
 }
 
-type cell struct{ column, text string }
+// A namedCell is a cell and the name of its column.
+type namedCell struct {
+	column string
+	cell
+}
 
 // A flattener spreads records over cells. It asks the importer's own logic whether a cell would
 // come back as it is.
 type flattener struct {
+	tableFormat
 	fields *shape
 	root   *fieldPath
 	// indexes gives each column's position, by its name.
 	indexes map[string]int
-	cells   []cell
+	cells   []namedCell
 	buf     []byte
 }
 
@@ -99,20 +112,24 @@ type fieldPath struct {
 	children map[string]*fieldPath
 }
 
-func (f *flattener) flatten(record wire.Record) []cell {
+func (f *flattener) flatten(record wire.Record) []namedCell {
 	f.cells = f.cells[:0]
-	if fitsCell(record.Key) {
-		f.cells = append(f.cells, cell{wire.FieldBusinessKey, guard(record.Key)})
+	if fitsCell(record.Key) && !isSheetError(record.Key) {
+		f.addText(wire.FieldBusinessKey, f.protect(record.Key))
 	} else {
-		f.cells = append(f.cells, cell{wire.FieldBusinessKey + jsonSuffix, string(wire.AppendJSONString(nil, record.Key))})
+		f.addText(wire.FieldBusinessKey+jsonSuffix, string(wire.AppendJSONString(nil, record.Key)))
 	}
 	if data := gjson.ParseBytes(record.Data); !f.spread(f.root, data) {
-		f.cells = append(f.cells, cell{wholeRecord, data.Raw})
+		f.addText(wholeRecord, data.Raw)
 	}
 	if record.Version != nil {
-		f.cells = append(f.cells, cell{versionColumn, strconv.FormatInt(*record.Version, 10)})
+		f.addText(versionColumn, strconv.FormatInt(*record.Version, 10))
 	}
 	return f.cells
+}
+
+func (f *flattener) addText(column, text string) {
+	f.cells = append(f.cells, namedCell{column, cell{text: text}})
 }
 
 // spread adds cells for all of an object's fields, or none if one of them cannot have a column.
@@ -127,10 +144,10 @@ func (f *flattener) spread(p *fieldPath, object gjson.Result) bool {
 		if value.IsObject() && value.Raw != "{}" && f.spread(child, value) {
 			continue
 		}
-		if text, ok := f.plainText(child.column, value); ok {
-			f.cells = append(f.cells, cell{child.column.name, text})
+		if plain, ok := f.plainCell(&child.column, value); ok {
+			f.cells = append(f.cells, namedCell{child.column.name, plain})
 		} else {
-			f.cells = append(f.cells, cell{child.column.name + jsonSuffix, value.Raw})
+			f.addText(child.column.name+jsonSuffix, value.Raw)
 		}
 	}
 	return true
@@ -155,18 +172,19 @@ func (f *flattener) child(p *fieldPath, name string) *fieldPath {
 	return child
 }
 
-func (f *flattener) plainText(c column, value gjson.Result) (text string, ok bool) {
-	text, want := value.Raw, value.Raw
+// plainCell reports false if the cell would not import to the same value.
+func (f *flattener) plainCell(c *column, value gjson.Result) (_ cell, ok bool) {
+	plain, want := cell{value.Raw, f.typeOf(value)}, value.Raw
 	if value.Type == gjson.String {
 		if !fitsCell(value.Str) {
-			return "", false
+			return cell{}, false
 		}
 		f.buf = wire.AppendJSONString(f.buf[:0], value.Str)
-		text, want = guard(value.Str), string(f.buf)
+		plain.text, want = f.protect(value.Str), string(f.buf)
 	}
 	reader := cellReader{}
-	back, err := reader.appendValue(f.buf[:0], c, text)
-	return text, err == nil && string(back) == want
+	back, err := reader.appendValue(f.buf[:0], c, plain)
+	return plain, err == nil && string(back) == want
 }
 
 // fitsCell reports whether text survives trimming and the line ends of CSV.
