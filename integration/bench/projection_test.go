@@ -143,6 +143,16 @@ func BenchmarkProjectionMillion(b *testing.B) {
 	}
 	measure("load", func() { p.Load(shape.Messages(records), records) })
 	measure("fan-out", func() { p.Relabel(shape, records, "new") })
+	measure("change", func() {
+		for body := range shape.Messages(records) {
+			p.Publish(wire.ChangeRecords.Subject, `{"changeId":"all",`+strings.ReplaceAll(body[1:], "Craft", "Probe"))
+		}
+		p.AwaitDrained()
+		p.Settle()
+	})
+	measure("revert", func() {
+		require.Contains(b, p.MustCLI("dict", "revert", "items", "all", "--yes"), "1,000,000 updated")
+	})
 	measure("backfill", job("backfill"))
 	measure("drop", job("drop"))
 	require.Empty(b, p.List("KEYS", "[df]*"))
