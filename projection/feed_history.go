@@ -50,17 +50,27 @@ type changeLog struct {
 
 func (ed *edit) openLog(d *dictionary, c wire.DictChange) *changeLog {
 	log := &changeLog{history: ed.history(d), ed: ed}
-	if number := log.numberOf(c.ID); number != 0 {
-		raw, _ := log.changes.Lookup(d.Table.changeKey(number))
-		if earlier := decodeChange(number, raw); c.Time.Sub(earlier.Time) < longestChange {
-			log.stored, log.change = earlier, earlier
-			log.change.EndedAt = c.EndedAt
-			return log
-		}
+	earlier := log.joinable(c.ID)
+	if days := c.Time.Sub(earlier.Time) / longestChange; earlier.ID != "" && days > 0 {
+		// No sender's id has a dot, so ids stay unique.
+		c.ID += "." + strconv.Itoa(int(days))
+		earlier = log.joinable(c.ID)
+	}
+	if earlier.ID != "" {
+		log.stored, log.change = earlier, earlier
+		log.change.EndedAt = c.EndedAt
+		return log
 	}
 	size := rowBytes + len(c.ID) + len(c.Actor) + len(c.Reason)
 	log.change = loggedChange{DictChange: c, number: log.latest + 1, bytes: int64(size)}
 	return log
+}
+
+// joinable returns the change with this id. It has no ID if there is none, or if it is damaged.
+func (h *history) joinable(id string) loggedChange {
+	number := h.numberOf(id)
+	raw, _ := h.changes.Lookup(h.d.Table.changeKey(number))
+	return decodeChange(number, raw)
 }
 
 // add notes that a key's data has changed, and returns its latest revision from now on.

@@ -17,6 +17,8 @@ type progress struct {
 	// done counts the accepted changes that were looked at, applied those that were not stale, and
 	// altered those that gave a record other data.
 	done, applied, altered int
+	// changeID names the change in the history. It is not stored.
+	changeID string
 }
 
 func messageID(m *consumer.Message) []byte {
@@ -62,11 +64,12 @@ func (ed *edit) beginChanges(m *consumer.Message, list *changeList, share float6
 func (ed *edit) applyShare(d *dictionary, m *consumer.Message, list *changeList, share float64) (progress, error) {
 	list.check(d)
 	in := reader(ed.progressOf(m))
-	p := progress{int(in.number()), int(in.number()), int(in.number())}
+	p := progress{done: int(in.number()), applied: int(in.number()), altered: int(in.number())}
 	start := min(p.done, len(list.accepted))
 	p.done = max(start, int(share*float64(len(list.accepted))))
 	log := ed.openLog(d, changeOf(m, list.changeID, list.by))
 	applied, err := ed.applyChanges(log, list.accepted[start:p.done])
+	p.changeID = log.change.ID
 	p.applied += applied
 	p.altered += int(log.change.revisions - log.stored.revisions)
 	return p, err
@@ -97,7 +100,7 @@ func (ed *edit) changeRecords(m *consumer.Message, list *changeList) (outcome wi
 	if p.altered == 0 {
 		return outcome, nil
 	}
-	outcome.ChangeID = changeOf(m, list.changeID, list.by).ID
+	outcome.ChangeID = p.changeID
 	return outcome, ed.forgetOld(d, m.Time)
 }
 

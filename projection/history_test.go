@@ -128,7 +128,8 @@ func TestMessagesThatShareAnIDAreOneChange(t *testing.T) {
 	require.Equal(t, []string{`fix b {"n":1}>`}, h.revisions(wire.RecordHistoryRequest{Change: "fix", Paging: wire.Paging{Offset: 1, Limit: new(1)}}))
 
 	h.now = h.now.Add(longestChange)
-	h.as("load", put("e", `{}`))
+	require.Equal(t, "load.1", h.as("load", put("e", `{}`)).ChangeID)
+	h.as("load", put("f", `{}`))
 	require.Len(t, h.changes(), 5)
 }
 

@@ -60,6 +60,17 @@ func TestAKnownMisfitIsListedButDoesNotCountAgainstTheNextDefinition(t *testing.
 	require.Equal(t, "a", h.misfits(nil).Misfits[0].Key)
 }
 
+func TestARecordWithTooManyTextsIsParked(t *testing.T) {
+	h := withDependants(t, 0)
+	h.define(`"name":"from","projection":true,"locales":["en","de","fr","es"],"schema":{"properties":{"tags":{"items":{"x-localized":true}}}}`)
+	h.change("from", put("huge", fmt.Sprintf(`{"tags":[%s1]}`, strings.Repeat("1,", maxTexts/4))))
+	h.settle()
+	require.Equal(t, tooManyTexts, h.status().Parked[0].Reason)
+	h.change("from", remove("huge"))
+	h.settle()
+	require.Zero(t, h.status().Dirty)
+}
+
 func TestARecordWithTooManyLabelsIsParkedUntilTheyShrink(t *testing.T) {
 	h := withDependants(t, 2)
 	h.change("target", put("1", `{"name":"`+strings.Repeat("x", 50_000)+`"}`))

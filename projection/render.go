@@ -42,6 +42,12 @@ type piece struct {
 
 const plain = -1
 
+// maxTexts bounds the memory for one record: its localized values, or its labels, times the locales.
+const (
+	maxTexts     = 1_000_000
+	tooManyTexts = "its localized values or labels, counted for each locale, are more than a million"
+)
+
 // A use is one reference of the record, whose labels are labels[from:to].
 type use struct {
 	name     string
@@ -118,6 +124,8 @@ func (r *renderer) splitValue(whole, value string, field *dictschema.Field) {
 	switch {
 	case !holdsLocalized(field):
 		r.pieces = append(r.pieces, piece{whole, plain})
+	case field.Localized && len(r.picks) >= maxTexts:
+		r.parked = tooManyTexts
 	case field.Localized:
 		r.pieces = append(r.pieces, piece{name, len(r.picks)})
 		r.picks = r.names.appendPicks(r.picks, value, r.chains)
@@ -155,8 +163,12 @@ func (r *renderer) resolveAll(newestLink ordinal) {
 			if value != "" {
 				found = r.resolve(res, value)
 			}
-			labelBytes += found.bytes
+			// A miss is stored with its path.
+			labelBytes += found.bytes + len(res.Path)*int(oneIf(found.miss != ""))
 			switch {
+			case len(r.labels)*len(r.locales) >= maxTexts:
+				r.parked = tooManyTexts
+				return
 			case found.damaged:
 				r.parked = fmt.Sprintf("the label of %q comes from a damaged record of %s", wire.Clip(value, 100), res.target.id)
 				return

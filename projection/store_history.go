@@ -137,7 +137,7 @@ func (h *history) change(number int64) loggedChange {
 	return decodeChange(number, h.changes.Get(h.d.Table.changeKey(number)))
 }
 
-// numberOf returns the number of the latest change with this id, or zero.
+// numberOf returns the number of the change with this id, or zero.
 func (h *history) numberOf(id string) int64 {
 	raw, _ := h.ids.Lookup(h.d.Table.key(id))
 	number := new(reader(raw)).number()

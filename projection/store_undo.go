@@ -50,10 +50,14 @@ func (h *history) undos(s span, from revisionID) iter.Seq[undo] {
 			}
 			now, latest := h.current(r.key)
 			u := undo{revision: r, now: now}
-			if u.now != unknownData && sameData(u.now, u.before) {
+			if u.now == u.before && u.now != unknownData {
 				continue
 			}
 			u.conflict = h.conflict(s, u, latest)
+			// Comparing values is slow, so it is left for a record that someone may have put right by hand.
+			if u.conflict != "" && sameData(u.now, u.before) {
+				continue
+			}
 			if !yield(u) {
 				return
 			}
@@ -61,8 +65,9 @@ func (h *history) undos(s span, from revisionID) iter.Seq[undo] {
 	}
 }
 
+// sameData ignores the order of fields. Damaged data never counts as the same.
 func sameData(a, b string) bool {
-	return a == b || a != "" && b != "" && wire.SameJSON([]byte(a), []byte(b))
+	return a != unknownData && b != unknownData && wire.SameJSON([]byte(a), []byte(b))
 }
 
 // conflict says why an undo cannot be done, or returns "".

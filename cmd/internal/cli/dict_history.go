@@ -46,7 +46,7 @@ func (d *dictApp) historyCommand() *cobra.Command {
 }
 
 func (d *dictApp) showChanges(cmd *cobra.Command, t dictTarget, window listWindow) error {
-	id := func(c wire.DictChange) string { return c.ID + c.Time.String() }
+	id := func(c wire.DictChange) string { return c.ID }
 	page, err := fetchWindow(window, id, func(paging wire.Paging) (wire.Page[wire.DictChange], error) {
 		req := wire.DictHistoryRequest{Paging: paging, Bundle: t.Bundle, Dictionary: t.Name}
 		return ask(cmd.Context(), d.app, wire.DictionaryHistory, req)
