@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/retry"
 )
 
@@ -36,6 +38,13 @@ type RecorderConfig struct {
 	OnError func(error)
 	// Now is the clock for the times in entries and ids. It is time.Now unless set.
 	Now func() time.Time
+	// Mask hides fields of payloads, and labels, before they are queued. It is mask.Default() unless set, and
+	// mask.Off() records everything.
+	Mask *mask.Masker
+	// Redact, if set, hides more. It gets the JSON of each "params", "input" and "result" after Mask, and each
+	// "error" as a JSON string, and returns the JSON to record. It runs on the goroutine that records. If it
+	// panics or returns no JSON, the value is not recorded.
+	Redact func(field string, value json.RawMessage) json.RawMessage
 }
 
 // A Recorder is the runtime's side of the execution log. Starting and closing runs and nodes only
@@ -86,6 +95,7 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
+	config.Mask = cmp.Or(config.Mask, mask.Default())
 	config.Valkey.DisableCache, config.Valkey.DisableRetry = true, true
 	// Only a pipelined call returns as soon as its context is cancelled.
 	config.Valkey.AlwaysPipelining = true

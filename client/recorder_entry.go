@@ -101,7 +101,7 @@ func (e *entry) encode() []byte {
 }
 
 // snapshot encodes a payload at once, so that the workflow may go on changing it.
-func (r *Recorder) snapshot(v any) (encoded []byte) {
+func (r *Recorder) snapshot(field string, v any) (encoded []byte) {
 	if v == nil {
 		return nil
 	}
@@ -114,7 +114,7 @@ func (r *Recorder) snapshot(v any) (encoded []byte) {
 	if err != nil {
 		return r.omit(err.Error())
 	}
-	return encoded
+	return r.hide(field, encoded)
 }
 
 // omit returns what stands in the log in place of a payload.

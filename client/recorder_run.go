@@ -57,13 +57,13 @@ type Handoff struct {
 func (r *Recorder) Start(workflow string, options RunOptions) *Run {
 	id := r.idFor(options.ID)
 	partition := wire.PartitionOf(id, len(r.lanes))
-	return r.start(Handoff{ExecutionID: id, Partition: uint16(partition)}, workflow, options, r.snapshot(options.Params))
+	return r.start(Handoff{ExecutionID: id, Partition: uint16(partition)}, workflow, options, r.snapshot("params", options.Params))
 }
 
 // StartChild opens the child run that Run.HandOff has prepared. The Handoff holds its id.
 func (r *Recorder) StartChild(from Handoff, workflow string, options RunOptions) *Run {
 	options.ID, from.ExecutionID = from.ExecutionID, r.idFor(from.ExecutionID)
-	return r.start(from, workflow, options, r.snapshot(options.Params))
+	return r.start(from, workflow, options, r.snapshot("params", options.Params))
 }
 
 func (r *Recorder) idFor(requested string) string {
@@ -77,7 +77,7 @@ func (r *Recorder) start(from Handoff, workflow string, options RunOptions, para
 	run := &Run{recorder: r, partition: int(from.Partition), started: r.config.Now()}
 	run.fields = wire.Run{
 		ID: from.ExecutionID, Workflow: wire.Clip(workflow, maxNameBytes), Status: wire.Running,
-		StartedAt: run.started.UnixMilli(), Labels: copyLabels(options.Labels),
+		StartedAt: run.started.UnixMilli(), Labels: copyLabels(r.config.Mask.Labels(options.Labels)),
 		Traceparent:       wire.Clip(options.Traceparent, maxNameBytes),
 		ParentExecutionID: from.ParentExecutionID, ParentNode: from.ParentNode, ParentSeq: from.ParentSeq,
 	}
@@ -101,14 +101,14 @@ func (run *Run) Open(name string, input any) *Node {
 // OpenAttempt is Open for one try of a step that may be retried, counted from 1. Close each try and give
 // them all one name: a try that failed is then not taken for the run's failure once a later one is done.
 func (run *Run) OpenAttempt(name string, attempt int, input any) *Node {
-	return run.open(nodeFields{Node: name, Kind: wire.KindNode, Attempt: max(attempt, 0)}, run.recorder.snapshot(input))
+	return run.open(nodeFields{Node: name, Kind: wire.KindNode, Attempt: max(attempt, 0)}, run.recorder.snapshot("input", input))
 }
 
 // Delegate opens a node together with the child run that does its work. Close both.
 // The child's params are also the node's input.
 func (run *Run) Delegate(name, workflow string, options RunOptions) (*Node, *Run) {
 	r := run.recorder
-	params := r.snapshot(options.Params)
+	params := r.snapshot("params", options.Params)
 	node := run.open(nodeFields{Node: name, Kind: wire.KindSub, ChildExecutionID: r.idFor(options.ID)}, params)
 	return node, r.start(node.handoff(), workflow, options, params)
 }
@@ -116,7 +116,7 @@ func (run *Run) Delegate(name, workflow string, options RunOptions) (*Node, *Run
 // HandOff opens a node whose child runs in another process, which calls Recorder.StartChild.
 func (run *Run) HandOff(name string, input any) (*Node, Handoff) {
 	r := run.recorder
-	node := run.open(nodeFields{Node: name, Kind: wire.KindSub, ChildExecutionID: r.newID()}, r.snapshot(input))
+	node := run.open(nodeFields{Node: name, Kind: wire.KindSub, ChildExecutionID: r.newID()}, r.snapshot("input", input))
 	return node, node.handoff()
 }
 

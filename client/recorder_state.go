@@ -1,7 +1,6 @@
 package client
 
 import (
-	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -37,11 +36,11 @@ func (run *Run) end(status string, result any, err error) {
 		return
 	}
 	r, fields := run.recorder, run.fields
-	fields.Status, fields.Error, fields.EndedAt = status, errorText(err), r.endedAt(run.started)
+	fields.Status, fields.Error, fields.EndedAt = status, r.errorText(err), r.endedAt(run.started)
 	if over := run.nodes.Load() - wire.MaxSeq; over > 0 {
 		fields.Labels = withLabel(fields.Labels, "nodesNotRecorded", strconv.FormatInt(over, 10))
 	}
-	run.writes.record(r, run.entry(&fields, run.params, r.snapshot(result)))
+	run.writes.record(r, run.entry(&fields, run.params, r.snapshot("result", result)))
 }
 
 // Close ends the node: as done, or as failed with a non-nil error. A nil result is left out.
@@ -77,8 +76,8 @@ func (n *Node) end(state string, result any, err error) {
 		r.unnumbered.Add(1)
 		return
 	}
-	fields.State, fields.Error, fields.EndedAt = state, errorText(err), r.endedAt(n.started)
-	n.writes.record(r, n.entry(&fields, n.input, r.snapshot(result)))
+	fields.State, fields.Error, fields.EndedAt = state, r.errorText(err), r.endedAt(n.started)
+	n.writes.record(r, n.entry(&fields, n.input, r.snapshot("result", result)))
 }
 
 // keyWrites orders the entries of one run or node, which several goroutines may record at once.
@@ -116,14 +115,6 @@ func outcome(err error) string {
 		return wire.Failed
 	}
 	return wire.Done
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	// Unlike err.Error, Sprint survives a nil pointer inside the interface.
-	return wire.Clip(fmt.Sprint(err), maxErrorBytes)
 }
 
 // endedAt measures with the monotonic clock, so that no duration is negative.

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/web/access"
 	"github.com/rp-dag/rp-dag/web/api"
 )
@@ -69,7 +70,12 @@ func (c Config) guard(next http.Handler) http.Handler {
 			c.API.Refuse(w, r, err)
 			return
 		}
-		r = r.WithContext(access.WithRole(r.Context(), c.Tokens.Identify(r)))
+		role := c.Tokens.Identify(r)
+		ctx := access.WithRole(r.Context(), role)
+		if role == access.Writer {
+			ctx = query.WithReveal(ctx)
+		}
+		r = r.WithContext(ctx)
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		next.ServeHTTP(w, r)
 	})

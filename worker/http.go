@@ -56,7 +56,8 @@ func (w *Worker) startOutbox(sender *client.Client) (_ *outbox.Outbox, err error
 		return nil, err
 	}
 	commands, err := outbox.New(outbox.Config{
-		DB: w.outboxStore, Client: sender, BusErr: w.bus.Err, MaxMessage: w.bus.MaxReply, Validate: triggers.Validate, Log: w.log,
+		DB: w.outboxStore, Client: sender, BusErr: w.bus.Err, MaxMessage: w.bus.MaxReply, Validate: triggers.Validate,
+		Mask: w.config.Mask, Log: w.log,
 	})
 	if err != nil {
 		return nil, err

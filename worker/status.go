@@ -94,5 +94,18 @@ func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.P
 			return page, err
 		}
 	}
-	return store.MergeRejects(lists, paging)
+	page, err = store.MergeRejects(lists, paging)
+	for i := range page.Items {
+		w.maskReject(&page.Items[i])
+	}
+	return page, err
+}
+
+// maskReject hides the secrets that a reject quotes from its message.
+func (w *Worker) maskReject(reject *wire.Reject) {
+	hide := w.config.Mask.Message
+	reject.Reason = hide(reject.Reason)
+	for i, failure := range reject.Keys {
+		reject.Keys[i] = wire.Failure{Key: hide(failure.Key), Reason: hide(failure.Reason)}
+	}
 }

@@ -40,6 +40,9 @@ func Default() *Masker {
 	return m
 }
 
+// Off hides nothing. It serves where nil would mean Default.
+func Off() *Masker { return &Masker{} }
+
 // New hides the given names, which compare without letter case, "_" and "-". A name that starts with "*" stands for
 // every name that ends so, and Defaults for the names of Default. With no names, it hides nothing.
 func New(names ...string) (*Masker, error) {

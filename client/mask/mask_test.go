@@ -117,3 +117,13 @@ func TestJSONAgreesWithADecoder(t *testing.T) {
 		require.NotPanics(t, func() { masker(t, "id", "token").Entry(cut) })
 	})
 }
+
+func TestMessage(t *testing.T) {
+	for text, want := range map[string]string{
+		`field "db.token.0": 'a b' does not match '^x'`: `field "db.token.0": [masked] is refused`,
+		`field "name": 'a b' does not match '^x'`:       `field "name": 'a b' does not match '^x'`,
+		`not a key: {"password":"a b"}`:                 `not a key: {"password":"[masked]"}`,
+	} {
+		assert.Equal(t, want, mask.Default().Message(text))
+	}
+}

@@ -17,7 +17,7 @@ var (
 	}
 	GetEntry = Query[EntryRequest, EntryChunk]{
 		Name: "entry",
-		Doc:  "The stored bytes of one log key, exactly as the runtime wrote them.",
+		Doc:  "The stored bytes of one log key, exactly as the runtime wrote them. The read-only token gets them masked.",
 	}
 	GetStats = Query[Empty, Stats]{
 		Name: "stats",
@@ -199,6 +199,7 @@ type TreeCurrent struct {
 type EntryRequest struct {
 	Key    string `json:"key"`
 	Offset int    `json:"offset,omitempty"`
+	Masked bool   `json:"masked,omitempty" jsonschema:"hide secrets as a tree does; the read-only token gets nothing else"`
 }
 
 // An EntryChunk is as much of an entry as fits a message.

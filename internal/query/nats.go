@@ -26,7 +26,7 @@ type Service struct {
 
 // Serve answers each query on prefix plus its name, until Close.
 func Serve(nc *nats.Conn, t *Table, prefix string, maxReply func() int) (*Service, error) {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(WithReveal(context.Background()))
 	s, discovery := &Service{stop: stop}, newDiscovery()
 	for _, e := range t.Queries() {
 		endpoint := discovery.addEndpoint(e, prefix+e.Name)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -66,7 +67,9 @@ type Config struct {
 	MaxMessage func() int
 	// Validate makes the checks on a trigger edit that need no stored state.
 	Validate func(subject string, body []byte) error
-	Log      zerolog.Logger
+	// Mask hides secrets in the edits that Contents shows.
+	Mask *mask.Masker
+	Log  zerolog.Logger
 }
 
 // An Outbox is safe for concurrent use. Edits leave it only while Run runs.
@@ -258,6 +261,7 @@ func (o *Outbox) Contents() (Contents, error) {
 	items := make([]Command, len(o.edits))
 	for i, e := range o.edits {
 		items[i] = e.Command
+		items[i].Body = o.Mask.JSON(e.Body)
 	}
 	refused, _, err := o.DB.Rejects(shownRefusals)
 	return Contents{Items: items, Refused: append([]wire.Reject{}, refused...)}, err

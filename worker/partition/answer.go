@@ -81,6 +81,9 @@ func (a *answerer) receive(ctx context.Context, msg *nats.Msg) {
 }
 
 func (a *answerer) work(ctx context.Context, msg *nats.Msg, name, id string) {
+	if msg.Header.Get(headerReveal) != "" {
+		ctx = query.WithReveal(ctx)
+	}
 	body, err := a.group.local.Answer(ctx, name, msg.Data, maxPart)
 	a.mu.Lock()
 	defer a.mu.Unlock()

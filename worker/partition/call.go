@@ -28,6 +28,8 @@ const (
 	tellDrop = "drop"
 	// headerCall names a call. headerMore marks a piece of a reply that is not the last.
 	headerCall, headerMore = "Rpdag-Call", "Rpdag-More"
+	// headerReveal says that the one who asked may see what masking hides.
+	headerReveal = "Rpdag-Reveal"
 
 	// A search may take seconds, so no short timeout fits a call. Instead the partition is asked every
 	// checkEvery whether it is still at it, and is silent if that takes longer than patience.
@@ -141,7 +143,11 @@ func (x exchange) message(name string, body []byte) *nats.Msg {
 }
 
 func (x exchange) request(ctx context.Context, name string, body []byte) (*nats.Msg, error) {
-	msg, err := x.conn.RequestMsgWithContext(ctx, x.message(name, body))
+	request := x.message(name, body)
+	if query.MayReveal(ctx) {
+		request.Header.Set(headerReveal, "true")
+	}
+	msg, err := x.conn.RequestMsgWithContext(ctx, request)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

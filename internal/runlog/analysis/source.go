@@ -70,9 +70,13 @@ func (g *gathered) add(page wire.Tree) {
 	}
 }
 
-// WholeEntry returns all the stored bytes of a key.
+// WholeEntry returns the whole entry under a key, with its secrets masked whoever asks.
 func (s Source) WholeEntry(ctx context.Context, key string) ([]byte, error) {
-	return wire.WholeEntry(ctx, s.Entry, key)
+	masked := func(ctx context.Context, req wire.EntryRequest) (wire.EntryChunk, error) {
+		req.Masked = true
+		return s.Entry(ctx, req)
+	}
+	return wire.WholeEntry(ctx, masked, key)
 }
 
 // WholeRun returns a run with its omitted fields fetched.
