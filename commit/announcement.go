@@ -15,6 +15,8 @@ type item struct {
 	name string
 	// reason is why the key was not committed, if it was not.
 	reason string
+	// malformed outlasts the Value, which is let go of once it is stored.
+	malformed []string
 	// namedBy is the last announcement to name the key, counted from one.
 	namedBy int
 }

@@ -3,6 +3,7 @@ package commit
 import (
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/commit/source"
@@ -19,6 +20,10 @@ type batch struct {
 	checking      sync.WaitGroup
 	// read has the values of the items, and clears them from Valkey after the fsync.
 	read *source.Batch
+	// announcedAt is the time of the group's last message.
+	announcedAt time.Time
+	// listed are the malformed fields that need no further look in this transaction.
+	listed []string
 }
 
 // checkInlineBytes is less work than handing it to another goroutine.
@@ -50,29 +55,49 @@ func (b *batch) check() {
 func (b *batch) apply(tx *consumer.Tx) error {
 	b.checking.Wait()
 	values := make([]*runlog.Value, 0, len(b.items))
-	read := 0
 	for i := range b.items {
-		switch it := &b.items[i]; {
+		it := &b.items[i]
+		switch {
 		case it.reason == "":
-			values, read = append(values, &it.Value), read+1
+			values = append(values, &it.Value)
+		case it.reason == wire.ReasonBadEntry || it.reason == wire.ReasonTooLarge:
+			it.Refused = it.reason
+			values = append(values, &it.Value)
 		case it.reason == wire.ReasonMissing && it.Key.Seq == wire.RunSeq:
 			values = append(values, &it.Value)
 		}
 	}
 	var stored runlog.Stored
 	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
+		w.AnnouncedAt = b.announcedAt.UnixMilli()
 		stored = w.Put(values)
 		b.excuseCleared(w.Snapshot)
 	})
 	if err != nil {
 		return err
 	}
+	read := b.noteStored()
 	tx.OnCommit(func() {
 		b.feed.entries.Add(float64(read))
 		b.feed.config.Stored(stored)
 	})
 	b.keepOnlyClosed()
 	return tx.Each(func(i int, m *consumer.Message) (any, error) { return b.outcome(tx, m, b.announcements[i]) })
+}
+
+// noteStored keeps what the outcomes need of the values, and counts those that were read and stored.
+func (b *batch) noteStored() (stored int) {
+	for i := range b.items {
+		it := &b.items[i]
+		switch {
+		case it.RunDamaged:
+			it.reason = wire.ReasonDamaged
+		case it.Raw != "":
+			it.malformed = it.Malformed
+			stored++
+		}
+	}
+	return stored
 }
 
 // excuseCleared counts a key that is gone from Valkey as committed if the store holds it closed.
@@ -100,7 +125,10 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 // keepOnlyClosed lets go of all values but those to delete from Valkey, since the items live as long
 // as the whole group.
 func (b *batch) keepOnlyClosed() {
-	b.read.Select(func(i int) bool { return b.items[i].Flags&runlog.Closed != 0 && !b.feed.config.KeepCache })
+	b.read.Select(func(i int) bool {
+		it := &b.items[i]
+		return it.Flags&runlog.Closed != 0 && !it.RunDamaged && !b.feed.config.KeepCache
+	})
 	for i := range b.items {
 		b.items[i].Value = runlog.Value{}
 	}

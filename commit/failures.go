@@ -17,13 +17,16 @@ const (
 	maxShownKey = 600
 )
 
-var reasons = []string{wire.ReasonBadKey, wire.ReasonMissing, wire.ReasonBadEntry, wire.ReasonTooLarge}
+var reasons = []string{wire.ReasonBadKey, wire.ReasonMissing, wire.ReasonBadEntry, wire.ReasonTooLarge, wire.ReasonDamaged}
 
 // FailedKeys counts, by reason, the keys that this store has ever failed to commit.
 func FailedKeys(tx *bolt.Tx) map[string]uint64 {
 	counts := make(map[string]uint64, len(reasons))
 	for _, reason := range reasons {
 		counts[reason] = store.Counter(tx, failedCounter+reason)
+	}
+	if counts[wire.ReasonDamaged] == 0 {
+		delete(counts, wire.ReasonDamaged)
 	}
 	return counts
 }
@@ -48,8 +51,11 @@ func (b *batch) outcome(tx *consumer.Tx, m *consumer.Message, a announcement) (a
 			outcome.Failed = append(outcome.Failed, wire.Failure{Key: wire.Clip(it.name, maxShownKey), Reason: it.reason})
 		}
 	}
-	if outcome.FailedCount == 0 || m.Repeat {
+	if m.Repeat {
 		return outcome, nil
+	}
+	if err := b.listMalformed(tx, m, a); err != nil || outcome.FailedCount == 0 {
+		return outcome, err
 	}
 	var counts []string
 	for _, reason := range reasons {

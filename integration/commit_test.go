@@ -113,7 +113,7 @@ func TestCommitOneBadKeyCostsOnlyItself(t *testing.T) {
 	require.EqualValues(t, len(refused)+1, r.Cached(), "every refused value stays")
 	require.Equal(t, map[string]uint64{"bad_key": 2, "bad_entry": 3, "too_large": 2, "missing": 1}, rig.Ask(r, wire.GetStatus, wire.Empty{}).FailedKeys)
 	rejects := rig.Ask(r, wire.ListRejects, wire.Paging{})
-	require.Len(t, rejects.Items, 1)
+	require.Contains(t, rejects.Items[len(rejects.Items)-1].Reason, "malformed startedAt, endedAt")
 	require.Equal(t, "8 of 10 keys failed: 2 bad_key, 1 missing, 3 bad_entry, 2 too_large", rejects.Items[0].Reason)
 }
 
@@ -124,7 +124,8 @@ func TestCommitABadMessageCostsOnlyItself(t *testing.T) {
 	for _, body := range bad {
 		r.Publish(wire.SubjectLogCommit, body)
 	}
-	r.Set(rig.RunEntry(`a"é`, `{}`))
+	const run = `{"status":"running","startedAt":1788000000000}`
+	r.Set(rig.RunEntry(`a"é`, run))
 	r.Publish(wire.SubjectLogCommit, `{"from":"a newer runtime","keys":[7,"dag:log:a\"\u00e9:exec"]}`)
 	many := make([]string, 20_000)
 	for i := range many {
@@ -132,7 +133,7 @@ func TestCommitABadMessageCostsOnlyItself(t *testing.T) {
 	}
 	outcome := r.Announce(many...)
 	require.Equal(t, [2]int{len(many), wire.MaxOutcomeList}, [2]int{outcome.FailedCount, len(outcome.Failed)})
-	require.Equal(t, `{}`, storedBytes(r, `dag:log:a"é:exec`))
+	require.Equal(t, run, storedBytes(r, `dag:log:a"é:exec`))
 	rejects := rig.Ask(r, wire.ListRejects, wire.Paging{Offset: 2})
 	require.Equal(t, len(bad)+2, rejects.TotalCount)
 	for i, reject := range rejects.Items {

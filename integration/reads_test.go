@@ -128,9 +128,11 @@ func TestReadsStalledUntilALateClose(t *testing.T) {
 	assert.Equal(t, wire.RunCounts{Total: 1, Running: 1, Stalled: 1}, rig.Ask(r, wire.GetStats, wire.Empty{}).Executions)
 	assert.Equal(t, "a", runIDs(rig.Ask(r, wire.ListExecutions, wire.ListExecutionsRequest{Filter: []byte(`{"stalled":{"eq":true}}`)}).Items))
 
-	r.Commit(readsNode("a", 1, "done"), readsRun("a", "done"))
-	assert.JSONEq(t, `{"execution":{"id":"a","status":"done"},"executions":[{"id":"a","status":"done"}],`+
-		`"rows":[{"seq":1,"node":"a1","state":"done","depth":0,"executionId":"a"}],"totalRows":1}`, r.RawReply("executionTree", `{"id":"a"}`))
+	const times = `"startedAt":1788000000000,"endedAt":1788000000001`
+	r.Commit(readsNode("a", 1, "done", times), readsRun("a", "done", times))
+	const run = `{"id":"a","status":"done",` + times + `}`
+	const row = `{"seq":1,"node":"a1","state":"done","depth":0,"executionId":"a",` + times + `}`
+	assert.JSONEq(t, `{"execution":`+run+`,"executions":[`+run+`],"rows":[`+row+`],"totalRows":1}`, r.RawReply("executionTree", `{"id":"a"}`))
 }
 
 func TestReadsKeepEveryByteAndDigit(t *testing.T) {
@@ -143,7 +145,7 @@ func TestReadsKeepEveryByteAndDigit(t *testing.T) {
 	}
 	r.Commit(entries...)
 	reply := r.RawReply("executionTree", `{"id":"a"}`)
-	assert.Contains(t, reply, `{"id":"a","status":"done","startedAt":"noon","labels":{"n":42},"own":1.10}`)
+	assert.Contains(t, reply, `{"id":"a","status":"done","startedAt":"noon","labels":{"n":42},"own":1.10,"malformed":["startedAt","endedAt"]}`)
 	for _, result := range results {
 		assert.Contains(t, reply, `"result":`+strings.ToValidUTF8(result, "\uFFFD"))
 	}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/rp-dag/rp-dag/commit"
 	"github.com/rp-dag/rp-dag/commit/source"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/runlog/logread"
@@ -24,9 +26,7 @@ import (
 func (w *Worker) wireLog(db *store.DB) {
 	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now}
 	intake := w.newConsumer(bus.LogStream(w.config.Partition), consumer.Config{Store: db, GroupBytes: commit.GroupBytes, RepeatUnsettled: true})
-	keeper := retention.New(retention.Config{
-		Limits: w.config.Retention, Log: log, Ready: w.Ready, Repeating: intake.Repeating, Logger: w.log, Metrics: w.metrics,
-	})
+	keeper := w.newKeeper(log, intake)
 	// Listeners also poll, so a lost event only delays them.
 	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
 	feed := commit.New(commit.Config{
@@ -46,6 +46,24 @@ func (w *Worker) wireLog(db *store.DB) {
 	query.Describe(w.table, command)
 	w.wireLogReads(log)
 	w.registerLogGauges(log)
+}
+
+func (w *Worker) newKeeper(log *runlog.Log, intake *consumer.Consumer) *retention.Keeper {
+	diskFull := func() bool { return w.roomFor(wire.StreamLog, log.DB) != nil }
+	keeper := retention.New(retention.Config{
+		Limits: w.config.Retention, Log: log, Logger: w.log, Metrics: w.metrics,
+		DiskFull: diskFull, Repeating: intake.Repeating,
+		// A fault in another feed does not keep the log from listening.
+		Listening: func() bool {
+			return cmp.Or(intake.Err(), w.bus.Err(), health.Unready(w.cache.Problems()), w.lease.Err()) == nil && !diskFull()
+		},
+		StreamEnd: func(ctx context.Context) (uint64, bool) {
+			status := intake.Status(ctx)
+			return status.Sequence + status.Backlog, status.Error == ""
+		},
+	})
+	w.problems.Add(keeper.Problems)
+	return keeper
 }
 
 func (w *Worker) wireLogReads(log *runlog.Log) {

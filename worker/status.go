@@ -12,6 +12,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/disk"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/worker/partition"
@@ -53,6 +54,7 @@ func (w *Worker) status(ctx context.Context, _ wire.Empty) (wire.Status, error) 
 	status.Disk = wire.DiskStatus{FreeBytes: usage.Free, TotalBytes: usage.Total, ReserveBytes: usage.Reserve()}
 	status.FailedKeys = map[string]uint64{}
 	_ = w.logStore.View(func(tx *bolt.Tx) error {
+		status.History = runlog.Histories(tx)
 		status.FailedKeys = commit.FailedKeys(tx)
 		return nil
 	})

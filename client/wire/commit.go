@@ -26,7 +26,11 @@ const (
 	ReasonMissing  = "missing"
 	ReasonBadEntry = "bad_entry"
 	ReasonTooLarge = "too_large"
+	ReasonDamaged  = "damaged"
 )
+
+// ReasonMalformed is given in a reject for a key that was committed, but has a malformed field.
+const ReasonMalformed = "malformed"
 
 // RunsChanged is the body of SubjectRunEvents.
 type RunsChanged struct {

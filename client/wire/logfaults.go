@@ -46,32 +46,79 @@ func isAtLeast(lowest int64) func(member) bool {
 	}
 }
 
-// MalformedFields names the known fields of an entry that have the wrong type, hold a time that cannot
-// be milliseconds, or are absent though needed. The state and startedAt are always needed, and endedAt
-// by an entry that is done, failed or cancelled. The entry must be a valid JSON object.
-func MalformedFields(key Key, entry []byte) (names []string) {
-	rules := nodeRules
+// KnownFields are the fields of an entry that the worker acts on. They share the entry's memory.
+type KnownFields struct {
+	rules []fieldRule
+	found [11]member
+}
+
+// ReadKnownFields reads an entry, which must be a valid JSON object, in one pass. Of a name that is
+// given twice the last counts.
+func ReadKnownFields(key Key, entry []byte) KnownFields {
+	known := KnownFields{rules: nodeRules}
 	if key.Seq == RunSeq {
-		rules = runRules
+		known.rules = runRules
 	}
-	var found [16]member
 	for m := range members(entry) {
-		for i := range rules {
-			if rules[i].name == string(m.name) {
-				found[i] = m
+		for i := range known.rules {
+			if known.rules[i].name == string(m.name) {
+				known.found[i] = m
 				break
 			}
 		}
 	}
-	for i, rule := range rules {
-		absent := found[i].value == nil || found[i].value[0] == 'n'
-		needed := i == stateRule || i == startRule || i == endRule && absent && hasEnded(found[stateRule])
-		if absent && needed || !absent && !rule.holds(found[i]) {
+	return known
+}
+
+// JSON returns a field's value, or nil if it is absent or null.
+func (k *KnownFields) JSON(name string) []byte {
+	for i := range k.rules {
+		if k.rules[i].name == name && !isAbsent(k.found[i]) {
+			return k.found[i].value
+		}
+	}
+	return nil
+}
+
+// Text returns a field that is a string, or nil.
+func (k *KnownFields) Text(name string) []byte {
+	value := k.JSON(name)
+	if value == nil || value[0] != '"' {
+		return nil
+	}
+	return unquote(value)
+}
+
+// Number returns a field that is a number, without its fraction.
+func (k *KnownFields) Number(name string) (int64, bool) {
+	value := k.JSON(name)
+	if value == nil {
+		return 0, false
+	}
+	return member{value: value}.number()
+}
+
+// Malformed names the fields that have the wrong type, hold a time that cannot be milliseconds, or are
+// absent though needed. The state and startedAt are always needed, and endedAt by an entry that is
+// done, failed or cancelled.
+func (k *KnownFields) Malformed() (names []string) {
+	for i, rule := range k.rules {
+		absent := isAbsent(k.found[i])
+		needed := i == stateRule || i == startRule || i == endRule && absent && hasEnded(k.found[stateRule])
+		if absent && needed || !absent && !rule.holds(k.found[i]) {
 			names = append(names, rule.name)
 		}
 	}
 	return names
 }
+
+// MalformedFields is Malformed of an entry's known fields.
+func MalformedFields(key Key, entry []byte) []string {
+	known := ReadKnownFields(key, entry)
+	return known.Malformed()
+}
+
+func isAbsent(m member) bool { return m.value == nil || m.value[0] == 'n' }
 
 func hasEnded(state member) bool {
 	if state.value == nil {

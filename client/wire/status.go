@@ -27,6 +27,7 @@ type Status struct {
 	Stores       []StoreStatus     `json:"stores"`
 	Disk         DiskStatus        `json:"disk"`
 	Dependencies []Dependency      `json:"dependencies"`
+	History      []History         `json:"history,omitempty" jsonschema:"how far back the log reaches, for the workflows with the most runs"`
 
 	Partitions []PartitionStatus `json:"partitions,omitempty" jsonschema:"each partition's worker, unless there is only one"`
 	Partial    bool              `json:"partial,omitempty" jsonschema:"a partition is silent, and its streams, keys and stores are left out"`

@@ -1,6 +1,7 @@
 package runlog
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -29,57 +30,61 @@ type Abridged struct {
 	Omitted map[string]int
 }
 
+// knownNames are kept however many other fields an entry has.
 var knownNames = []string{
 	"id", "workflow", "status", "params", "startedAt", "endedAt", "error", "parentExecutionId", "parentNode",
-	"parentSeq", "labels", "seq", "node", "kind", "state", "input", "result", "childExecutionId",
+	"parentSeq", "labels", "traceparent", "wakeAt", "seq", "node", "kind", "state", "input", "result",
+	"childExecutionId", "attempt",
 }
 
-// knownFields is a set of knownNames. Where an entry repeats a name, the first one counts.
-type knownFields uint32
-
-func (set *knownFields) first(name string) bool {
-	i := slices.Index(knownNames, name)
-	if i < 0 || *set&(1<<i) != 0 {
-		return false
-	}
-	*set |= 1 << i
-	return true
-}
-
+// abridge keeps the order of the fields. Of a name that is given twice, only the last counts.
 func abridge(object string) Abridged {
-	abridged := Abridged{Object: []byte{'{'}}
-	var seen knownFields
-	var unknownBytes int
+	type field struct {
+		name, value string
+		offset      int
+	}
+	var abridged Abridged
+	kept, unknownBytes := map[string]field{}, 0
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
-		known, raw := seen.first(name.Str), value.Raw
-		size := len(name.Raw) + len(raw) + len(":,")
-		if len(raw) > MaxField || !known && unknownBytes+size > maxUnknownBytes {
-			if known || len(abridged.Omitted) < maxOmitted {
-				if abridged.Omitted == nil {
-					abridged.Omitted = map[string]int{}
-				}
-				abridged.Omitted[wire.Clip(name.Str, maxOmittedName)] = len(raw)
+		known := slices.Contains(knownNames, name.Str)
+		size := len(name.Raw) + len(value.Raw) + len(":,")
+		delete(kept, name.Str)
+		delete(abridged.Omitted, name.Str)
+		if len(value.Raw) <= MaxField && (known || unknownBytes+size <= maxUnknownBytes) {
+			kept[name.Str] = field{name.Raw, value.Raw, value.Index}
+			if !known {
+				unknownBytes += size
 			}
-			if !known || name.Str != "error" {
-				return true
-			}
-			cut, _ := wire.Encode(wire.Clip(value.String(), maxError))
-			raw = string(cut)
+			return true
 		}
-		if !known {
-			unknownBytes += size
+		if known || len(abridged.Omitted) < maxOmitted {
+			abridged.omit(wire.Clip(name.Str, maxOmittedName), len(value.Raw))
 		}
-		if len(abridged.Object) > 1 {
-			abridged.Object = append(abridged.Object, ',')
+		if name.Str == "error" {
+			cut := wire.AppendJSONString(nil, wire.Clip(value.String(), maxError))
+			kept[name.Str] = field{name.Raw, string(cut), value.Index}
 		}
-		abridged.Object = append(append(append(abridged.Object, name.Raw...), ':'), raw...)
 		return true
 	})
+	abridged.Object = []byte{'{'}
+	for i, f := range slices.SortedFunc(maps.Values(kept), func(a, b field) int { return a.offset - b.offset }) {
+		if i > 0 {
+			abridged.Object = append(abridged.Object, ',')
+		}
+		abridged.Object = append(append(append(abridged.Object, f.name...), ':'), f.value...)
+	}
 	abridged.Object = append(abridged.Object, '}')
 	return abridged
 }
 
-func (b Abridged) encode() []byte {
+func (b *Abridged) omit(name string, size int) {
+	if b.Omitted == nil {
+		b.Omitted = map[string]int{}
+	}
+	b.Omitted[name] = size
+}
+
+func (b *Abridged) encode() []byte {
 	encoded := appendBytes(nil, b.Object)
 	for name, size := range b.Omitted {
 		encoded = appendInt(appendBytes(encoded, name), size)
@@ -91,11 +96,8 @@ func decodeAbridged(encoded []byte) (Abridged, error) {
 	d := decoder{rest: encoded}
 	abridged := Abridged{Object: d.bytes()}
 	for len(d.rest) > 0 {
-		if abridged.Omitted == nil {
-			abridged.Omitted = map[string]int{}
-		}
 		name := string(d.bytes())
-		abridged.Omitted[name] = d.int()
+		abridged.omit(name, d.int())
 	}
 	return abridged, d.err
 }

@@ -3,6 +3,7 @@ package runlog
 import (
 	"bytes"
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/klauspost/compress/s2"
@@ -13,6 +14,9 @@ import (
 // blockBytes is about how much a block holds before compression. Larger blocks compress little
 // better, and make a late rewrite or a short page unpack more.
 const blockBytes = 32 << 10
+
+// maxBlockEntries keeps the key of a block short, however scattered its seqs are.
+const maxBlockEntries = 1024
 
 // maxPlain bounds what a block keeps uncompressed.
 const maxPlain = 512
@@ -29,73 +33,96 @@ type cell struct {
 	length int
 }
 
-// A block is consecutive entries of one run. Its count, flags and cells can be read without
-// decompressing its bodies.
+// A blockKey is a run's ordinal, the slot of the block's last entry, the union of its entries' flags and
+// the ranges of their seqs. So blocks can be skipped and counted without being read, and a damaged one
+// is known to have held those entries.
+type blockKey []byte
+
+func newBlockKey(ordinal uint64, pieces []piece) blockKey {
+	key := append(slotKey(ordinal, pieces[len(pieces)-1].seq), byte(unionOfFlags(pieces)))
+	end := wire.RunSeq
+	for len(pieces) > 0 {
+		first, n := pieces[0].seq, 1
+		for n < len(pieces) && pieces[n].seq == first+n {
+			n++
+		}
+		key = appendInt(appendInt(key, first-end), n)
+		end, pieces = first+n, pieces[n:]
+	}
+	return key
+}
+
+func (k blockKey) flags() Flags { return Flags(k[slotBytes]) }
+
+// seqRanges yields each range's first seq, and the one after its last.
+func (k blockKey) seqRanges() iter.Seq2[int, int] {
+	return func(yield func(first, end int) bool) {
+		end := wire.RunSeq
+		for d := (decoder{rest: k[slotBytes+1:]}); len(d.rest) > 0; {
+			first := end + d.int()
+			end = first + d.int()
+			if !yield(first, end) {
+				return
+			}
+		}
+	}
+}
+
+// A block is consecutive entries of one run. Its cells can be read without decompressing its bodies.
 type block struct {
-	key   []byte
-	count int
-	// flags is the union of the flags of its entries.
-	flags Flags
-	index []byte
+	key   blockKey
+	cells []cell
 	// plain is the run's own entry if that is short, so that lists decompress nothing.
 	plain, compressed []byte
-
-	decoded []cell
-	bodies  []byte
+	bodies            []byte
 }
 
-func decodeBlock(key, value []byte) (block, error) {
+// decodeBlock returns a block without cells on an error.
+func decodeBlock(key, value []byte) (*block, error) {
 	d := decoder{rest: value}
-	b := block{key: key, count: d.int(), flags: Flags(d.uint()), index: d.bytes(), plain: d.bytes()}
+	count := d.int()
+	_ = d.uint() // See appendBlock.
+	index := decoder{rest: d.bytes()}
+	b := &block{key: key, plain: d.bytes()}
 	b.compressed = d.rest
-	if b.count < 1 || b.count > len(b.index) {
-		return block{}, errDamaged
+	if d.err != nil || count < 1 || count > len(index.rest) {
+		return b, errUndecodable
 	}
-	return b, d.err
-}
-
-func (b *block) cells() ([]cell, error) {
-	if b.decoded != nil {
-		return b.decoded, nil
-	}
-	d := decoder{rest: b.index}
-	cells := make([]cell, b.count)
+	cells := make([]cell, count)
 	seq, at := wire.RunSeq, uint64(0)
 	for i := range cells {
-		seq += d.int()
-		c := cell{seq: seq, flags: Flags(d.uint()), size: d.int(), at: at}
+		seq += index.int()
+		c := cell{seq: seq, flags: Flags(index.uint()), size: index.int(), at: at}
 		c.length = c.size
-		if c.flags&large != 0 {
-			c.length = d.int()
+		if c.flags&(large|lost) != 0 {
+			c.length = index.int()
 		}
 		cells[i] = c
 		if !b.isPlain(c) {
 			at += uint64(c.length)
 		}
 	}
-	if d.err != nil {
-		return nil, d.err
+	if index.err == nil {
+		b.cells = cells
 	}
-	b.decoded = cells
-	return cells, nil
+	return b, index.err
 }
 
 func (b *block) isPlain(c cell) bool { return c.seq == wire.RunSeq && len(b.plain) > 0 }
 
-func (b *block) body(c cell) (body []byte, err error) {
+// body is nil if the block cannot be decompressed.
+func (b *block) body(c cell) []byte {
 	if b.isPlain(c) {
-		return b.plain, nil
+		return b.plain
 	}
 	if b.bodies == nil {
-		if b.bodies, err = s2.Decode(nil, b.compressed); err != nil {
-			return nil, errDamaged
-		}
+		b.bodies, _ = s2.Decode(nil, b.compressed)
 	}
 	end := c.at + uint64(c.length)
 	if end < c.at || end > uint64(len(b.bodies)) {
-		return nil, errDamaged
+		return nil
 	}
-	return b.bodies[c.at:end:end], nil
+	return b.bodies[c.at:end:end]
 }
 
 // A piece is an entry on its way into a block. Its body is one of text and data.
@@ -105,29 +132,34 @@ type piece struct {
 	data []byte
 }
 
+func unionOfFlags(pieces []piece) (flags Flags) {
+	for i := range pieces {
+		flags |= pieces[i].flags
+	}
+	return flags
+}
+
 // A packer encodes blocks, and reuses its buffers.
 type packer struct{ index, bodies, compressed []byte }
 
-func (p *packer) pack(pieces []piece) []byte {
+func (p *packer) appendBlock(value []byte, pieces []piece) []byte {
 	p.index, p.bodies = p.index[:0], p.bodies[:0]
-	var flags Flags
 	seq, plain := wire.RunSeq, 0
 	if pieces[0].seq == wire.RunSeq && pieces[0].length <= maxPlain {
 		plain = pieces[0].length
 	}
 	for i := range pieces {
 		e := &pieces[i]
-		p.index = appendInt(append(appendInt(p.index, e.seq-seq), byte(e.flags)), e.size)
-		if e.flags&large != 0 {
+		p.index = appendInt(appendInt(appendInt(p.index, e.seq-seq), int(e.flags)), e.size)
+		if e.flags&(large|lost) != 0 {
 			p.index = appendInt(p.index, e.length)
 		}
 		p.bodies = append(append(p.bodies, e.text...), e.data...)
-		flags, seq = flags|e.flags, e.seq
+		seq = e.seq
 	}
-	compressed := p.compress(p.bodies[plain:])
-	value := make([]byte, 0, 10+len(p.index)+plain+len(compressed))
-	value = appendBytes(append(appendInt(value, len(pieces)), byte(flags)), p.index)
-	return append(appendBytes(value, p.bodies[:plain]), compressed...)
+	// The zero stands where version 1 had the flags, so that one decoder reads both.
+	value = appendBytes(append(appendInt(value, len(pieces)), 0), p.index)
+	return append(appendBytes(value, p.bodies[:plain]), p.compress(p.bodies[plain:])...)
 }
 
 // chunks encodes the parts of a large entry.

@@ -3,8 +3,10 @@ package runlog
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
-	"time"
+	"slices"
+	"strings"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -12,85 +14,205 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// Check reads every entry, and compares the summaries, indexes and counts with what it finds.
+// A tally counts what the runs account for: rows by the name of their bucket, and the counters.
+type tally map[string]int
+
+// Check reads every entry, and compares the summaries, indexes, trees and counts with what it finds.
 func Check(tx *bolt.Tx) error {
-	s := (&Log{Now: time.Now}).snapshot(tx)
-	var liveBytes int64
-	records := map[string]int{}
+	s := snapshotOf(tx)
+	found := tally{}
 	for run := range s.Runs() {
-		if err := cmp.Or(s.checkIndexes(run, records), s.checkEntries(run, records), s.err); err != nil {
-			return fmt.Errorf("run %q: %w", run.ID, err)
+		if run.Damaged {
+			return fmt.Errorf("%s: its summary is damaged", runName(run.ID))
 		}
-		liveBytes += run.Bytes
+		err := cmp.Or(s.checkIndexes(run, found), s.checkEntries(run, found), s.err)
+		if err != nil {
+			return fmt.Errorf("%s: %w", runName(run.ID), err)
+		}
 	}
 	if s.err != nil {
 		return s.err
 	}
-	if runs := records[string(runsBucket)]; runs != s.RunCount() || liveBytes != s.LiveBytes() {
-		return fmt.Errorf("the counters say %d runs of %d bytes, but there are %d of %d", s.RunCount(), s.LiveBytes(), runs, liveBytes)
-	}
-	if loose := store.Counter(tx, countLoose); loose != uint64(records[countLoose]) {
-		return fmt.Errorf("the counters say %d bytes of loose entries, but there are %d", loose, records[countLoose])
-	}
-	for _, name := range runBuckets {
-		if n := tx.Bucket(name).Stats().KeyN; n != records[string(name)] {
-			return fmt.Errorf("bucket %s has %d records, but the runs account for %d", name, n, records[string(name)])
+	for _, name := range []string{countRuns, countBytes, countLoose} {
+		if counted := store.Counter(tx, name); counted != uint64(found[name]) {
+			return fmt.Errorf("the counter %s says %d, but the runs have %d", name, counted, found[name])
 		}
 	}
-	return nil
-}
-
-func (s *Snapshot) checkIndexes(run *Summary, records map[string]int) error {
-	keys := keysOf(run)
-	records[string(runsBucket)]++
-	for _, index := range []struct{ bucket, key, value []byte }{
-		{idsBucket, run.ID, keys.run[:timeBytes]},
-		{writtenBucket, keys.written, keys.run},
-		{openBucket, keys.open, run.encode(keys.run[:timeBytes])},
-		{looseStartsBucket, keys.looseStart, run.ID},
-		{childrenBucket, keys.child, nil},
-	} {
-		if index.key == nil {
+	if err := s.checkForest(found); err != nil {
+		return err
+	}
+	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket}
+	for _, name := range buckets {
+		if slices.ContainsFunc(uncounted, func(other []byte) bool { return bytes.Equal(name, other) }) {
 			continue
 		}
-		key, value := s.tx.Bucket(index.bucket).Cursor().Seek(index.key)
-		if !bytes.Equal(key, index.key) || !bytes.Equal(value, index.value) {
-			return fmt.Errorf("the index %s does not list it", index.bucket)
+		if rows := s.bucket(name).Len(); rows != found[string(name)] {
+			return fmt.Errorf("bucket %s has %d rows, but the runs account for %d", name, rows, found[string(name)])
 		}
-		records[string(index.bucket)]++
 	}
 	return nil
 }
 
-func (s *Snapshot) checkEntries(run *Summary, records map[string]int) error {
-	found := *run
-	found.HasEntry, found.Nodes, found.Links, found.Bytes = false, 0, 0, 0
-	previous := Entry{Seq: NoSeq}
-	for e := range s.Entries(run, wire.RunSeq, Any) {
-		v := Value{Key: wire.Key{Seq: e.Seq}, Raw: string(e.Bytes(0, e.Size))}
-		if !v.inspect() || v.Flags != e.Flags {
-			return fmt.Errorf("entry %d is damaged", e.Seq)
-		}
-		if e.Seq <= previous.Seq || (e.block != nil) != (e.Seq < run.packedEnd) {
-			return fmt.Errorf("entry %d is out of order", e.Seq)
-		}
-		if v.run != nil {
-			found.describe(v.run)
-		}
-		found.count(e.cell, 1)
-		switch {
-		case e.block == nil:
-			records[countLoose] += e.Size
-		case e.block != previous.block:
-			records[string(blocksBucket)]++
-		}
-		if e.Flags&large != 0 {
-			records[string(chunksBucket)] += (e.Size + chunkBytes - 1) / chunkBytes
-		}
-		previous = e
+func runName(id []byte) string { return fmt.Sprintf("run %q", id) }
+
+// partOfRun is worded as the store words the damaged rows that a repair leaves out, so that it is listed once.
+func partOfRun(id []byte) string { return runName(id) + " (its damaged rows)" }
+
+func entryName(seq int) string {
+	if seq == wire.RunSeq {
+		return "the own entry"
 	}
-	if found.StartedAt != run.StartedAt || !bytes.Equal(found.encode(nil), run.encode(nil)) {
-		return fmt.Errorf("its summary disagrees with its %d nodes of %d bytes", found.Nodes, found.Bytes)
+	return fmt.Sprint("node ", seq)
+}
+
+// expect counts a row, and fails unless the bucket has it. A nil key is no row.
+func (s *Snapshot) expect(found tally, bucket, key, value []byte) error {
+	if key == nil {
+		return nil
+	}
+	found[string(bucket)]++
+	stored, _ := s.bucket(bucket).Lookup(key)
+	if stored == nil || !bytes.Equal(stored, value) {
+		return fmt.Errorf("the index %s does not list it rightly", bucket)
 	}
 	return nil
+}
+
+func (s *Snapshot) checkIndexes(run *Summary, found tally) error {
+	found[string(runsBucket)]++
+	if run.Open() {
+		found[string(openBucket)]++
+	}
+	err := s.expect(found, idsBucket, run.ID, run.key()[:numberBytes])
+	for _, index := range indexes {
+		err = cmp.Or(err, s.expect(found, index.bucket, index.key(run), nil))
+	}
+	return err
+}
+
+func (s *Snapshot) checkEntries(run *Summary, found tally) error {
+	recounted := *run
+	recounted.clearCounts()
+	recounted.HasEntry = false
+	previous := Entry{Seq: NoSeq}
+	for e := range s.Entries(run, wire.RunSeq, Any) {
+		if !e.Intact() {
+			return fmt.Errorf("%s is damaged", entryName(e.Seq))
+		}
+		v := Value{Key: wire.Key{Seq: e.Seq}, Raw: string(e.Bytes(0, e.Size))}
+		if !v.inspect() || v.Flags != e.Flags&^refusalBits {
+			return fmt.Errorf("%s is not what its index says", entryName(e.Seq))
+		}
+		if e.Seq <= previous.Seq || (e.block != nil) != (e.Seq < run.packedEnd) {
+			return fmt.Errorf("%s is out of order", entryName(e.Seq))
+		}
+		if v.run != nil {
+			recounted.Description = *v.run
+		}
+		recounted.count(e.cell, 1)
+		switch {
+		case e.block == nil:
+			found[countLoose] += e.Size
+		case e.block != previous.block:
+			found[string(blocksBucket)]++
+			if !bytes.Equal(e.block.key, newBlockKey(run.ordinal, piecesOf(e.block.cells))) {
+				return fmt.Errorf("the block of %s is not what its key says", entryName(e.Seq))
+			}
+		}
+		found[string(chunksBucket)] += e.chunkCount()
+		previous = e
+	}
+	if !recounted.equal(run) {
+		return fmt.Errorf("its summary disagrees with its %d nodes of %d bytes", recounted.Nodes, recounted.Bytes)
+	}
+	found[countRuns]++
+	found[countBytes] += int(run.Bytes)
+	return nil
+}
+
+// checkForest compares each tree with its runs, and the classes and totals with the trees.
+func (s *Snapshot) checkForest(found tally) error {
+	stored := s.Totals()
+	totals := Totals{TreeCap: stored.TreeCap, Listened: stored.Listened}
+	classes := map[classID]*class{}
+	for number, want := range s.treesOfRuns() {
+		tree := s.readTree(number)
+		if tree == nil || !tree.holdsSameRuns(want) {
+			return fmt.Errorf("%s: the record of its tree disagrees with the runs", runName(want.root))
+		}
+		found[string(treesBucket)]++
+		filed := tree.filed
+		err := cmp.Or(s.expect(found, queueBucket, filed.queueKey(), nil), s.expect(found, quietBucket, filed.quietKey(), nil))
+		if err != nil {
+			return fmt.Errorf("the tree of %s: %w", runName(tree.root), err)
+		}
+		c := classes[filed.class]
+		if c == nil {
+			c = &class{id: filed.class}
+			classes[c.id] = c
+		}
+		c.count(filed, 1, &totals)
+		if c.oldestOrder == 0 || filed.order < c.oldestOrder {
+			c.oldestOrder, c.oldestTree = filed.order, number
+		}
+	}
+	for _, c := range classes {
+		err := s.expect(found, classesBucket, c.id[:], c.appendTo(nil))
+		for by := range measures {
+			err = cmp.Or(err, s.expect(found, ranksBucket, c.rankKey(by), nil))
+		}
+		if err != nil {
+			return fmt.Errorf("a class of %d trees: %w", c.trees, err)
+		}
+	}
+	if totals != stored {
+		return errors.New("the totals for retention disagree with the trees")
+	}
+	return nil
+}
+
+// holdsSameRuns allows for a tree whose newest run, or whose root, has been removed.
+func (t *Tree) holdsSameRuns(want *Tree) bool {
+	sameRoot := bytes.Equal(t.root, want.root) && (len(t.root) == 0 || t.workflow == want.workflow && t.rootDone == want.rootDone)
+	sameCounts := t.Runs == want.Runs && t.OpenRuns == want.OpenRuns && t.finished == want.finished
+	return sameRoot && sameCounts && t.Bytes == want.Bytes && t.Order >= want.Order
+}
+
+// describeRow names the run that a row belongs to. It may read every summary.
+func describeRow(tx *bolt.Tx, bucket, key []byte) string {
+	s := snapshotOf(tx)
+	switch string(bucket) {
+	case string(idsBucket), string(openBucket):
+		return runName(key)
+	case string(runsBucket):
+		return runName(key[numberBytes:])
+	case string(blocksBucket), string(chunksBucket):
+		for run := range s.Runs() {
+			if run.ordinal == numberIn(key) {
+				return runName(run.ID)
+			}
+		}
+	case string(looseBucket):
+		return s.runsInLooseRecord(key)
+	}
+	for _, index := range indexes {
+		if bytes.Equal(bucket, index.bucket) {
+			return runName(index.id(key))
+		}
+	}
+	return ""
+}
+
+func (s *Snapshot) runsInLooseRecord(key []byte) string {
+	var names []string
+	for run := range s.OpenRuns() {
+		isInRecord := func(c cell) bool {
+			record, _ := s.looseCursor.Seek(store.Uint64Key(c.at + uint64(c.size)))
+			return bytes.Equal(record, key)
+		}
+		if slices.ContainsFunc(s.looseCells(run), isInRecord) {
+			names = append(names, runName(run.ID))
+		}
+	}
+	return strings.Join(names, ", ")
 }

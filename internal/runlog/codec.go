@@ -2,10 +2,12 @@ package runlog
 
 import (
 	"encoding/binary"
-	"errors"
+
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-var errDamaged = errors.New("log.db holds a damaged record; see 'rp-dag check'")
+// errUndecodable is damage that no checksum has shown, as in a file of version 1.
+var errUndecodable = store.Damagef("a record of the log cannot be decoded")
 
 func appendInt[N int | int64 | uint64](b []byte, n N) []byte {
 	return binary.AppendUvarint(b, uint64(n))
@@ -27,7 +29,7 @@ func (d *decoder) uint() uint64 {
 	}
 	n, size := binary.Uvarint(d.rest)
 	if size <= 0 {
-		d.rest, d.err = nil, errDamaged
+		d.rest, d.err = nil, errUndecodable
 		return 0
 	}
 	d.rest = d.rest[size:]
@@ -36,10 +38,20 @@ func (d *decoder) uint() uint64 {
 
 func (d *decoder) int() int { return int(d.uint()) }
 
+// intOrZero reads a number that may have been left out at the end.
+func (d *decoder) intOrZero() int {
+	if len(d.rest) == 0 {
+		return 0
+	}
+	return d.int()
+}
+
+func (d *decoder) int64() int64 { return int64(d.uint()) }
+
 func (d *decoder) bytes() []byte {
 	n := d.uint()
 	if n > uint64(len(d.rest)) {
-		d.rest, d.err = nil, errDamaged
+		d.rest, d.err = nil, errUndecodable
 		return nil
 	}
 	b := d.rest[:n:n]

@@ -1,86 +1,12 @@
 package runlog
 
 import (
-	"bytes"
 	"iter"
 	"slices"
 
-	"github.com/klauspost/compress/s2"
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/jsonvalid"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
-
-// chunkBytes is the size of the parts of a large entry.
-const chunkBytes = 64 << 10
-
-// An Entry is a stored run or node. Nothing is unpacked until Abridged or Bytes is called, and then
-// once for all entries of the same iteration that share a block.
-type Entry struct {
-	// Seq is wire.RunSeq for the run's own entry.
-	Seq   int
-	Flags Flags
-	// Size is the entry's length as the runtime wrote it.
-	Size int
-
-	snapshot *Snapshot
-	ordinal  uint64
-	cell     cell
-	// block is nil for a loose entry.
-	block *block
-}
-
-func (s *Snapshot) entry(run *Summary, b *block, c cell) Entry {
-	return Entry{Seq: c.seq, Flags: c.flags, Size: c.size, snapshot: s, ordinal: run.ordinal, cell: c, block: b}
-}
-
-func (e Entry) body() []byte {
-	if e.block == nil {
-		return e.snapshot.looseBody(e.cell)
-	}
-	body, err := e.block.body(e.cell)
-	e.snapshot.ok(err)
-	return body
-}
-
-// Abridged returns the entry as a JSON object without its fields over MaxField. It is cheap for an
-// entry of any size.
-func (e Entry) Abridged() Abridged {
-	body := e.body()
-	if e.Flags&large != 0 {
-		abridged, err := decodeAbridged(body)
-		e.snapshot.ok(err)
-		return abridged
-	}
-	body = bytes.Trim(bytes.TrimPrefix(body, []byte(wire.EntryMagic)), jsonvalid.Space)
-	if len(body) <= MaxField {
-		return Abridged{Object: body}
-	}
-	return abridge(string(body))
-}
-
-// Bytes returns up to n bytes of the entry as the runtime wrote it, from an offset within it.
-func (e Entry) Bytes(offset, n int) []byte {
-	end := offset + min(n, e.Size-offset)
-	if e.Flags&large == 0 {
-		if body := e.body(); len(body) == e.Size {
-			return body[offset:end]
-		}
-		return nil
-	}
-	first := offset / chunkBytes
-	start := first * chunkBytes
-	data := make([]byte, min(e.Size, end+chunkBytes)-start)
-	for i, at := first, 0; start+at < end; i, at = i+1, at+chunkBytes {
-		part, err := s2.Decode(data[at:], e.snapshot.chunks.Get(chunkKey(e.ordinal, e.Seq, i)))
-		if err != nil || len(part) != min(chunkBytes, e.Size-start-at) {
-			e.snapshot.ok(errDamaged)
-			return nil
-		}
-	}
-	return data[offset-start : end-start]
-}
 
 // Entry returns one entry of a run.
 func (s *Snapshot) Entry(run *Summary, seq int) (Entry, bool) {
@@ -103,12 +29,12 @@ func (s *Snapshot) Entries(run *Summary, from int, oneOf Flags) iter.Seq[Entry] 
 			}
 			return true
 		}
-		for b := range s.blocksFrom(run, from, (*bolt.Cursor).Next) {
-			if b.flags&oneOf == 0 {
+		for key := range s.blockKeys(run, from, (*store.Cursor).Next) {
+			if key.flags()&oneOf == 0 {
 				continue
 			}
-			kept := new(b)
-			if !visit(kept, s.cells(kept)) {
+			b := s.block(key)
+			if !visit(b, b.cells) {
 				return
 			}
 		}
@@ -129,37 +55,62 @@ func (s *Snapshot) Last(run *Summary, below int, oneOf Flags) (Entry, bool) {
 	if e, ok := last(nil, s.looseCells(run)); ok {
 		return e, true
 	}
-	for b := range s.blocksFrom(run, min(below, run.packedEnd-1), (*bolt.Cursor).Prev) {
-		if b.flags&oneOf == 0 {
+	for key := range s.blockKeys(run, min(below, run.packedEnd-1), (*store.Cursor).Prev) {
+		if key.flags()&oneOf == 0 {
 			continue
 		}
-		kept := new(b)
-		if e, ok := last(kept, s.cells(kept)); ok {
+		b := s.block(key)
+		if e, ok := last(b, b.cells); ok {
 			return e, true
 		}
 	}
 	return Entry{}, false
 }
 
-func (s *Snapshot) cells(b *block) []cell {
-	cells, err := b.cells()
-	s.ok(err)
-	return cells
+// NodesBelow counts a run's nodes below a seq. It reads no block.
+func (s *Snapshot) NodesBelow(run *Summary, seq int) int {
+	n, _ := search(s.looseCells(run), seq)
+	for key := range s.blockKeys(run, wire.RunSeq, (*store.Cursor).Next) {
+		for first, end := range key.seqRanges() {
+			n += max(0, min(end, seq)-first)
+		}
+		if seqIn(key) >= seq {
+			break
+		}
+	}
+	if run.HasEntry {
+		n--
+	}
+	return n
 }
 
-// blocksFrom yields a run's blocks, starting with the one where seq belongs. There is none from packedEnd on.
-func (s *Snapshot) blocksFrom(run *Summary, seq int, step func(*bolt.Cursor) (key, value []byte)) iter.Seq[block] {
-	return func(yield func(block) bool) {
+// blockKeys yields the keys of a run's blocks, starting with the one where seq belongs. There is none
+// from packedEnd on.
+func (s *Snapshot) blockKeys(run *Summary, seq int, step func(*store.Cursor) (key, value []byte)) iter.Seq[blockKey] {
+	return func(yield func(blockKey) bool) {
 		if run.ordinal == 0 || seq >= run.packedEnd {
 			return
 		}
-		sought := blockKey(run.ordinal, max(seq, wire.RunSeq))
-		c := s.blocks.Cursor()
-		for key, value := c.Seek(sought); bytes.HasPrefix(key, sought[:8]); key, value = step(c) {
-			b, err := decodeBlock(key, value)
-			if !s.ok(err) || !yield(b) {
-				return
-			}
+		c := s.blocks.KeyCursor()
+		key, _ := c.Seek(slotKey(run.ordinal, max(seq, wire.RunSeq)))
+		for key != nil && numberIn(key) == run.ordinal && yield(key) {
+			key, _ = step(c)
 		}
 	}
+}
+
+// block reads a block. If it is damaged, its key still says which entries it held, and each is lost.
+func (s *Snapshot) block(key blockKey) *block {
+	if value, _ := get(s.blocksCursor, key); value != nil {
+		b, err := decodeBlock(key, value)
+		s.ok(err)
+		return b
+	}
+	b := &block{key: key}
+	for first, end := range key.seqRanges() {
+		for seq := first; seq < end; seq++ {
+			b.cells = append(b.cells, cell{seq: seq, flags: Closed | lost})
+		}
+	}
+	return b
 }

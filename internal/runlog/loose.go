@@ -1,7 +1,10 @@
 package runlog
 
 import (
+	"cmp"
 	"encoding/binary"
+	"math"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -32,73 +35,100 @@ func (w *Writer) putLoose(p *piece) {
 	if len(w.looseWrites.record)+p.size > recordBytes {
 		w.endRecord()
 	}
-	if w.looseWrites.record == nil {
-		w.looseWrites.record = make([]byte, 0, max(recordBytes, p.size))
-	}
 	p.at, w.looseWrites.record = w.loose.Sequence(), append(w.looseWrites.record, p.text...)
 	w.looseWrites.added += p.size
 	w.ok(w.loose.SetSequence(p.at + uint64(p.size)))
 }
 
 func (w *Writer) endRecord() {
-	if w.looseWrites.record != nil {
+	if len(w.looseWrites.record) > 0 {
 		w.ok(w.loose.Put(store.Uint64Key(w.loose.Sequence()), w.looseWrites.record))
-		w.looseWrites.record = nil
+		w.looseWrites.record = w.looseWrites.record[:0]
 	}
 }
 
 func (w *Writer) dropLoose(c cell) { w.looseWrites.dropped += c.size }
 
+// looseBody is nil if the entry's record is damaged.
 func (s *Snapshot) looseBody(c cell) []byte {
 	key, record := s.looseCursor.Seek(store.Uint64Key(c.at + uint64(c.size)))
-	if len(key) == 8 {
-		if toEnd := binary.BigEndian.Uint64(key) - c.at; toEnd <= uint64(len(record)) {
-			return record[len(record)-int(toEnd):][:c.size:c.size]
-		}
+	if len(key) != numberBytes {
+		return nil
 	}
-	s.ok(errDamaged)
-	return nil
+	toEnd := numberIn(key) - c.at
+	if toEnd > uint64(len(record)) {
+		return nil
+	}
+	return record[len(record)-int(toEnd):][:c.size:c.size]
 }
 
 // trimLoose deletes the records that no run needs. It works in proportion to the rest of the
 // transaction, and leaves the remainder to the next.
 func (w *Writer) trimLoose() {
+	added := w.looseWrites.added - w.looseWrites.dropped
 	work := 2*(w.looseWrites.added+w.looseWrites.dropped) + 4*trimBytes
-	live := int(store.Counter(w.tx, countLoose)) + w.looseWrites.added - w.looseWrites.dropped
+	longest := uint64(maxLooseFactor*(int(store.Counter(w.tx, countLoose))+added) + looseSlack)
 	end := w.loose.Sequence()
-	needed, id := w.oldestLooseStart()
-	for packs := work / (4 * recordBytes); packs > 0 && end-needed > uint64(maxLooseFactor*live+looseSlack); packs-- {
-		before := w.Run(id)
-		if before == nil {
-			w.ok(errDamaged)
-			return
+	needed := w.packLooseBefore(end-min(end, longest), work/(4*recordBytes))
+	if key := firstKey(w.loose, nil); key != nil && numberIn(key)+trimBytes <= needed {
+		w.deleteLooseUpTo(needed, work)
+	}
+}
+
+// packLooseBefore packs up to so many of the runs whose loose entries start before an offset. It returns
+// the lowest offset that a run still needs, or else the end of the stream.
+func (w *Writer) packLooseBefore(offset uint64, runs int) (needed uint64) {
+	for ; ; runs-- {
+		key := firstKey(w.index(looseStartsIndex), nil)
+		if key == nil {
+			return w.loose.Sequence()
+		}
+		if runs == 0 || numberIn(key) >= offset {
+			return numberIn(key)
+		}
+		before := w.Run(key[numberBytes:])
+		if before == nil || before.Damaged {
+			w.ok(w.index(looseStartsIndex).Delete(key))
+			continue
 		}
 		run := *before
 		w.packTail(&run, w.merge(&run, w.looseCells(&run), nil, nil))
 		w.reindex(before, &run)
-		needed, id = w.oldestLooseStart()
 	}
-	w.ok(store.Count(w.tx, countLoose, w.looseWrites.added-w.looseWrites.dropped))
+}
 
-	c := w.loose.Cursor()
-	key, record := c.First()
-	if key == nil || binary.BigEndian.Uint64(key)+trimBytes > needed {
-		return
-	}
+// deleteLooseUpTo deletes about so many bytes of the records that end at or before an offset.
+func (w *Writer) deleteLooseUpTo(offset uint64, size int) {
 	var dead [][]byte
-	for ; key != nil && binary.BigEndian.Uint64(key) <= needed && work > 0; key, record = c.Next() {
-		dead, work = append(dead, key), work-len(record)
+	for key := range keysFrom(w.loose, nil) {
+		if numberIn(key) > offset || len(dead) > 0 && numberIn(key)-numberIn(dead[0]) > uint64(size) {
+			break
+		}
+		dead = append(dead, key)
 	}
 	w.deleteAll(w.loose, dead)
 }
 
-// oldestLooseStart returns the lowest offset that a run needs and that run's id, or else the end of the stream.
-func (w *Writer) oldestLooseStart() (at uint64, id []byte) {
-	key, id := w.looseStarts.Cursor().First()
-	if key == nil {
-		return w.loose.Sequence(), nil
+// purgeRuns is how many runs one transaction of a purge packs.
+const purgeRuns = 1024
+
+// purge deletes the loose records that exist when it is called, since they may hold entries of runs
+// that have been removed. It packs the entries that open runs have there.
+func purge(db *store.DB) error {
+	log := &Log{DB: db, Now: time.Now}
+	var end uint64
+	for done := false; !done; {
+		err := log.Update(func(w *Writer) {
+			end = cmp.Or(end, w.loose.Sequence())
+			needed := w.packLooseBefore(end, purgeRuns)
+			w.deleteLooseUpTo(needed, math.MaxInt)
+			done = needed >= end
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return binary.BigEndian.Uint64(key), id
+	return nil
 }
 
 // looseStart returns the offset of the first loose entry that the run wrote.
@@ -114,7 +144,7 @@ func (r *Summary) setLoose(pieces []piece, from uint64) {
 	r.loose = appendInt(make([]byte, 0, 8+8*len(pieces)), from)
 	for i := range pieces {
 		p := &pieces[i]
-		r.loose = appendInt(appendInt(append(appendInt(r.loose, p.seq-wire.RunSeq), byte(p.flags)), p.size), p.at-from)
+		r.loose = appendInt(appendInt(appendInt(appendInt(r.loose, p.seq-wire.RunSeq), int(p.flags)), p.size), p.at-from)
 	}
 }
 

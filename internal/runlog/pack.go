@@ -3,9 +3,8 @@ package runlog
 import (
 	"slices"
 
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // maxLoose bounds the list of loose entries, which is rewritten with the run's summary.
@@ -21,11 +20,7 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 	if len(tail) == 0 {
 		return
 	}
-	size, flags := 0, Flags(0)
-	for i := range tail {
-		size, flags = size+tail[i].length, flags|tail[i].flags
-	}
-	if !run.Open() || size >= blockBytes || len(tail) >= maxLoose || flags&large != 0 {
+	if !run.Open() || lengthOf(tail) >= blockBytes || len(tail) >= maxLoose || unionOfFlags(tail)&large != 0 {
 		w.packTail(run, tail)
 		return
 	}
@@ -42,7 +37,7 @@ func (w *Writer) putEntries(run *Summary, values []*Value) {
 func (w *Writer) packTail(run *Summary, tail []piece) {
 	for i := range tail {
 		if p := &tail[i]; !p.isNew() {
-			p.data = w.looseBody(p.cell)
+			p.setBody(w.looseBody(p.cell))
 			w.dropLoose(p.cell)
 		}
 	}
@@ -52,6 +47,22 @@ func (w *Writer) packTail(run *Summary, tail []piece) {
 
 func (p *piece) isNew() bool { return p.text != "" || p.data != nil }
 
+// setBody takes the body that a piece has in the store, which is nil if it is damaged.
+func (p *piece) setBody(body []byte) {
+	if len(body) == 0 {
+		p.flags, p.length = p.flags&^large|lost, 0
+		return
+	}
+	p.data = body
+}
+
+func lengthOf(pieces []piece) (length int) {
+	for i := range pieces {
+		length += pieces[i].length
+	}
+	return length
+}
+
 // merge lays values over stored cells, both sorted by seq, and counts them in the summary.
 // The pieces of cells that stay have no body yet. The result is valid until the next call.
 func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced func(cell)) []piece {
@@ -60,7 +71,14 @@ func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced fun
 		for len(cells) > 0 && cells[0].seq < v.Key.Seq {
 			pieces, cells = append(pieces, piece{cell: cells[0]}), cells[1:]
 		}
-		if len(cells) > 0 && cells[0].seq == v.Key.Seq {
+		isStored := len(cells) > 0 && cells[0].seq == v.Key.Seq
+		if v.Refused != "" {
+			if isStored && cells[0].flags&Open != 0 {
+				cells[0].flags = cells[0].flags&^refusalBits | Flags(slices.Index(refusals[:], v.Refused))<<refusalShift
+			}
+			continue
+		}
+		if isStored {
 			if cells[0].flags&Closed != 0 && v.Flags&Open != 0 {
 				continue
 			}
@@ -86,20 +104,10 @@ func (w *Writer) admit(run *Summary, v *Value) piece {
 		}
 	}
 	if v.run != nil {
-		run.describe(v.run)
+		run.Description, run.Refused = *v.run, ""
 	}
 	run.count(p.cell, 1)
 	return p
-}
-
-func (r *Summary) count(c cell, sign int) {
-	r.Bytes += int64(sign * c.size)
-	if c.seq != wire.RunSeq {
-		r.Nodes += sign
-	}
-	if c.flags&Link != 0 {
-		r.Links += sign
-	}
 }
 
 // ordinal is given as late as can be, so that blocks are appended in the order in which runs close.
@@ -112,20 +120,21 @@ func (w *Writer) ordinal(run *Summary) uint64 {
 
 // rewriteBlock stores the leading values that belong in one block, and returns the others.
 func (w *Writer) rewriteBlock(run *Summary, values []*Value) (rest []*Value) {
-	b, cells := w.blockOf(run, values[0].Key.Seq)
-	if len(cells) == 0 {
+	b := w.blockOf(run, values[0].Key.Seq)
+	if len(b.cells) == 0 {
 		return nil
 	}
 	n := 1
-	for n < len(values) && values[n].Key.Seq <= cells[len(cells)-1].seq {
+	for n < len(values) && values[n].Key.Seq <= seqIn(b.key) {
 		n++
 	}
-	pieces := w.merge(run, cells, values[:n], func(old cell) {
-		if old.flags&large != 0 {
-			w.deletePrefix(w.chunks, blockKey(run.ordinal, old.seq))
+	pieces := w.merge(run, b.cells, values[:n], func(old cell) {
+		if old.flags&(large|lost) != 0 {
+			w.deletePrefix(w.chunks, slotKey(run.ordinal, old.seq))
 		}
 	})
-	if slices.ContainsFunc(pieces, func(p piece) bool { return p.isNew() }) {
+	hasRefusal := unionOfFlags(pieces)&refusalBits != 0
+	if hasRefusal || slices.ContainsFunc(pieces, func(p piece) bool { return p.isNew() }) {
 		w.putBlocks(run, w.unpack(b, pieces))
 	}
 	return values[n:]
@@ -137,33 +146,37 @@ func (w *Writer) joinLastBlock(run *Summary, tail []piece) []piece {
 	if run.packedEnd == wire.RunSeq {
 		return tail
 	}
-	b, cells := w.blockOf(run, run.packedEnd-1)
-	pieces, size := make([]piece, len(cells), len(cells)+len(tail)), 0
-	for i, c := range cells {
-		pieces[i].cell, size = c, size+c.length
-	}
-	if size == 0 || size > blockBytes/2 {
+	b := w.blockOf(run, run.packedEnd-1)
+	pieces := piecesOf(b.cells)
+	size := lengthOf(pieces)
+	if size == 0 || size > blockBytes/2 || len(pieces) > maxBlockEntries/2 {
 		return tail
 	}
 	return append(w.unpack(b, pieces), tail...)
 }
 
-// blockOf returns the block where a seq below packedEnd belongs.
-func (w *Writer) blockOf(run *Summary, seq int) (*block, []cell) {
-	for b := range w.blocksFrom(run, seq, (*bolt.Cursor).Next) {
-		return &b, w.cells(&b)
+func piecesOf(cells []cell) []piece {
+	pieces := make([]piece, len(cells))
+	for i, c := range cells {
+		pieces[i].cell = c
 	}
-	w.ok(errDamaged)
-	return nil, nil
+	return pieces
+}
+
+// blockOf returns the block where a seq below packedEnd belongs.
+func (w *Writer) blockOf(run *Summary, seq int) *block {
+	for key := range w.blockKeys(run, seq, (*store.Cursor).Next) {
+		return w.block(key)
+	}
+	w.ok(store.Damagef("run %q lacks the block of %s", run.ID, entryName(seq)))
+	return &block{}
 }
 
 // unpack gives the pieces that came from a block their bodies, and deletes the block.
 func (w *Writer) unpack(b *block, pieces []piece) []piece {
 	for i := range pieces {
 		if p := &pieces[i]; !p.isNew() {
-			var err error
-			p.data, err = b.body(p.cell)
-			w.ok(err)
+			p.setBody(b.body(p.cell))
 		}
 	}
 	w.ok(w.blocks.Delete(b.key))
@@ -172,18 +185,16 @@ func (w *Writer) unpack(b *block, pieces []piece) []piece {
 
 // putBlocks splits evenly, so that a block that overflows leaves no sliver.
 func (w *Writer) putBlocks(run *Summary, pieces []piece) {
-	total := 0
-	for i := range pieces {
-		total += pieces[i].length
-	}
+	total := lengthOf(pieces)
 	share := total / max(1, (total+blockBytes/2)/blockBytes)
 	run.packedEnd = max(run.packedEnd, pieces[len(pieces)-1].seq+1)
 	for len(pieces) > 0 {
 		n, size := 1, pieces[0].length
-		for ; n < len(pieces) && size < share; n++ {
+		for ; n < min(len(pieces), maxBlockEntries) && size <= share; n++ {
 			size += pieces[n].length
 		}
-		w.ok(w.blocks.Put(blockKey(w.ordinal(run), pieces[n-1].seq), w.pack(pieces[:n])))
+		w.value = w.appendBlock(w.value[:0], pieces[:n])
+		w.ok(w.blocks.Put(newBlockKey(w.ordinal(run), pieces[:n]), w.value))
 		pieces = pieces[n:]
 	}
 }

@@ -1,14 +1,20 @@
 // Package runlog is the layout of the execution log in bbolt, and the one definition of "stalled".
 //
-// Each run has a small summary, so lists, counts and retention never touch a payload. The entries of
-// an open run lie loose, appended as they come. When the run closes, or enough have gathered, they
-// are packed into compressed blocks, which are appended too.
+// Each run has a small summary, so lists and counts never touch a payload. The entries of an open run
+// lie loose, appended as they come. When the run closes, or enough have gathered, they are packed
+// into compressed blocks, which are appended too. For retention, runs are grouped into trees and
+// trees into classes, whose sizes are kept as entries arrive.
+//
+// Damage costs what it touches. A run with a damaged summary, and an entry with damaged bytes, are
+// still listed, marked and without their content. What is kept for retention is derived from the
+// summaries, and is worked out again when it is found damaged.
 package runlog
 
 import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"iter"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -17,25 +23,29 @@ import (
 )
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
+// The buckets that are not listed here are in indexes.go, classes.go and removed.go.
 var (
-	runsBucket        = []byte("runs")     // startedAt, id → summary, or nothing while the run is open
-	idsBucket         = []byte("ids")      // id → startedAt
-	writtenBucket     = []byte("written")  // order of the last write → startedAt, id
-	openBucket        = []byte("open")     // id of an open run → startedAt, summary
-	childrenBucket    = []byte("children") // length of the parent's id, that id, the child's id → nothing
-	looseBucket       = []byte("loose")    // the offset at which a record ends → entries
-	looseStartsBucket = []byte("holders")  // the offset of a run's first loose entry → id
-	blocksBucket      = []byte("blocks")   // ordinal, last slot → block
-	chunksBucket      = []byte("chunks")   // ordinal, slot, index → part of a large entry
-
-	stateBucket = []byte("state") // the progress of retention: see partlyRemovedKey
+	runsBucket   = []byte("runs")   // startedAt, id → summary, or nothing while the run is open
+	openBucket   = []byte("open")   // id of an open run → startedAt, summary
+	looseBucket  = []byte("loose")  // the offset at which a record ends → entries
+	blocksBucket = []byte("blocks") // ordinal, last slot, flags, seqs → block
+	chunksBucket = []byte("chunks") // ordinal, slot, index → part of a large entry
 )
 
-// runBuckets hold no record that a stored run does not account for.
-var runBuckets = [][]byte{runsBucket, idsBucket, writtenBucket, openBucket, childrenBucket, looseStartsBucket, blocksBucket, chunksBucket}
+var buckets = append([][]byte{
+	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
+	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
+	removedBucket, removedChildrenBucket,
+}, treeBuckets...)
 
 // Format is the log's file.
-var Format = store.Format{Name: "log", Version: 1, Buckets: append([][]byte{stateBucket, looseBucket}, runBuckets...)}
+var Format = store.Format{
+	Name: "log", Version: 2,
+	Buckets: buckets,
+	// The records for retention double a log of the very shortest runs, and add a twentieth to a usual one.
+	Migrations: []store.Migration{{From: 1, Growth: 2, Run: migrateVersion1}},
+	Check:      Check, Describe: describeRow, Mend: mend, Purge: purge,
+}
 
 const (
 	countRuns  = "log.runs"
@@ -53,8 +63,8 @@ type Log struct {
 }
 
 // A Snapshot reads the log inside one transaction, on one goroutine. Every slice that it hands out
-// dies with it and must not be changed. Its methods return no errors: damage ends an iteration
-// early, and is returned by the View or Update around it.
+// dies with it and must not be changed. Its methods return no errors: if one is asked for damaged
+// bytes it returns none, and the View or Write around it fails.
 type Snapshot struct {
 	// Now is the time at which the snapshot was taken.
 	Now time.Time
@@ -62,12 +72,14 @@ type Snapshot struct {
 	tx         *bolt.Tx
 	stallAfter time.Duration
 	err        error
-	// active remembers, by order, whether anything in or below a run was written lately.
+	// active remembers, by order, whether anything in or below a run was written lately or is waiting.
 	active map[uint64]bool
 
-	runs, ids, written, open, children, loose, looseStarts, blocks, chunks *bolt.Bucket
-	// Bucket.Get would allocate a cursor for each look-up.
-	runsCursor, idsCursor, openCursor, looseCursor *bolt.Cursor
+	runs, open, loose, blocks, chunks, ids store.Bucket
+	// A bucket's Get would allocate a cursor for each look-up.
+	runsCursor, idsCursor, openCursor, looseCursor, blocksCursor *store.Cursor
+	// indexBuckets are opened when they are first needed.
+	indexBuckets [len(indexes)]*store.Bucket
 }
 
 // View runs fn on a snapshot. A long one keeps the file from reusing its free pages.
@@ -80,20 +92,44 @@ func (l *Log) View(fn func(*Snapshot) error) error {
 }
 
 func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
-	s := &Snapshot{
-		Now: l.Now(), tx: tx, stallAfter: l.StallAfter,
-		runs: tx.Bucket(runsBucket), ids: tx.Bucket(idsBucket), written: tx.Bucket(writtenBucket),
-		open: tx.Bucket(openBucket), children: tx.Bucket(childrenBucket),
-		loose: tx.Bucket(looseBucket), looseStarts: tx.Bucket(looseStartsBucket),
-		blocks: tx.Bucket(blocksBucket), chunks: tx.Bucket(chunksBucket),
-	}
-	s.runsCursor, s.idsCursor, s.openCursor, s.looseCursor = s.runs.Cursor(), s.ids.Cursor(), s.open.Cursor(), s.loose.Cursor()
+	s := &Snapshot{Now: l.Now(), tx: tx, stallAfter: l.StallAfter}
+	s.runs, s.open, s.ids = s.bucket(runsBucket), s.bucket(openBucket), s.bucket(idsBucket)
+	s.loose, s.blocks, s.chunks = s.bucket(looseBucket), s.bucket(blocksBucket), s.bucket(chunksBucket)
+	s.runsCursor, s.openCursor = s.runs.TolerantCursor(), s.open.TolerantCursor()
+	s.idsCursor, s.looseCursor, s.blocksCursor = s.ids.TolerantCursor(), s.loose.TolerantCursor(), s.blocks.TolerantCursor()
 	return s
 }
 
-func get(c *bolt.Cursor, key []byte) []byte {
-	if found, value := c.Seek(key); bytes.Equal(found, key) {
-		return value
+// snapshotOf is for work that does not ask which runs are stalled.
+func snapshotOf(tx *bolt.Tx) *Snapshot { return (&Log{Now: time.Now}).snapshot(tx) }
+
+func (s *Snapshot) bucket(name []byte) store.Bucket { return store.BucketOf(s.tx, name) }
+
+// get looks up a key with a tolerant cursor. The value of a row that is found but damaged is nil.
+func get(c *store.Cursor, key []byte) (value []byte, found bool) {
+	at, value := c.Seek(key)
+	if !bytes.Equal(at, key) {
+		return nil, false
+	}
+	return value, true
+}
+
+// keysFrom yields the keys with a prefix. Nothing may be deleted from the bucket meanwhile.
+func keysFrom(bucket store.Bucket, prefix []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		c := bucket.KeyCursor()
+		for key, _ := c.Seek(prefix); key != nil && bytes.HasPrefix(key, prefix); key, _ = c.Next() {
+			if !yield(key) {
+				return
+			}
+		}
+	}
+}
+
+// firstKey returns the first key with a prefix, or nil.
+func firstKey(bucket store.Bucket, prefix []byte) []byte {
+	for key := range keysFrom(bucket, prefix) {
+		return key
 	}
 	return nil
 }
@@ -114,23 +150,33 @@ func (s *Snapshot) LiveBytes() int64 { return int64(store.Counter(s.tx, countByt
 
 const (
 	signBit = 1 << 63
-	// timeBytes is the length of a startedAt in a key.
-	timeBytes = 8
+	// numberBytes is the length of a time, an order, an ordinal or an offset in a key.
+	numberBytes = 8
 )
 
-func runKey(startedAt int64, id []byte) []byte {
-	return append(binary.BigEndian.AppendUint64(make([]byte, 0, timeBytes+len(id)), uint64(startedAt)^signBit), id...)
+func appendNumber(key []byte, n uint64) []byte { return binary.BigEndian.AppendUint64(key, n) }
+
+func numberIn(key []byte) uint64 { return binary.BigEndian.Uint64(key) }
+
+// numberedKey is a number and an id.
+func numberedKey(n uint64, id []byte) []byte {
+	return append(appendNumber(make([]byte, 0, numberBytes+len(id)), n), id...)
 }
 
-func childKey(parent, child []byte) []byte {
-	key := binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(parent)+len(child)), uint16(len(parent)))
-	return append(append(key, parent...), child...)
+func runKey(startedAt int64, id []byte) []byte { return numberedKey(uint64(startedAt)^signBit, id) }
+
+func startedAtIn(key []byte) int64 { return int64(numberIn(key) ^ signBit) }
+
+// slotBytes is the length of a slotKey.
+const slotBytes = numberBytes + 4
+
+// slotKey is how the keys of an entry's chunks begin, and that of a block which ends with the entry.
+func slotKey(ordinal uint64, seq int) []byte {
+	return binary.BigEndian.AppendUint32(appendNumber(make([]byte, 0, 2*slotBytes), ordinal), uint32(seq+1))
 }
 
-func blockKey(ordinal uint64, seq int) []byte {
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(make([]byte, 0, 14), ordinal), uint32(seq+1))
-}
+func seqIn(key []byte) int { return int(binary.BigEndian.Uint32(key[numberBytes:])) - 1 }
 
 func chunkKey(ordinal uint64, seq, index int) []byte {
-	return binary.BigEndian.AppendUint16(blockKey(ordinal, seq), uint16(index))
+	return binary.BigEndian.AppendUint16(slotKey(ordinal, seq), uint16(index))
 }

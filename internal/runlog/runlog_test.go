@@ -1,6 +1,7 @@
 package runlog
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -33,13 +34,14 @@ func newTestLog(t *testing.T) *testLog {
 }
 
 func (l *testLog) write(fn func(*Writer)) {
-	require.NoError(l.t, l.DB.Update(func(tx *bolt.Tx) error { return l.Write(tx, fn) }))
+	require.NoError(l.t, l.Update(fn))
 }
 
 func (l *testLog) put(entries map[wire.Key]string) {
 	var values []*Value
-	for key, raw := range entries {
-		v := &Value{Key: key, Raw: raw}
+	byName := func(a, b wire.Key) int { return strings.Compare(a.String(), b.String()) }
+	for i, key := range slices.SortedFunc(maps.Keys(entries), byName) {
+		v := &Value{Key: key, Raw: entries[key], Order: i}
 		require.True(l.t, v.Parse())
 		values = append(values, v)
 	}
@@ -142,7 +144,7 @@ func TestSilentRunsDoNotKeepDeadLooseRecords(t *testing.T) {
 	require.NoError(t, l.DB.View(Check))
 	l.view(func(s *Snapshot) {
 		requireModel(t, s, model)
-		require.Less(t, s.loose.Stats().LeafInuse, 2*looseSlack)
+		require.Less(t, s.tx.Bucket(looseBucket).Stats().LeafInuse, 2*looseSlack)
 		require.Greater(t, s.loose.Sequence(), uint64(5*looseSlack))
 		for id, order := range lastWrite {
 			require.Equal(t, order, s.Run([]byte(id)).Order, "packing %s is no write to it", id)
@@ -160,21 +162,11 @@ func TestStalledLooksBelowTheRun(t *testing.T) {
 		wire.RunKey("sibling"): run("running", "root"), wire.RunKey("x"): run("running", "y"), wire.RunKey("y"): run("running", "x"),
 		{ExecutionID: "headless", Seq: 1}: `{"state":"done"}`,
 	})
-	stalled := func() (ids []string) {
-		l.view(func(s *Snapshot) {
-			for run := range s.Runs() {
-				if s.Stalled(run) {
-					ids = append(ids, string(run.ID))
-				}
-			}
-		})
-		return ids
-	}
-	require.Empty(t, stalled())
+	require.Empty(t, l.stalled())
 	l.now = l.now.Add(time.Hour)
-	require.ElementsMatch(t, []string{"root", "leaf", "sibling", "x", "y", "headless"}, stalled())
+	require.ElementsMatch(t, []string{"root", "leaf", "sibling", "x", "y", "headless"}, l.stalled())
 	l.put(map[wire.Key]string{{ExecutionID: "leaf", Seq: 1}: `{}`, {ExecutionID: "y", Seq: 1}: `{}`})
-	require.ElementsMatch(t, []string{"sibling", "headless"}, stalled())
+	require.ElementsMatch(t, []string{"sibling", "headless"}, l.stalled())
 }
 
 func TestAbridgedIsSmallWhateverTheEntryHolds(t *testing.T) {
@@ -208,10 +200,14 @@ func TestParseTakesOnlyObjects(t *testing.T) {
 }
 
 func TestCheckFindsDamage(t *testing.T) {
-	for _, bucket := range append([][]byte{looseBucket}, runBuckets...) {
+	for _, bucket := range buckets {
+		if bytes.HasPrefix(bucket, removedBucket) {
+			continue
+		}
 		l := newTestLog(t)
 		l.put(map[wire.Key]string{
 			wire.RunKey("open"):  `{"status":"running","parentExecutionId":"large"}`,
+			wire.RunKey("done"):  `{"status":"done"}`,
 			wire.RunKey("large"): fmt.Sprintf(`{"params":%q}`, strings.Repeat("p", 2*largeEntry)),
 		})
 		require.NoError(t, l.DB.View(Check))

@@ -2,60 +2,88 @@ package runlog
 
 import (
 	"bytes"
-	"encoding/binary"
 	"iter"
-	"slices"
 
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Run returns a run's summary, or nil.
 func (s *Snapshot) Run(id []byte) *Summary {
-	if record := get(s.openCursor, id); record != nil {
-		return s.openRun(id, record)
+	if record, _ := get(s.openCursor, id); record != nil {
+		run := new(Summary)
+		if !s.ok(run.decodeOpen(id, record)) {
+			return nil
+		}
+		return run
 	}
-	startedAt := get(s.idsCursor, id)
-	if startedAt == nil {
+	key := s.keyOfRun(id)
+	if key == nil {
 		return nil
 	}
-	return s.runAt(slices.Concat(startedAt, id))
-}
-
-func (s *Snapshot) openRun(id, record []byte) *Summary {
 	run := new(Summary)
-	if !s.ok(run.decodeOpen(id, record)) {
+	value, _ := get(s.runsCursor, key)
+	if !s.listed(run, key, value) {
 		return nil
 	}
 	return run
 }
 
-func (s *Snapshot) runAt(key []byte) *Summary {
-	run := new(Summary)
-	if !s.listed(run, key, get(s.runsCursor, key)) {
+// keyOfRun returns a run's key in runsBucket, or nil.
+func (s *Snapshot) keyOfRun(id []byte) []byte {
+	startedAt, found := get(s.idsCursor, id)
+	if !found {
 		return nil
 	}
-	return run
+	if startedAt != nil {
+		return runKey(startedAtIn(startedAt), id)
+	}
+	// The index is damaged here, but the run need not be.
+	for key := range keysFrom(s.runs, nil) {
+		if bytes.Equal(key[numberBytes:], id) {
+			return key
+		}
+	}
+	return nil
 }
 
-// listed decodes a record of runsBucket. The summaries of open runs change often, and lie together
-// in openBucket so that a transaction rewrites few pages for them.
+// listed decodes a row of runsBucket, whose value is nil if it is damaged. The summaries of open runs
+// change often, and lie together in openBucket so that a transaction rewrites few pages for them.
 func (s *Snapshot) listed(run *Summary, key, value []byte) bool {
-	if len(key) <= timeBytes {
-		return s.ok(errDamaged)
+	id := key[numberBytes:]
+	if len(value) > 0 {
+		return s.ok(run.decode(startedAtIn(key), id, value))
 	}
-	if id := key[timeBytes:]; len(value) == 0 {
-		return s.ok(run.decodeOpen(id, get(s.openCursor, id)))
+	if record, _ := get(s.openCursor, id); record != nil {
+		return s.ok(run.decodeOpen(id, record))
 	}
-	return s.ok(run.decode(key[:timeBytes], key[timeBytes:], value))
+	*run = damagedRun(startedAtIn(key), id)
+	return true
 }
 
 // Runs yields every run, by startedAt and then by id, both falling. It allocates nothing: the
 // summary is overwritten by the next, so copy the struct to keep it.
-func (s *Snapshot) Runs() iter.Seq[*Summary] {
+func (s *Snapshot) Runs() iter.Seq[*Summary] { return s.runsFrom((*store.Cursor).Last) }
+
+// RunsFrom is Runs, starting at the run with this start time and id or at the next after it.
+func (s *Snapshot) RunsFrom(startedAt int64, id []byte) iter.Seq[*Summary] {
+	sought := runKey(startedAt, id)
+	return s.runsFrom(func(c *store.Cursor) (key, value []byte) {
+		key, value = c.Seek(sought)
+		switch {
+		case key == nil:
+			return c.Last()
+		case !bytes.Equal(key, sought):
+			return c.Prev()
+		}
+		return key, value
+	})
+}
+
+func (s *Snapshot) runsFrom(start func(*store.Cursor) (key, value []byte)) iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
 		var run Summary
-		c := s.runs.Cursor()
-		for key, value := c.Last(); key != nil; key, value = c.Prev() {
+		c := s.runs.TolerantCursor()
+		for key, value := start(c); key != nil; key, value = c.Prev() {
 			if !s.listed(&run, key, value) || !yield(&run) {
 				return
 			}
@@ -66,9 +94,13 @@ func (s *Snapshot) Runs() iter.Seq[*Summary] {
 // OpenRuns yields the open runs, by id.
 func (s *Snapshot) OpenRuns() iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
-		c := s.open.Cursor()
+		c := s.open.TolerantCursor()
 		for id, record := c.First(); id != nil; id, record = c.Next() {
-			if run := s.openRun(id, record); run != nil && !yield(run) {
+			if record == nil {
+				continue
+			}
+			run := new(Summary)
+			if !s.ok(run.decodeOpen(id, record)) || !yield(run) {
 				return
 			}
 		}
@@ -77,88 +109,32 @@ func (s *Snapshot) OpenRuns() iter.Seq[*Summary] {
 
 // Children yields the runs that name this id as their parentExecutionId, by id.
 func (s *Snapshot) Children(id []byte) iter.Seq[*Summary] {
+	return s.listedIn(childrenIndex, childKey(id, nil))
+}
+
+// listedIn yields the runs whose keys in an index have a prefix.
+func (s *Snapshot) listedIn(index int, prefix []byte) iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
-		prefix := childKey(id, nil)
-		c := s.children.Cursor()
-		for key, _ := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, _ = c.Next() {
-			if run := s.Run(key[len(prefix):]); run != nil && !yield(run) {
+		for key := range keysFrom(s.index(index), prefix) {
+			run := s.Run(indexes[index].id(key))
+			if run != nil && !yield(run) {
 				return
 			}
 		}
 	}
 }
 
-// WrittenAfter returns the run with the lowest Order above this one that skip lets through, or nil.
-func (s *Snapshot) WrittenAfter(order uint64, skip map[uint64]bool) *Summary {
-	c := s.written.Cursor()
-	for key, run := c.Seek(store.Uint64Key(order + 1)); key != nil; key, run = c.Next() {
-		if !skip[binary.BigEndian.Uint64(key)] {
-			return s.runAt(run)
+// LastOrder is the Order of the latest write. It never falls.
+func (s *Snapshot) LastOrder() uint64 { return s.index(writtenIndex).Sequence() }
+
+// WrittenAfter returns the run with the lowest Order above this one, or nil. It passes over damaged runs.
+func (s *Snapshot) WrittenAfter(order uint64) *Summary {
+	c := s.index(writtenIndex).KeyCursor()
+	for key, _ := c.Seek(store.Uint64Key(order + 1)); key != nil; key, _ = c.Next() {
+		run := s.Run(key[numberBytes:])
+		if run != nil && !run.Damaged {
+			return run
 		}
 	}
 	return nil
-}
-
-// Tree returns the runs that are joined to this one by parentExecutionId, each parent before its
-// children. In a cycle, one run stands in for the root.
-func (s *Snapshot) Tree(run *Summary) []*Summary {
-	if run.hasParent() {
-		for climbed := map[uint64]bool{}; run.hasParent() && !climbed[run.Order]; {
-			climbed[run.Order] = true
-			parent := s.Run(run.Parent)
-			if parent == nil {
-				break
-			}
-			run = parent
-		}
-	}
-	tree := []*Summary{run}
-	for i := 0; i < len(tree); i++ {
-		for child := range s.Children(tree[i].ID) {
-			// A run has one parent, so only the first can be met twice.
-			if child.Order != run.Order {
-				tree = append(tree, child)
-			}
-		}
-	}
-	return tree
-}
-
-// Stalled reports whether the run is open and nothing in it or below it has been written for StallAfter.
-func (s *Snapshot) Stalled(run *Summary) bool {
-	since := s.Now.Add(-s.stallAfter).UnixMilli()
-	return run.Open() && run.WrittenAt <= since && !s.activeBelow(run, since)
-}
-
-// activeBelow remembers what it learns, so that asking about every run of a tree stays linear.
-func (s *Snapshot) activeBelow(top *Summary, since int64) bool {
-	if active, known := s.active[top.Order]; known {
-		return active
-	}
-	if s.active == nil {
-		s.active = map[uint64]bool{}
-	}
-	type visit struct {
-		run    *Summary
-		parent int
-	}
-	visits := []visit{{top, -1}}
-	for i := 0; i < len(visits); i++ {
-		for child := range s.Children(visits[i].run.ID) {
-			active, known := s.active[child.Order]
-			if active || child.WrittenAt > since {
-				for ; i >= 0; i = visits[i].parent {
-					s.active[visits[i].run.Order] = true
-				}
-				return true
-			}
-			if !known && child.Order != top.Order {
-				visits = append(visits, visit{child, i})
-			}
-		}
-	}
-	for _, v := range visits {
-		s.active[v.run.Order] = false
-	}
-	return false
 }

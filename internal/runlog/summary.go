@@ -1,34 +1,26 @@
 package runlog
 
 import (
+	"bytes"
 	"encoding/binary"
 	"iter"
-
-	"github.com/tidwall/gjson"
+	"slices"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
-// maxLabelBytes bounds the labels that a summary holds for filters. The entry keeps them all.
-const maxLabelBytes = 32 << 10
-
 // NoSeq is the ParentSeq of a run that names none.
 const NoSeq = -2
 
-// A Summary is what is known of a run without reading an entry. A field that is absent from the
-// run's entry, of the wrong type or over MaxField is empty.
+// A Summary is what is known of a run without reading an entry.
 type Summary struct {
-	ID, Workflow []byte
-	// Status is wire.Unknown until the run's own entry has come.
-	Status   []byte
-	HasEntry bool
-	// StartedAt is that of the first node to arrive until the run's own entry has come.
-	StartedAt int64
-	EndedAt   int64
-	HasEnd    bool
-
-	Parent, ParentNode []byte
-	ParentSeq          int
+	ID []byte
+	Description
+	// Damaged says that the summary fails its checksum. Only ID and StartedAt are known, and the run
+	// has no entries.
+	Damaged bool
+	// Refused is why the last value announced for the run's own key was not stored, while the run is open.
+	Refused string
 
 	// Nodes counts the stored nodes, and Links those of them that have the flag Link.
 	Nodes, Links int
@@ -39,7 +31,19 @@ type Summary struct {
 	// Order ranks that write among all writes. No two runs have the same.
 	Order uint64
 
-	labels []byte
+	// RemovedBelow is positive if the run was removed once and has been written since. The nodes that
+	// went then had lower seqs.
+	RemovedBelow int
+	// RemovedChildren counts the children that were removed while the run stayed.
+	RemovedChildren int
+
+	// hasClosed says that the run has been in Stored.Closed.
+	hasClosed bool
+	// openNodes includes waitingNodes.
+	openNodes, waitingNodes int
+	// tree is the number of the run's Tree, and belowRoot says that it is not its root.
+	tree      uint64
+	belowRoot bool
 	// ordinal is the prefix of the run's blocks, given when the first is packed.
 	ordinal uint64
 	// packedEnd is above every packed seq, and no loose seq is below it.
@@ -47,8 +51,35 @@ type Summary struct {
 	loose     []byte
 }
 
-// Open reports whether the run is still going. So is one whose own entry never came.
-func (r *Summary) Open() bool { return !r.HasEntry || string(r.Status) == wire.Running }
+// A Description is what a run's own entry says. A field that is absent from it, of the wrong type or
+// over MaxField is empty.
+type Description struct {
+	HasEntry bool
+	Workflow []byte
+	// Status is wire.Unknown until the run's own entry has come.
+	Status []byte
+	// StartedAt is that of the first node to arrive until the run's own entry has come.
+	StartedAt int64
+	EndedAt   int64
+	HasEnd    bool
+
+	Parent, ParentNode []byte
+	ParentSeq          int
+
+	labels []byte
+}
+
+// withoutEntry describes a run whose own entry is not stored.
+func withoutEntry(startedAt int64) Description {
+	return Description{Status: []byte(wire.Unknown), StartedAt: startedAt, ParentSeq: NoSeq}
+}
+
+func damagedRun(startedAt int64, id []byte) Summary {
+	return Summary{ID: id, Description: withoutEntry(startedAt), Damaged: true, packedEnd: wire.RunSeq}
+}
+
+// Open reports whether the run is running or waiting. So is one whose own entry never came.
+func (r *Summary) Open() bool { return !r.Damaged && (!r.HasEntry || wire.IsOpen(string(r.Status))) }
 
 // Labels yields the run's labels. A value that is not a string is given as its JSON.
 func (r *Summary) Labels() iter.Seq2[[]byte, []byte] {
@@ -76,19 +107,54 @@ func (r *Summary) hasParent() bool { return len(r.Parent) > 0 && len(r.Parent) <
 
 func (r *Summary) key() []byte { return runKey(r.StartedAt, r.ID) }
 
+// count adds an entry to the run's counts, or with a sign of -1 takes it out.
+func (r *Summary) count(c cell, sign int) {
+	r.Bytes += int64(sign * c.size)
+	if c.seq == wire.RunSeq {
+		return
+	}
+	r.Nodes += sign
+	if c.flags&Link != 0 {
+		r.Links += sign
+	}
+	if c.flags&Open != 0 {
+		r.openNodes += sign
+	}
+	if c.flags&Waiting != 0 {
+		r.waitingNodes += sign
+	}
+}
+
+func (r *Summary) clearCounts() {
+	r.Bytes, r.Nodes, r.Links, r.openNodes, r.waitingNodes = 0, 0, 0, 0, 0
+}
+
+func (r *Summary) equal(other *Summary) bool {
+	return r.StartedAt == other.StartedAt && bytes.Equal(r.appendTo(nil), other.appendTo(nil))
+}
+
 const (
 	hasEntryBit = 1 << iota
 	hasEndBit
+	belowRootBit
+	hasClosedBit
 )
 
-func (r *Summary) encode(prefix []byte) []byte {
-	b := append(make([]byte, 0, 72+len(r.Workflow)+len(r.Parent)+len(r.ParentNode)+len(r.labels)+len(r.loose)), prefix...)
+// appendTo encodes the summary: numbers, the lengths of its texts, those texts, and more numbers. Of the
+// last, the zeros at the end are left out, so a field that is added there costs most runs nothing.
+func (r *Summary) appendTo(b []byte) []byte {
 	var bits, duration int64
 	if r.HasEntry {
 		bits |= hasEntryBit
 	}
 	if r.HasEnd {
 		bits, duration = bits|hasEndBit, r.EndedAt-r.StartedAt
+	}
+	if r.belowRoot {
+		bits |= belowRootBit
+	}
+	if r.hasClosed {
+		bits |= hasClosedBit
 	}
 	for _, n := range [...]int64{
 		bits, duration, int64(r.ParentSeq - NoSeq), int64(r.Nodes), int64(r.Links), r.Bytes,
@@ -103,19 +169,27 @@ func (r *Summary) encode(prefix []byte) []byte {
 	for _, text := range texts {
 		b = append(b, text...)
 	}
+	b = appendInt(b, r.tree)
+	last := []int{r.openNodes, r.waitingNodes, slices.Index(refusals[:], r.Refused), r.RemovedChildren, r.RemovedBelow}
+	for len(last) > 0 && last[len(last)-1] == 0 {
+		last = last[:len(last)-1]
+	}
+	for _, n := range last {
+		b = appendInt(b, n)
+	}
 	return b
 }
 
 func (r *Summary) decodeOpen(id, record []byte) error {
-	if len(record) < timeBytes {
-		return errDamaged
+	if len(record) < numberBytes {
+		return errUndecodable
 	}
-	return r.decode(record[:timeBytes], id, record[timeBytes:])
+	return r.decode(startedAtIn(record), id, record[numberBytes:])
 }
 
 // decode makes no copies.
-func (r *Summary) decode(startedAt, id, value []byte) error {
-	r.StartedAt, r.ID = int64(binary.BigEndian.Uint64(startedAt)^signBit), id
+func (r *Summary) decode(startedAt int64, id, value []byte) error {
+	r.StartedAt, r.ID, r.Damaged = startedAt, id, false
 	// Every filter decodes every summary, so the numbers are read in one tight loop.
 	var numbers [16]uint64
 	at := 0
@@ -126,12 +200,13 @@ func (r *Summary) decode(startedAt, id, value []byte) error {
 		}
 		n, size := binary.Uvarint(value[at:])
 		if size <= 0 {
-			return errDamaged
+			return errUndecodable
 		}
 		numbers[i], at = n, at+size
 	}
 	bits, duration := numbers[0], int64(numbers[1])
 	r.HasEntry, r.HasEnd, r.EndedAt = bits&hasEntryBit != 0, bits&hasEndBit != 0, 0
+	r.belowRoot, r.hasClosed = bits&belowRootBit != 0, bits&hasClosedBit != 0
 	if r.HasEnd {
 		r.EndedAt = r.StartedAt + duration
 	}
@@ -141,74 +216,14 @@ func (r *Summary) decode(startedAt, id, value []byte) error {
 	for i, text := range [...]*[]byte{&r.Workflow, &r.Status, &r.Parent, &r.ParentNode, &r.labels, &r.loose} {
 		size := numbers[10+i]
 		if size > uint64(len(rest)) {
-			return errDamaged
+			return errUndecodable
 		}
 		*text, rest = rest[:size:size], rest[size:]
 	}
-	return nil
-}
-
-// summarize reads a run's own entry.
-func summarize(object string) *Summary {
-	r := &Summary{HasEntry: true, ParentSeq: NoSeq}
-	var seen knownFields
-	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
-		if !seen.first(name.Str) {
-			return true
-		}
-		isNumber := value.Type == gjson.Number
-		switch name.Str {
-		case "workflow":
-			r.Workflow = shortText(value)
-		case "status":
-			r.Status = shortText(value)
-		case "parentExecutionId":
-			r.Parent = shortText(value)
-		case "parentNode":
-			r.ParentNode = shortText(value)
-		case "parentSeq":
-			if seq := value.Int(); isNumber && seq >= 0 && seq <= wire.MaxSeq {
-				r.ParentSeq = int(seq)
-			}
-		case "startedAt":
-			r.StartedAt = millis(value)
-		case "endedAt":
-			r.EndedAt, r.HasEnd = millis(value), isNumber
-		case "labels":
-			r.labels = encodeLabels(value)
-		}
-		return true
-	})
-	return r
-}
-
-func shortText(value gjson.Result) []byte {
-	if len(value.Raw) > MaxField {
-		return nil
-	}
-	return []byte(value.Str)
-}
-
-func millis(value gjson.Result) int64 {
-	if value.Type != gjson.Number {
-		return 0
-	}
-	return value.Int()
-}
-
-func encodeLabels(labels gjson.Result) (b []byte) {
-	if !labels.IsObject() {
-		return nil
-	}
-	labels.ForEach(func(name, value gjson.Result) bool {
-		text := value.Raw
-		if value.Type == gjson.String {
-			text = value.Str
-		}
-		if value.Type != gjson.Null && len(b)+len(name.Str)+len(text) <= maxLabelBytes {
-			b = appendBytes(appendBytes(b, name.Str), text)
-		}
-		return true
-	})
-	return b
+	d := decoder{rest: rest}
+	r.tree = uint64(d.intOrZero())
+	r.openNodes, r.waitingNodes = d.intOrZero(), d.intOrZero()
+	r.Refused = refusals[uint(d.intOrZero())%uint(len(refusals))]
+	r.RemovedChildren, r.RemovedBelow = d.intOrZero(), d.intOrZero()
+	return d.err
 }

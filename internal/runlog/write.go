@@ -16,7 +16,13 @@ import (
 type Writer struct {
 	*Snapshot
 	*scratch
+	// AnnouncedAt is when the stream took the last announcement that the transaction stores, in Unix
+	// milliseconds on the clock of NATS.
+	AnnouncedAt int64
+
 	looseWrites           looseWrites
+	forest                forest
+	removed               store.Bucket
 	addedRuns, addedBytes int
 }
 
@@ -25,6 +31,7 @@ type scratch struct {
 	packer
 	pieces    []piece
 	looseList []cell
+	value     []byte
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -32,18 +39,33 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch)}
-	for _, appended := range []*bolt.Bucket{w.written, w.loose, w.looseStarts, w.blocks, w.chunks} {
-		appended.FillPercent = 1
+	w.removed = w.bucket(removedBucket)
+	w.openForest()
+	for _, appended := range []store.Bucket{
+		w.index(writtenIndex), w.index(looseStartsIndex), w.loose, w.blocks, w.chunks,
+	} {
+		appended.SetFillPercent(1)
 	}
-	// Ids and start times mostly rise, but not strictly.
-	w.runs.FillPercent, w.ids.FillPercent, w.open.FillPercent = 0.9, 0.9, 0.9
+	// These keys mostly rise, but not strictly.
+	for _, rising := range []store.Bucket{
+		w.runs, w.ids, w.open, w.index(membersIndex), w.removed, w.forest.trees, w.forest.queue,
+	} {
+		rising.SetFillPercent(0.9)
+	}
 	fn(w)
 	w.trimLoose()
+	w.closeForest()
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
 	w.ok(store.Count(tx, countBytes, w.addedBytes))
+	w.ok(store.Count(tx, countLoose, w.looseWrites.added-w.looseWrites.dropped))
 	return w.err
+}
+
+// Update is Write in a transaction of its own.
+func (l *Log) Update(fn func(*Writer)) error {
+	return l.DB.Update(func(tx *bolt.Tx) error { return l.Write(tx, fn) })
 }
 
 // Stored says what a Put did.
@@ -51,19 +73,22 @@ type Stored struct {
 	// IDs are the runs that were written, and NewRuns is how many of them were not stored before.
 	IDs     []string
 	NewRuns int
+	// Closed are the runs that have closed for the first time. A run is not among them again when its close
+	// is repeated or rewritten, nor when it comes back soon after its removal. They die with the transaction.
+	Closed []*Summary
 }
 
 // Put stores parsed values, whose keys must be distinct. An open entry never replaces a closed one.
 //
-// A run's own key without a Raw stores nothing, but counts as a write if the run is closed. A worker
-// that is behind reads the close when the open is announced, and finds the key gone at the announcement
-// of the close. That later moment is when the run really ended.
+// A value that is Refused marks its key, if that is stored open.
+//
+// A run's own key with neither a Raw nor that stores nothing, but counts as a write if the run is
+// closed. A worker that is behind reads the close when the open is announced, and finds the key gone at
+// the announcement of the close. That later moment is when the run really ended.
 func (w *Writer) Put(values []*Value) (stored Stored) {
 	before := w.addedRuns
 	for _, run := range groupByRun(values) {
-		if w.putRun(run.values) {
-			stored.IDs = append(stored.IDs, run.values[0].Key.ExecutionID)
-		}
+		w.putRun(run.values, &stored)
 	}
 	w.endRecord()
 	stored.NewRuns = w.addedRuns - before
@@ -104,134 +129,63 @@ func groupByRun(values []*Value) []runValues {
 	return runs
 }
 
-func (w *Writer) putRun(values []*Value) (written bool) {
-	id := []byte(values[0].Key.ExecutionID)
+// putRun stores the values of one run, which are sorted by seq.
+func (w *Writer) putRun(values []*Value, stored *Stored) {
+	own := values[0]
+	id := []byte(own.Key.ExecutionID)
 	before := w.Run(id)
-	if values[0].Raw == "" {
-		values = values[1:]
-		if len(values) == 0 && (before == nil || before.Open()) {
-			return false
-		}
-	}
+	firstEntry := slices.IndexFunc(values, func(v *Value) bool { return v.Raw != "" })
 	var run Summary
-	if before != nil {
+	switch {
+	case before == nil && firstEntry < 0:
+		return
+	case before == nil:
+		run = Summary{ID: id, Description: withoutEntry(values[firstEntry].startedAt), packedEnd: wire.RunSeq}
+		run.RemovedBelow, run.hasClosed = whenRemoved(w.removed, id)
+	case before.Damaged:
+		for _, v := range values {
+			v.RunDamaged = v.Raw != ""
+		}
+		return
+	default:
 		run = *before
-	} else {
-		run = Summary{ID: id, Status: []byte(wire.Unknown), StartedAt: values[0].startedAt(), ParentSeq: NoSeq, packedEnd: wire.RunSeq}
+	}
+	if own.Key.Seq == wire.RunSeq && own.Raw == "" {
+		values = values[1:]
+		switch {
+		case own.Refused != "" && run.Open():
+			run.Refused = own.Refused
+		case len(values) == 0 && run.Open():
+			return
+		}
 	}
 	w.putEntries(&run, values)
-	run.WrittenAt, run.Order = w.Now.UnixMilli(), w.next(w.written)
-	w.reindex(before, &run)
-	return true
+	run.WrittenAt, run.Order = w.Now.UnixMilli(), w.next(w.index(writtenIndex))
+	if !run.hasClosed && !run.Open() {
+		run.hasClosed, stored.Closed = true, append(stored.Closed, &run)
+	}
+	w.putInTree(before, &run, own.run != nil && own.Flags&Closed != 0)
+	stored.IDs = append(stored.IDs, own.Key.ExecutionID)
 }
 
-// describe takes over what a run's own entry says.
-func (r *Summary) describe(entry *Summary) {
-	r.HasEntry, r.Workflow, r.Status, r.labels = true, entry.Workflow, entry.Status, entry.labels
-	r.StartedAt, r.EndedAt, r.HasEnd = entry.StartedAt, entry.EndedAt, entry.HasEnd
-	r.Parent, r.ParentNode, r.ParentSeq = entry.Parent, entry.ParentNode, entry.ParentSeq
+func (r *Summary) changesParent(before *Summary) bool {
+	return r.hasParent() && !bytes.Equal(before.Parent, r.Parent)
 }
 
-// indexKeys are a run's keys in the buckets that list runs. A key is nil where the run is not listed.
-type indexKeys struct{ run, written, open, child, looseStart []byte }
-
-func keysOf(run *Summary) (keys indexKeys) {
-	if run == nil {
-		return keys
-	}
-	keys.run, keys.written = run.key(), store.Uint64Key(run.Order)
-	if run.Open() {
-		keys.open = run.ID
-	}
-	if run.hasParent() {
-		keys.child = childKey(run.Parent, run.ID)
-	}
-	if len(run.loose) > 0 {
-		keys.looseStart = store.Uint64Key(run.looseStart())
-	}
-	return keys
-}
-
-// reindex replaces a run's summary and keeps the indexes and counts right. Either side may be nil.
-func (w *Writer) reindex(before, after *Summary) {
-	old, now := keysOf(before), keysOf(after)
-	w.move(w.written, old.written, now.written, now.run)
-	w.move(w.children, old.child, now.child, nil)
-	w.move(w.looseStarts, old.looseStart, now.looseStart, now.open)
-	moved := !bytes.Equal(old.run, now.run)
-	if before != nil {
-		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)
-		if moved {
-			w.ok(w.runs.Delete(old.run))
-			w.ok(w.ids.Delete(before.ID))
-		}
-		if old.open != nil && now.open == nil {
-			w.ok(w.open.Delete(old.open))
-		}
-	}
-	if after == nil {
-		return
-	}
-	w.addedRuns, w.addedBytes = w.addedRuns+1, w.addedBytes+int(after.Bytes)
-	if moved {
-		w.ok(w.ids.Put(after.ID, now.run[:timeBytes]))
-	}
-	if now.open == nil {
-		w.ok(w.runs.Put(now.run, after.encode(nil)))
-		return
-	}
-	w.ok(w.open.Put(now.open, after.encode(now.run[:timeBytes])))
-	if moved || old.open == nil {
-		w.ok(w.runs.Put(now.run, nil))
-	}
-}
-
-func (w *Writer) move(bucket *bolt.Bucket, from, to, value []byte) {
-	if bytes.Equal(from, to) {
-		return
-	}
-	if from != nil {
-		w.ok(bucket.Delete(from))
-	}
-	if to != nil {
-		w.ok(bucket.Put(to, value))
-	}
-}
-
-func (w *Writer) next(bucket *bolt.Bucket) uint64 {
+func (w *Writer) next(bucket store.Bucket) uint64 {
 	n, err := bucket.NextSequence()
 	w.ok(err)
 	return n
 }
 
-// Delete removes a run and its entries, and returns how many records of entries that took.
-func (w *Writer) Delete(run *Summary) (records int) {
-	for _, c := range w.looseCells(run) {
-		w.dropLoose(c)
-	}
-	if run.ordinal != 0 {
-		prefix := store.Uint64Key(run.ordinal)
-		records += w.deletePrefix(w.blocks, prefix)
-		if run.Bytes > largeEntry {
-			records += w.deletePrefix(w.chunks, prefix)
-		}
-	}
-	w.reindex(run, nil)
-	return records
-}
-
-func (w *Writer) deletePrefix(bucket *bolt.Bucket, prefix []byte) int {
-	var keys [][]byte
-	c := bucket.Cursor()
-	for key, _ := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, _ = c.Next() {
-		keys = append(keys, key)
-	}
+func (w *Writer) deletePrefix(bucket store.Bucket, prefix []byte) int {
+	keys := slices.Collect(keysFrom(bucket, prefix))
 	w.deleteAll(bucket, keys)
 	return len(keys)
 }
 
 // deleteAll takes keys that were gathered beforehand: a cursor may skip some if they are deleted under it.
-func (w *Writer) deleteAll(bucket *bolt.Bucket, keys [][]byte) {
+func (w *Writer) deleteAll(bucket store.Bucket, keys [][]byte) {
 	for _, key := range keys {
 		w.ok(bucket.Delete(key))
 	}

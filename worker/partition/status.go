@@ -58,6 +58,7 @@ func addStatus(total, part *wire.Status, n int) {
 	for reason, keys := range part.FailedKeys {
 		total.FailedKeys[reason] += keys
 	}
+	total.History = wire.MergeHistory(total.History, part.History)
 	total.StoreBytes += part.StoreBytes
 	for _, store := range part.Stores {
 		if i := slices.IndexFunc(total.Stores, func(s wire.StoreStatus) bool { return s.Name == store.Name }); i < 0 {

@@ -75,8 +75,11 @@ func takeInventory(s *runlog.Snapshot, request inventoryRequest) (reply inventor
 			continue
 		}
 		stored, ok := s.Entry(run, key.Seq)
+		if !ok || !stored.Intact() {
+			continue
+		}
 		superseded := cached.Open && stored.Flags&runlog.Closed != 0
-		if ok && (superseded || stored.Size == cached.Size && crc32.ChecksumIEEE(stored.Using(&buffer).Bytes(0, stored.Size)) == cached.Checksum) {
+		if superseded || stored.Size == cached.Size && crc32.ChecksumIEEE(stored.Using(&buffer).Bytes(0, stored.Size)) == cached.Checksum {
 			reply.Stored = append(reply.Stored, i)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // backupFormats are the files that a backup holds. The outbox is not among them: restoring it would
 // send old edits again.
 var backupFormats = []store.Format{
-	withCheck(runlog.Format, runlog.Check), withCheck(triggers.Format, triggers.Check), projection.Format,
+	runlog.Format, withCheck(triggers.Format, triggers.Check), projection.Format,
 }
 
 // folderFormats are all the stores of a data folder.

@@ -29,7 +29,10 @@ It exits with 0 if there is no problem, 1 if there is one, and 4 if no worker an
 				return err
 			}
 			err = a.show(cmd, status, func(out io.Writer) error {
-				return cmp.Or(printWorkerHealth(out, status), printStreams(out, status.Streams), printProblems(out, status.Problems))
+				return cmp.Or(
+					printWorkerHealth(out, status), printStreams(out, status.Streams),
+					printHistory(out, status.History), printProblems(out, status.Problems),
+				)
 			})
 			return cmp.Or(err, statusFailure(status))
 		},

@@ -177,7 +177,7 @@ func (f *failureFinder) errorOf(summary *runlog.Summary) errorText {
 
 // wholeError reads an error from its entry if a reply has it cut short.
 func wholeError(e runlog.Entry, short string, omitted map[string]int) string {
-	if omitted["error"] == 0 {
+	if omitted["error"] == 0 || !e.Intact() {
 		return short
 	}
 	entry := bytes.TrimPrefix(e.Bytes(0, e.Size), []byte(wire.EntryMagic))

@@ -20,24 +20,47 @@ func readRun(s *runlog.Snapshot, summary *runlog.Summary, limit int, without ...
 	buffer := blockBuffers.Get().(*[]byte)
 	defer blockBuffers.Put(buffer)
 	var abridged runlog.Abridged
-	if e, ok := s.Entry(summary, wire.RunSeq); ok {
-		abridged = slim(e.Using(buffer).Abridged(), limit)
+	faults := wire.Faults{Refused: summary.Refused}
+	e, stored := s.Entry(summary, wire.RunSeq)
+	if stored && !e.Damaged() {
+		e = e.Using(buffer)
+		abridged, faults.Malformed = slim(e.Abridged(), limit), e.Malformed()
 	} else {
-		abridged.Object = fmt.Appendf(nil, `{"status":%q,"startedAt":%d,"endedAt":null}`, wire.Unknown, summary.StartedAt)
+		abridged, faults.Damaged = slim(runlog.Abridged{Object: entryFrom(summary)}, limit), stored || summary.Damaged
 	}
 	run := wire.ReadRun(string(summary.ID), abridged.Object, without...)
-	run.Stalled, run.Omitted = s.Stalled(summary), abridged.Omitted
+	run.Faults, run.Stalled, run.Omitted = faults, s.Stalled(summary), abridged.Omitted
 	for _, name := range without {
 		delete(run.Omitted, name)
 	}
 	return run
 }
 
+// entryFrom stands in for a run's own entry that never came or is damaged.
+func entryFrom(summary *runlog.Summary) []byte {
+	object := []byte("{")
+	if len(summary.Workflow) > 0 {
+		object = append(wire.AppendJSONString(append(object, `"workflow":`...), string(summary.Workflow)), ',')
+	}
+	object = wire.AppendJSONString(append(object, `"status":`...), string(summary.Status))
+	object = fmt.Appendf(object, `,"startedAt":%d`, summary.StartedAt)
+	if summary.HasEnd {
+		return fmt.Appendf(object, `,"endedAt":%d}`, summary.EndedAt)
+	}
+	return append(object, `,"endedAt":null}`...)
+}
+
 // readRow returns a node with at most limit bytes of its own, and none of the marks that its tree gives it.
 func readRow(id string, e runlog.Entry, limit int) wire.Row {
+	key := wire.Key{ExecutionID: id, Seq: e.Seq}
+	if e.Damaged() {
+		row := wire.ReadRow(key, []byte(`{"state":"`+wire.Unknown+`"}`))
+		row.Damaged = true
+		return row
+	}
 	abridged := slim(e.Abridged(), limit)
-	row := wire.ReadRow(wire.Key{ExecutionID: id, Seq: e.Seq}, abridged.Object)
-	row.Omitted = abridged.Omitted
+	row := wire.ReadRow(key, abridged.Object)
+	row.Omitted, row.Refused, row.Malformed = abridged.Omitted, e.Refused(), e.Malformed()
 	return row
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // envelope is room in a reply for its field names and counts.
@@ -72,6 +73,9 @@ func (r *Reader) Entry(_ context.Context, req wire.EntryRequest) (chunk wire.Ent
 		var e runlog.Entry
 		run := s.Run([]byte(key.ExecutionID))
 		ok = run != nil
+		if ok && run.Damaged {
+			return store.Damagef("the summary of run %q fails its checksum; %s", run.ID, store.RepairAdvice)
+		}
 		if ok {
 			e, ok = s.Entry(run, key.Seq)
 		}

@@ -71,6 +71,8 @@ func (o *outline) grow(s *runlog.Snapshot, b *branch, run *runlog.Summary) {
 		switch {
 		case o.branches[l.childID] != nil:
 			l.notShown = wire.LinkCycle
+		case child == nil && s.WasRemoved(run, []byte(l.childID)):
+			l.notShown, o.branches[l.childID] = wire.LinkRemoved, nil
 		case child == nil:
 			l.notShown, o.branches[l.childID] = wire.LinkMissing, nil
 		default:

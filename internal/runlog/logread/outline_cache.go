@@ -30,6 +30,7 @@ type keptOutline struct {
 	*outline
 	// order is the last write that the outline is known to reflect.
 	order         uint64
+	trimmed       uint64
 	reusableUntil time.Time
 }
 
@@ -42,7 +43,7 @@ func (c *outlineCache) get(s *runlog.Snapshot, root *runlog.Summary, mayLag bool
 		return kept.outline, true
 	default:
 		start := time.Now()
-		kept.outline = newOutline(s, root)
+		kept.outline, kept.trimmed = newOutline(s, root), s.Trimmed()
 		kept.reusableUntil = time.Now().Add(reuseFactor * time.Since(start))
 	}
 	kept.order = s.LastOrder()
@@ -83,11 +84,11 @@ func (c *outlineCache) keep(kept keptOutline) {
 // isCurrent reports whether nothing has happened to the tree since. It gives up once finding out
 // costs more than a new outline.
 func (k keptOutline) isCurrent(s *runlog.Snapshot) bool {
-	if k.order > s.LastOrder() || s.PartlyRemovedRoot() != nil {
+	if k.order > s.LastOrder() || k.trimmed != s.Trimmed() {
 		return false
 	}
 	checked := 0
-	for run := s.WrittenAfter(k.order, nil); run != nil; run = s.WrittenAfter(run.Order, nil) {
+	for run := s.WrittenAfter(k.order); run != nil; run = s.WrittenAfter(run.Order) {
 		_, named := k.branches[string(run.ID)]
 		checked++
 		if named || k.branches[string(run.Parent)] != nil || checked > k.cost {

@@ -90,7 +90,9 @@ func (p *page) walk(b *branch, after path) bool {
 		row, l := readRow(b.id, e.Using(buffer), p.itemLimit), b.linkAt(e.Seq)
 		row.Depth, row.Link = b.depth, l.notShown
 		row.Interrupted = e.Flags&runlog.Open != 0 && !run.Open()
-		row.GapBefore, from = max(0, e.Seq-max(from, 1)), e.Seq+1
+		firstAbsent := max(from, 1)
+		row.RemovedBefore = max(0, min(e.Seq, run.RemovedBelow)-firstAbsent)
+		row.GapBefore, from = max(0, e.Seq-firstAbsent)-row.RemovedBefore, e.Seq+1
 		if l.paired {
 			row.PairedChild = l.childID
 		}

@@ -103,6 +103,9 @@ func (sc *scan) stopsAt(run *runlog.Summary, seq int, until time.Time) bool {
 }
 
 func (sc *scan) holds(e runlog.Entry) bool {
+	if !e.Intact() {
+		return false
+	}
 	whole := e.Using(&sc.buffer).Bytes(0, e.Size)
 	return sc.needle.inEntry(bytes.TrimPrefix(whole, []byte(wire.EntryMagic)), e.Seq == wire.RunSeq)
 }
