@@ -242,5 +242,8 @@ func appendChange(out []byte, change wire.Change) []byte {
 	if change.Version != nil {
 		out = strconv.AppendInt(append(out, `,"version":`...), *change.Version, 10)
 	}
+	if change.IfStored != "" {
+		out = wire.AppendJSONString(append(out, `,"ifStored":`...), change.IfStored)
+	}
 	return append(out, '}')
 }

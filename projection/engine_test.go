@@ -205,8 +205,9 @@ func TestRecordsInNoOrderShareTheirPages(t *testing.T) {
 		require.NoError(t, h.update(func(ed *edit) error {
 			d, _ := ed.live("b", "from")
 			list.check(d)
-			applied, err := ed.applyChanges(ed.openLog(d, wire.DictChange{ID: fmt.Sprint(n)}), list.accepted)
-			require.Equal(t, batch, applied)
+			var p progress
+			err := ed.applyChanges(ed.openLog(d, wire.DictChange{ID: fmt.Sprint(n)}), list.accepted, &p)
+			require.Equal(t, batch, p.applied)
 			require.Len(t, list.accepted[0].entries, 1)
 			err = errors.Join(err, ed.flush())
 			pages = new(ed.tx.Stats()).GetNodeCount()

@@ -32,6 +32,7 @@ type changeList struct {
 
 type change struct {
 	key, data string
+	ifStored  string
 	version   *int64
 	delete    bool
 	fault     error
@@ -41,6 +42,15 @@ type change struct {
 type acceptedChange struct {
 	key string
 	record
+	ifStored string
+}
+
+// overtakenBy reports whether the change was made for other data than is stored now, and would alter that.
+func (c acceptedChange) overtakenBy(stored record) bool {
+	if c.ifStored == "" || stored.damaged || c.data == stored.data {
+		return false
+	}
+	return c.ifStored != wire.Fingerprint([]byte(stored.data))
 }
 
 // parseChanges reads the message by hand, so that records are neither copied nor decoded twice, and
@@ -130,7 +140,7 @@ func parseChange(item gjson.Result) (c change) {
 
 func (c *change) set(name string, value gjson.Result) error {
 	switch {
-	case name != "key" && name != "data" && name != "delete" && name != "version":
+	case name != "key" && name != "data" && name != "delete" && name != "version" && name != "ifStored":
 		return fmt.Errorf("unknown field %q", name)
 	case value.Type == gjson.Null:
 	case name == "data":
@@ -139,6 +149,11 @@ func (c *change) set(name string, value gjson.Result) error {
 		c.key = dictschema.KeyOf(value)
 		if value.Type != gjson.String && value.Type != gjson.Number {
 			return errors.New(`"key" must be a string`)
+		}
+	case name == "ifStored":
+		c.ifStored = value.Str
+		if c.ifStored == "" {
+			return errors.New(`"ifStored" must be a record's fingerprint, or "none"`)
 		}
 	case name == "delete":
 		c.delete = value.Type == gjson.True
@@ -172,7 +187,7 @@ func (list *changeList) check(d *dictionary) {
 			}
 		}
 		if fault == nil {
-			list.accepted = append(list.accepted, acceptedChange{c.key, r})
+			list.accepted = append(list.accepted, acceptedChange{key: c.key, record: r, ifStored: c.ifStored})
 		} else if len(list.failed) < wire.MaxOutcomeList {
 			list.failed = append(list.failed, failure(c.key, fault.Error()))
 		}

@@ -3,6 +3,8 @@ package projection
 import (
 	"bytes"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
@@ -14,12 +16,39 @@ var progressKey = []byte("message")
 // A progress is how far a message has come that takes several transactions, so that a crash between
 // them leaves its effect and its outcome the same.
 type progress struct {
-	// done counts the accepted changes that were looked at, applied those that were not stale, and
-	// altered those that gave a record other data.
-	done, applied, altered int
+	// done counts the accepted changes that were looked at, applied those that took effect, altered those
+	// that gave a record other data, and overtaken those whose ifStored did not hold.
+	done, applied, altered, overtaken int
+	// overtakenKeys are the first of those.
+	overtakenKeys []string
 	// changeID names the change in the history. It is not stored.
 	changeID string
 }
+
+func (p *progress) encode() []byte {
+	b := appendNumbers(nil, int64(p.done), int64(p.applied), int64(p.altered), int64(p.overtaken))
+	for _, key := range p.overtakenKeys {
+		b = appendText(b, key)
+	}
+	return b
+}
+
+func decodeProgress(in reader) progress {
+	p := progress{done: int(in.number()), applied: int(in.number()), altered: int(in.number()), overtaken: int(in.number())}
+	for range min(p.overtaken, wire.MaxOutcomeList) {
+		p.overtakenKeys = append(p.overtakenKeys, strings.Clone(in.text()))
+	}
+	return p
+}
+
+func (p *progress) addOvertaken(key string) {
+	p.overtaken++
+	if len(p.overtakenKeys) < wire.MaxOutcomeList {
+		p.overtakenKeys = append(p.overtakenKeys, key)
+	}
+}
+
+const overtakenReason = "someone changed the record after it was read, and it stays as they left it; try again"
 
 func messageID(m *consumer.Message) []byte {
 	return appendNumbers(nil, int64(m.Sequence), m.Time.UnixNano())
@@ -57,20 +86,18 @@ func (ed *edit) beginChanges(m *consumer.Message, list *changeList, share float6
 	if err != nil {
 		return err
 	}
-	return ed.saveProgress(m, appendNumbers(nil, int64(p.done), int64(p.applied), int64(p.altered)))
+	return ed.saveProgress(m, p.encode())
 }
 
 // applyShare goes on with a message's changes, until this share of them is done.
 func (ed *edit) applyShare(d *dictionary, m *consumer.Message, list *changeList, share float64) (progress, error) {
 	list.check(d)
-	in := reader(ed.progressOf(m))
-	p := progress{done: int(in.number()), applied: int(in.number()), altered: int(in.number())}
+	p := decodeProgress(ed.progressOf(m))
 	start := min(p.done, len(list.accepted))
 	p.done = max(start, int(share*float64(len(list.accepted))))
 	log := ed.openLog(d, changeOf(m, list.changeID, list.by))
-	applied, err := ed.applyChanges(log, list.accepted[start:p.done])
+	err := ed.applyChanges(log, list.accepted[start:p.done], &p)
 	p.changeID = log.change.ID
-	p.applied += applied
 	p.altered += int(log.change.revisions - log.stored.revisions)
 	return p, err
 }
@@ -91,8 +118,11 @@ func (ed *edit) changeRecords(m *consumer.Message, list *changeList) (outcome wi
 		return outcome, err
 	}
 	outcome = wire.ChangesOutcome{
-		Result: wire.Accepted, Applied: p.applied, Stale: len(list.accepted) - p.applied,
-		FailedCount: len(list.changes) - len(list.accepted), Failed: list.failed,
+		Result: wire.Accepted, Applied: p.applied, Stale: len(list.accepted) - p.applied - p.overtaken,
+		FailedCount: len(list.changes) - len(list.accepted) + p.overtaken, Failed: slices.Clip(list.failed),
+	}
+	for _, key := range p.overtakenKeys[:min(len(p.overtakenKeys), wire.MaxOutcomeList-len(list.failed))] {
+		outcome.Failed = append(outcome.Failed, failure(key, overtakenReason))
 	}
 	if skipped := outcome.Stale + outcome.FailedCount; skipped > 0 {
 		ed.tx.OnCommit(func() { ed.engine.metrics.skipped.WithLabelValues(d.id.Dictionary).Add(float64(skipped)) })
@@ -104,8 +134,8 @@ func (ed *edit) changeRecords(m *consumer.Message, list *changeList) (outcome wi
 	return outcome, ed.forgetOld(d, m.Time)
 }
 
-// applyChanges changes records of the log's dictionary, and returns how many changes were not stale.
-func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange) (applied int, err error) {
+// applyChanges changes records of the log's dictionary, and counts in p those applied and overtaken.
+func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange, p *progress) (err error) {
 	d, records := log.d, log.records
 	var dirty dirtyKeys
 	var delta tally
@@ -117,7 +147,11 @@ func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange) (applied 
 		if c.version != nil && before.version != nil && *c.version <= *before.version {
 			continue
 		}
-		applied++
+		if c.overtakenBy(before) {
+			p.addOvertaken(c.key)
+			continue
+		}
+		p.applied++
 		after := c.follow(before)
 		if after.exists() && after.serial == 0 {
 			delta.created++
@@ -129,11 +163,11 @@ func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange) (applied 
 		if before.dataOrUnknown() != after.data {
 			after.revision, err = log.add(c.key, before.revision, before.dataOrUnknown(), after.data)
 			if err != nil {
-				return 0, err
+				return err
 			}
 		}
 		if err := records.replace(d.Table, c.key, before, after, buried); err != nil {
-			return 0, err
+			return err
 		}
 		delta.records += oneIf(after.exists()) - oneIf(before.exists())
 		delta.deleted += oneIf(after.keepsVersion()) - oneIf(before.keepsVersion())
@@ -145,7 +179,7 @@ func (ed *edit) applyChanges(log *changeLog, changes []acceptedChange) (applied 
 		released = append(released, ed.reindex(d, after.segment, c.key, before.entries, after.entries)...)
 		dirty.add(after.serial, c.key, released)
 	}
-	return applied, errors.Join(addTally(ed.tx, d.Table, delta), log.save(), ed.enqueue(d, dirty))
+	return errors.Join(addTally(ed.tx, d.Table, delta), log.save(), ed.enqueue(d, dirty))
 }
 
 // follow returns the record that a change leaves in the place of another.

@@ -143,7 +143,7 @@ func (ed *edit) advanceRevert(m *consumer.Message, r *revert, weight int) error 
 	}
 	log := ed.openLog(d, r.change(m))
 	changes, definition := r.nextChanges(log.history, budget{weight, GroupBytes})
-	if _, err := ed.applyChanges(log, changes); err != nil {
+	if err := ed.applyChanges(log, changes, &progress{}); err != nil {
 		return err
 	}
 	if definition != "" {
@@ -178,7 +178,7 @@ func (r *revert) nextChanges(h *history, left budget) (changes []acceptedChange,
 		if old.exists() {
 			old.entries = h.d.entries(&doc, old.data)
 		}
-		changes = append(changes, acceptedChange{u.key, old})
+		changes = append(changes, acceptedChange{key: u.key, record: old})
 		left.weight -= 1 + max(len(old.entries), len(h.d.Links)+len(h.d.Lookups))
 		left.bytes -= len(u.before) + len(u.now)
 	}

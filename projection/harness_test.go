@@ -87,16 +87,21 @@ func (h *harness) change(dictionary string, changes ...string) (applied int) {
 	return h.send(fmt.Sprintf(`"dictionary":%q`, dictionary), 1, changes...).Applied
 }
 
-// send applies a message with these fields beside its changes, in this many transactions.
+// send is attempt for changes of which none may fail.
 func (h *harness) send(fields string, parts int, changes ...string) wire.ChangesOutcome {
+	outcome := h.attempt(fields, parts, changes...)
+	require.Empty(h.t, outcome.Failed)
+	return outcome
+}
+
+// attempt applies a message with these fields beside its changes, in this many transactions.
+func (h *harness) attempt(fields string, parts int, changes ...string) wire.ChangesOutcome {
 	m := h.message(fmt.Appendf(nil, `{"bundle":"b",%s,"changes":[%s]}`, fields, strings.Join(changes, ",")))
 	list := parseChanges(m.Data)
 	for part := 1; part < parts; part++ {
 		require.NoError(h.t, h.update(func(ed *edit) error { return ed.beginChanges(m, list, float64(part)/float64(parts)) }))
 	}
-	outcome := command(h, func(ed *edit, list *changeList) (wire.ChangesOutcome, error) { return ed.changeRecords(m, list) }, list)
-	require.Empty(h.t, outcome.Failed)
-	return outcome
+	return command(h, func(ed *edit, list *changeList) (wire.ChangesOutcome, error) { return ed.changeRecords(m, list) }, list)
 }
 
 func put(key, data string) string { return fmt.Sprintf(`{"key":%q,"data":%s}`, key, data) }

@@ -302,3 +302,21 @@ func revertCopy(table map[string]string, copies []map[string]string) (conflicts 
 	}
 	return conflicts
 }
+
+func TestAChangeForOtherDataThanIsStoredFails(t *testing.T) {
+	t.Parallel()
+	h := withTable(t)
+	const read, theirs, mine = `{"n":1}`, `{"n":2}`, `{"n":3}`
+	h.change("d", put("created", theirs), put("edited", theirs), put("same", mine), put("untouched", read))
+	over := func(key, seen string) string {
+		return fmt.Sprintf(`{"key":%q,"data":%s,"ifStored":%q}`, key, mine, wire.Fingerprint([]byte(seen)))
+	}
+	outcome := h.attempt(`"dictionary":"d"`, 3,
+		over("created", ""), over("deleted", read), over("edited", read), over("new", ""), over("same", read), over("untouched", read))
+
+	require.Equal(t, []int{3, 0, 3}, []int{outcome.Applied, outcome.Stale, outcome.FailedCount})
+	require.Equal(t, []wire.Failure{
+		failure("created", overtakenReason), failure("deleted", overtakenReason), failure("edited", overtakenReason),
+	}, outcome.Failed)
+	require.Equal(t, map[string]string{"created": theirs, "edited": theirs, "new": mine, "same": mine, "untouched": mine}, h.stored("d"))
+}

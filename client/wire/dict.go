@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"time"
 )
@@ -127,6 +129,17 @@ type Change struct {
 	Data    json.RawMessage `json:"data,omitempty" jsonschema:"the whole record, a JSON object"`
 	Delete  bool            `json:"delete,omitempty"`
 	Version *int64          `json:"version,omitempty" jsonschema:"if it is not above the stored version, the change is stale and ignored"`
+	// IfStored keeps a change that was worked out from the stored record from undoing what others wrote since.
+	IfStored string `json:"ifStored,omitempty" jsonschema:"the change fails unless the stored data is still this: the first 16 hex digits of the SHA-256 of its bytes, as queries give them, or none for no record"`
+}
+
+// Fingerprint gives a Change's IfStored for a record's data. Empty data stands for no record.
+func Fingerprint(data []byte) string {
+	if len(data) == 0 {
+		return "none"
+	}
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:8])
 }
 
 // ChangesOutcome counts each change once: as applied, stale or failed.

@@ -96,6 +96,7 @@ func (im *importer) apply(ctx context.Context, r row, before entry) (after entry
 	if err := im.stored.checkErasure(r, storedData); err != nil {
 		return before, err
 	}
+	r.IfStored = im.stored.condition(before)
 	if fault == nil {
 		fault = im.check(r.Change)
 	}
@@ -106,10 +107,19 @@ func (im *importer) apply(ctx context.Context, r row, before entry) (after entry
 	im.report.Changed++
 	im.noteDifference(r, before, storedData)
 	// A later version of the key, further down, starts from this row.
+	if im.stored.buildsOnStored() && r.Version != nil {
+		after.fingerprint = fingerprintOnceStored(r.Data)
+	}
 	if im.stored.keepsAllData && r.Version != nil {
 		after.data, err = im.spool.put(r.Data)
 	}
 	return after, cmp.Or(err, im.send(ctx, r.Change))
+}
+
+// fingerprintOnceStored allows for the worker, which drops the white space of a record.
+func fingerprintOnceStored(data []byte) string {
+	compact, _ := appendJSON(nil, string(data))
+	return wire.Fingerprint(compact)
 }
 
 // after is the entry of a record that this row has replaced.

@@ -14,6 +14,9 @@ const recordsPerLookup = 50
 type entry struct {
 	digest  uint64
 	version int64
+	// fingerprint is that of the record as the import read it. It is empty if there was none, if it was
+	// damaged, or if the import replaces records whatever they hold.
+	fingerprint string
 	// data is the record in the spool, if the import may need it.
 	data span
 	// line is where the file last had the key, or zero, and lineVersion the version it gave there.
@@ -39,6 +42,7 @@ type storedRecords struct {
 	// listed counts the records that the worker listed.
 	listed       int
 	keepsAllData bool
+	merges       bool
 
 	// deleted holds the deleted records that have versions, once they are all listed.
 	deleted            map[string]entry
@@ -54,6 +58,7 @@ func newStoredRecords(c *client.Client, dictionary wire.Dictionary, spool *spool
 	s := &storedRecords{
 		client: c, id: dictionary.ID(), spool: spool, entries: map[string]entry{},
 		keepsAllData: options.DryRun || options.Mode == Merge, guarded: options.Mode == Guarded,
+		merges:             options.Mode == Merge,
 		deletedLookupsLeft: dictionary.Deleted / recordsPerLookup,
 	}
 	if !options.Prune {
@@ -123,6 +128,9 @@ func (s *storedRecords) entryOf(record wire.Record) (e entry, err error) {
 	if record.Damaged {
 		return e, nil
 	}
+	if s.buildsOnStored() {
+		e.fingerprint = wire.Fingerprint(record.Data)
+	}
 	atRisk := s.table != nil && len(s.table.erasedBy(nil, record.Data)) > 0
 	s.atRisk = s.atRisk || atRisk
 	if atRisk || s.keepsAllData {
@@ -155,6 +163,17 @@ func (s *storedRecords) getDeleted(ctx context.Context, key string) (entry, erro
 			return found[key], err
 		}
 	}
+}
+
+// buildsOnStored reports whether the import must keep stored values that the file does not give.
+func (s *storedRecords) buildsOnStored() bool { return s.merges || s.table != nil }
+
+// condition is the IfStored of a row, with which it cannot erase what others write during the import.
+func (s *storedRecords) condition(before entry) string {
+	if !s.buildsOnStored() || before.exists {
+		return before.fingerprint
+	}
+	return wire.Fingerprint(nil)
 }
 
 // mayBeErased reports whether a row further down may yet have the file refused.
