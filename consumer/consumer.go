@@ -50,6 +50,8 @@ type Config struct {
 	// RepeatUnsettled hands the feed, after a crash, the applied messages whose after-commit step
 	// may not have run. Applying them again must do no harm.
 	RepeatUnsettled bool
+	// Events, if set, makes this a stream of other programs' events.
+	Events *Events
 	// Restore, if set, is called until it succeeds, before the stream is first read. It may replace what the
 	// store holds, position included.
 	Restore func(context.Context) error

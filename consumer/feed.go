@@ -41,7 +41,8 @@ type Feed interface {
 	// whatever depends on stored state must be decided in Apply.
 	//
 	// An error means a passing fault: Prepare is called again, without limit, on the messages that
-	// are not yet complete. An error from emit must be returned.
+	// are not yet complete. An error from emit must be returned. A feed whose Run is about to be
+	// ended may complete nothing more.
 	Prepare(ctx context.Context, group []*Message, emit func(Batch) error) error
 }
 
@@ -54,6 +55,8 @@ type Batch struct {
 	// away and its messages are prepared again, so memory may be changed only in tx.OnCommit, which
 	// runs after the fsync and before the outcomes are published.
 	Apply func(tx *Tx) error
+	// Answer, if set, is given each outcome after the fsync, and may publish it later. It must not block.
+	Answer func(outcome []byte, publish func())
 	// After, if set, runs after the outcomes and before the acknowledgement. It is retried until it
 	// succeeds, and must be safe to repeat.
 	After func(ctx context.Context) error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,6 +43,10 @@ type session struct {
 	worked atomic.Bool
 	// alone is the backlog's first message until that is settled. Nothing else is handled meanwhile.
 	alone *Message
+	// seenLast stands for the stream's last message at the latest inspection. receiving keeps it from overtaking
+	// a delivery.
+	seenLast  *Message
+	receiving sync.Mutex
 }
 
 // openSession puts the JetStream consumer at the stored position.
@@ -57,6 +62,9 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	}
 	reconciled := stream.CachedInfo()
 	s.tail = reconciled.State.LastSeq
+	if err := c.addKeeper(ctx, stream); err != nil {
+		return nil, err
+	}
 	if s.start, err = c.reconcile(ctx, stream); err != nil {
 		return nil, err
 	}
@@ -73,10 +81,14 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	s.received.Store(from)
 
 	pull := fromSequence(from + 1)
+	pull.FilterSubjects = c.subjects()
 	// The consumer is new with each session, so no other process holds a message that one
 	// acknowledgement could cover, and nothing depends on redelivery.
 	pull.AckPolicy, pull.AckWait, pull.MaxAckPending = jetstream.AckAllPolicy, 24*time.Hour, 65536
-	if s.pull, err = resetConsumer(ctx, stream, pull); err != nil {
+	if s.pull, err = c.resetConsumer(ctx, stream, pull); err != nil {
+		return nil, err
+	}
+	if err := c.removeKeeper(ctx, stream); err != nil {
 		return nil, err
 	}
 	now, err := stream.Info(ctx)
@@ -94,14 +106,14 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 }
 
 // resetConsumer makes the worker's JetStream consumer anew, since one that exists cannot be moved.
-func resetConsumer(
+func (c *Consumer) resetConsumer(
 	ctx context.Context, stream jetstream.Stream, config jetstream.ConsumerConfig,
 ) (jetstream.Consumer, error) {
-	err := stream.DeleteConsumer(ctx, Name)
+	err := stream.DeleteConsumer(ctx, c.name())
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, fmt.Errorf("reset the consumer: %w", err)
 	}
-	config.Durable = Name
+	config.Durable = c.name()
 	pull, err := bus.PutConsumer(ctx, stream, config)
 	if err != nil {
 		return nil, fmt.Errorf("create the consumer: %w", err)
@@ -156,6 +168,8 @@ func (s *session) fetch(ctx context.Context) error {
 var errDisconnected = errors.New("the connection to NATS broke")
 
 func (s *session) receive(delivery jetstream.Msg) error {
+	s.receiving.Lock()
+	defer s.receiving.Unlock()
 	meta, err := delivery.Metadata()
 	if err != nil {
 		return err
@@ -223,6 +237,7 @@ func (s *session) inspect(ctx context.Context) error {
 	s.overdue = 0
 	if behind {
 		s.overdue = delivered + 1
+		return nil
 	}
-	return nil
+	return s.passOthers(ctx, delivered)
 }

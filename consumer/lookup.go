@@ -24,7 +24,7 @@ func (c *Consumer) lookUp(
 	ctx context.Context, stream jetstream.Stream, start jetstream.ConsumerConfig, each func(*Message) bool,
 ) error {
 	start.HeadersOnly = true
-	if _, err := resetConsumer(ctx, stream, start); err != nil {
+	if _, err := c.resetConsumer(ctx, stream, start); err != nil {
 		return err
 	}
 	// The client library's own calls take a message without a body for a notice, if it has a Status header.
@@ -34,7 +34,7 @@ func (c *Consumer) lookUp(
 		return err
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	next := bus.APIPrefix(c.config.Domain) + "CONSUMER.MSG.NEXT." + c.config.Stream + "." + Name
+	next := bus.APIPrefix(c.config.Domain) + "CONSUMER.MSG.NEXT." + c.config.Stream + "." + c.name()
 	for {
 		if err := c.config.Conn.PublishRequest(next, sub.Subject, []byte(`{"batch":1,"no_wait":true}`)); err != nil {
 			return err
@@ -103,7 +103,9 @@ func (c *Consumer) timeOf(ctx context.Context, stream jetstream.Stream, sequence
 // returns the sequence of the last. The client library takes such a message for a notice of the
 // server's and never hands it over. That ends the session, and would end each later one as well.
 func (s *session) readUndeliverable(ctx context.Context, stream jetstream.Stream, after uint64) (uint64, error) {
-	err := s.lookUp(ctx, stream, fromSequence(after+1), func(m *Message) bool {
+	start := fromSequence(after + 1)
+	start.FilterSubjects = s.subjects()
+	err := s.lookUp(ctx, stream, start, func(m *Message) bool {
 		// The server adds the body's size last, after any header of that name that the sender wrote.
 		sizes := m.Header.Values(nats.MsgSize)
 		if len(sizes) == 0 || sizes[len(sizes)-1] != "0" || m.Header.Get("Status") == "" {

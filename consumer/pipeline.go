@@ -111,7 +111,12 @@ func (s *session) apply(ctx context.Context, in <-chan step, out chan<- step) er
 		}
 		for _, o := range tx.outcomes {
 			// A sender that misses its outcome sends again.
-			_ = s.config.Conn.Publish(wire.ResultPrefix+o.requestID, o.body)
+			publish := func() { _ = s.config.Conn.Publish(wire.ResultPrefix+o.requestID, o.body) }
+			if next.Answer == nil {
+				publish()
+			} else {
+				next.Answer(o.body, publish)
+			}
 		}
 		next.Apply = nil // lets go of what only the transaction needed
 		if err := send(ctx, out, next); err != nil {

@@ -23,7 +23,7 @@ const (
 // reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
 func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
 	info := stream.CachedInfo()
-	stored, err := c.config.Store.Position()
+	stored, err := c.position()
 	if err != nil {
 		return stored, err
 	}
@@ -31,6 +31,10 @@ func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (stor
 	p := stored
 	p.StreamCreated = info.Created.UnixNano()
 
+	acknowledged, err := c.acknowledged(ctx, stream)
+	if err != nil {
+		return p, err
+	}
 	var event string
 	if stored.StreamCreated != 0 {
 		if event, err = c.whatHappened(ctx, stream, stored); err != nil {
@@ -46,11 +50,21 @@ func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (stor
 			return p, err
 		}
 		p.Settled = min(p.Settled, p.Sequence)
+	case c.config.Events != nil:
+		if err := c.placeInEvents(ctx, stream, &p, stored.StreamCreated == 0, acknowledged); err != nil {
+			return p, err
+		}
 	}
 	var trimmed uint64
 	if first := info.State.FirstSeq; first > p.Sequence+1 {
-		if stored.StreamCreated != 0 {
+		switch events := c.config.Events; {
+		case c.keptOnlyForConsumers(stream):
+			// Such a stream drops the messages on other subjects at once.
+		case stored.StreamCreated != 0:
 			trimmed = first - 1 - p.Sequence
+		case events != nil && !events.From.IsZero():
+			// There is no position yet, but whatever came after the tail was to be read.
+			trimmed = first - 1 - min(first-1, max(p.Sequence, events.Tail))
 		}
 		p.Sequence, p.Settled = first-1, first-1
 	}
@@ -59,11 +73,11 @@ func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (stor
 	}
 	err = c.config.Store.Update(func(tx *bolt.Tx) error {
 		if event != "" {
-			if err := store.Count(tx, event, 1); err != nil {
+			if err := c.countReplaced(tx, event); err != nil {
 				return err
 			}
 		}
-		return errors.Join(c.countTrimmed(tx, trimmed), store.WritePosition(tx, p))
+		return errors.Join(c.countTrimmed(tx, trimmed), c.writePosition(tx, p))
 	})
 	if err == nil && event != "" {
 		c.config.Log.Warn().Str("event", event).Uint64("was", stored.Sequence).Uint64("now", p.Sequence).
@@ -93,7 +107,7 @@ func (c *Consumer) whatHappened(ctx context.Context, stream jetstream.Stream, p 
 	}
 	// The position's message has left the stream, or there never was one. A later time of creation proves
 	// nothing, as NATS 2.10 and 2.11 move it after an edit; but a stream that was made anew has no consumer.
-	_, err = stream.Consumer(ctx, Name)
+	_, err = stream.Consumer(ctx, c.name())
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return countRecreated, nil
 	}
@@ -116,7 +130,7 @@ func (c *Consumer) lastUpTo(ctx context.Context, stream jetstream.Stream, limit 
 
 // advance stores the position after the messages of a batch.
 func (c *Consumer) advance(tx *Tx) error {
-	p, err := store.ReadPosition(tx.Tx)
+	p, err := c.readPosition(tx.Tx)
 	if err != nil {
 		return err
 	}
@@ -128,15 +142,29 @@ func (c *Consumer) advance(tx *Tx) error {
 			p.Applied++
 		}
 	}
+	if len(c.subjects()) > 0 {
+		// The gaps are messages on other subjects.
+		trimmed = 0
+	}
 	p.Settled = c.settled.Load()
 	return errors.Join(
 		c.countTrimmed(tx.Tx, trimmed),
 		store.Count(tx.Tx, countRejected, tx.rejected),
-		store.WritePosition(tx.Tx, p),
+		c.writePosition(tx.Tx, p),
 	)
 }
 
+func (c *Consumer) countReplaced(tx *bolt.Tx, counter string) error {
+	if c.config.Events != nil {
+		return c.config.Events.Ledger.Replaced(tx)
+	}
+	return store.Count(tx, counter, 1)
+}
+
 func (c *Consumer) countTrimmed(tx *bolt.Tx, n uint64) error {
+	if n > 0 && c.config.Events != nil {
+		return c.config.Events.Ledger.Missed(tx, n)
+	}
 	if n > 0 {
 		tx.OnCommit(func() {
 			c.calm.Warn().Uint64("messages", n).Msg("messages left the stream before the worker saw them")
@@ -151,16 +179,16 @@ func (c *Consumer) saveSettled() error {
 	if c.config.Store.Err() != nil {
 		return nil
 	}
-	p, err := c.config.Store.Position()
+	p, err := c.position()
 	if err != nil || !c.config.RepeatUnsettled || p.Settled >= c.settled.Load() || c.config.Permit() != nil {
 		return err
 	}
 	return c.config.Store.Update(func(tx *bolt.Tx) error {
-		p, err := store.ReadPosition(tx)
+		p, err := c.readPosition(tx)
 		if err != nil {
 			return err
 		}
 		p.Settled = c.settled.Load()
-		return store.WritePosition(tx, p)
+		return c.writePosition(tx, p)
 	})
 }
