@@ -45,6 +45,8 @@ type Bus struct {
 	denial   atomic.Pointer[denial]
 	// missedAt has, for each stream that was ever seen, since when it is absent, or the zero time.
 	missedAt sync.Map
+	// editing has a mutex for each stream whose settings were changed.
+	editing sync.Map
 	// creating is held while a stream is made. It guards limited, which is set once the server has refused
 	// a stream for a limit. Only then is the account asked for its limits, which needs a permission.
 	creating chan struct{}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -40,14 +41,22 @@ func LogStream(partition int) jetstream.StreamConfig {
 	}
 }
 
+// OldRulesUntil is the metadata of the trigger stream that has the time, in Unix nanoseconds, of its last command
+// that was applied by the rules of version 1.
+const OldRulesUntil = "rp-dag.old-rules-until"
+
 // TriggerStream declares the stream of trigger commands. They never expire, and under a bound it is the
 // new ones that are refused.
 func TriggerStream() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        wire.StreamTriggers,
 		Description: "rp-dag: trigger commands",
-		Subjects:    []string{"dag.triggers.create", "dag.triggers.update", "dag.triggers.delete"},
-		Discard:     jetstream.DiscardNew,
+		Subjects: []string{
+			wire.CreateTrigger.Subject, wire.UpdateTrigger.Subject, wire.DeleteTrigger.Subject,
+			wire.FireTrigger.Subject, wire.RetryFirings.Subject, wire.DiscardFirings.Subject, wire.ReleaseSubject.Subject,
+		},
+		Metadata: map[string]string{OldRulesUntil: "0"},
+		Discard:  jetstream.DiscardNew,
 	}
 }
 
@@ -96,6 +105,7 @@ func (b *Bus) mayCreate(name string) bool {
 // subjects that it does not cover, and the configured number of copies if it has fewer. One that is declared to
 // refuse messages when full is made to, if it has been given a bound. Nothing else is changed.
 func (b *Bus) CompleteStream(ctx context.Context, declared jetstream.StreamConfig) error {
+	defer b.lockStream(declared.Name)()
 	stream, err := b.EnsureStream(ctx, declared)
 	if err != nil {
 		return err
@@ -118,6 +128,31 @@ func (b *Bus) CompleteStream(ctx context.Context, declared jetstream.StreamConfi
 	}
 	return nil
 }
+
+// EditStream changes a stream's settings as they are now, so it keeps whatever an operator has tuned.
+func (b *Bus) EditStream(ctx context.Context, declared jetstream.StreamConfig, edit func(*jetstream.StreamConfig)) error {
+	defer b.lockStream(declared.Name)()
+	stream, err := b.EnsureStream(ctx, declared)
+	if err != nil {
+		return err
+	}
+	tuned := stream.CachedInfo().Config
+	edit(&tuned)
+	if _, err := b.JetStream.UpdateStream(ctx, tuned); err != nil {
+		return fmt.Errorf("change the stream %s: %w", declared.Name, err)
+	}
+	return nil
+}
+
+// lockStream keeps two changes of one stream's settings from undoing each other.
+func (b *Bus) lockStream(name string) (unlock func()) {
+	lock, _ := b.editing.LoadOrStore(name, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
+}
+
+// Replicas is the number of copies that the worker's streams should have at least.
+func (b *Bus) Replicas() int { return b.config.Replicas }
 
 // missingSubjects returns those of wanted that no subject in present covers, by name or by a wildcard.
 func missingSubjects(present, wanted []string) []string {

@@ -48,7 +48,7 @@ func TestAFetchOnTheStartAnnouncementIsAnswered(t *testing.T) {
 	announcement()
 	reply, err := r.NC.Request(wire.QueryPrefix+wire.ActiveTriggers.Name, nil, testenv.Patience)
 	require.NoError(t, err)
-	require.Equal(t, `{"items":[],"revision":0}`, string(reply.Data))
+	require.Equal(t, `[[],[],0]`, gjson.GetBytes(reply.Data, "[items,durable,revision]").Raw)
 }
 
 func TestTriggersAcrossANATSOutage(t *testing.T) {

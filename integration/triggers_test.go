@@ -73,7 +73,9 @@ func TestTriggerCommandsOnTheWire(t *testing.T) {
 	require.Equal(t, `{"ok":true,"deleted":false}`, next())
 	r.Publish("dag.triggers.create", create)
 	require.Equal(t, created, next(), "a resend gets the first outcome")
-	require.Equal(t, wire.ActiveSet{Items: []wire.Trigger{}, Revision: 3}, rig.Ask(r, wire.ActiveTriggers, wire.Empty{}))
+	active := rig.Ask(r, wire.ActiveTriggers, wire.Empty{})
+	require.Empty(t, active.Items)
+	require.EqualValues(t, 3, active.Revision)
 
 	history := rig.Ask(r, wire.TriggerHistory, wire.HistoryRequest{ID: "a"}).Items
 	require.Len(t, history, 3)

@@ -16,11 +16,14 @@ const maxIDBytes = 512
 
 // Validate makes every check of a command that needs no stored state. Its error is a *wire.Error.
 func Validate(subject string, body []byte) error {
-	_, err := parse(subject, body)
-	return err
+	command, err := parse(subject, body)
+	if err != nil {
+		return err
+	}
+	return checkTopicIsNoSchedule(command)
 }
 
-// parse returns a valid *wire.NewTrigger, *wire.TriggerUpdate or *wire.TriggerDeletion.
+// parse returns a pointer to a valid body of one of the commands.
 func parse(subject string, body []byte) (any, error) {
 	if !utf8.Valid(body) {
 		return nil, wire.Errorf(wire.BadRequest, "the body is not UTF-8")
@@ -32,6 +35,12 @@ func parse(subject string, body []byte) (any, error) {
 		return decode(body, checkUpdate)
 	case wire.DeleteTrigger.Subject:
 		return decode(body, checkDelete)
+	case wire.FireTrigger.Subject:
+		return decode(body, checkFire)
+	case wire.RetryFirings.Subject, wire.DiscardFirings.Subject:
+		return decode(body, checkFailedFirings)
+	case wire.ReleaseSubject.Subject:
+		return decode(body, checkRelease)
 	}
 	return nil, wire.Errorf(wire.BadRequest, "%s is not a trigger command", subject)
 }
@@ -49,7 +58,7 @@ func checkCreate(c *wire.NewTrigger) error {
 	if c.ID != "" {
 		badID = CheckField("id", c.ID)
 	}
-	return cmp.Or(badID, CheckField("name", c.Name), CheckField("topic", c.Topic), CheckField("script", c.Script),
+	return cmp.Or(badID, CheckField("name", c.Name), CheckCause(c.Topic, c.Durability), CheckField("script", c.Script),
 		checkParams(c.Params), checkEnvelope(c.Request, c.Attribution))
 }
 
@@ -60,12 +69,49 @@ func checkUpdate(u *wire.TriggerUpdate) error {
 		}
 		return CheckField(field, *value)
 	}
-	return cmp.Or(checkTarget(u.ID), ifSet("name", u.Name), ifSet("topic", u.Topic), ifSet("script", u.Script),
-		checkParams(u.Params), checkEnvelope(u.Request, u.Attribution))
+	var given wire.Durability
+	assignDurability(&given, u)
+	badTopic := ifSet("topic", u.Topic)
+	if given.Schedule != "" && u.Topic != nil {
+		badTopic = checkEither(*u.Topic, given.Schedule)
+	}
+	return cmp.Or(checkTarget(u.ID), ifSet("name", u.Name), badTopic, ifSet("script", u.Script),
+		checkParams(u.Params), checkDurability(given), checkEnvelope(u.Request, u.Attribution))
 }
 
 func checkDelete(d *wire.TriggerDeletion) error {
 	return cmp.Or(checkTarget(d.ID), checkEnvelope(d.Request, d.Attribution))
+}
+
+func checkFire(f *wire.FireRequest) error {
+	var fault error
+	switch {
+	case f.Rerun == "":
+		fault = checkTarget(f.ID)
+	case f.ID != "" || f.Data != nil || f.Subject != "":
+		fault = wire.Errorf(wire.BadRequest, `field "rerun" takes the place of "id", "data" and "subject"`)
+	}
+	if fault == nil && f.Subject != "" {
+		fault = checkSubject(f.Subject)
+	}
+	return cmp.Or(fault, checkEnvelope(f.Request, f.Attribution))
+}
+
+func checkFailedFirings(f *wire.FailedFirings) error {
+	if (len(f.IDs) == 0) == (f.Trigger == "") {
+		return wire.Errorf(wire.BadRequest, `give either "ids" or "trigger"`)
+	}
+	if len(f.IDs) > wire.MaxLimit {
+		return wire.Errorf(wire.BadRequest, `field "ids" has %d firings and may have %d`, len(f.IDs), wire.MaxLimit)
+	}
+	return checkEnvelope(f.Request, f.Attribution)
+}
+
+func checkRelease(r *wire.SubjectRelease) error {
+	if r.Subject == "" {
+		return missing("subject")
+	}
+	return cmp.Or(checkTopic(r.Subject), checkEnvelope(r.Request, r.Attribution))
 }
 
 // CheckField returns a bad_request unless value will do as a trigger's id, name, topic or script.

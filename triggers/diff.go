@@ -29,10 +29,22 @@ func Diff(from, to wire.Trigger) []wire.FieldChange {
 	var changes fieldChanges
 	changes.note("name", from.Name, to.Name)
 	changes.note("topic", from.Topic, to.Topic)
+	changes.note("schedule", from.Schedule, to.Schedule)
+	changes.note("timeZone", from.TimeZone, to.TimeZone)
+	changes.note("when", from.When, to.When)
 	changes.note("script", from.Script, to.Script)
 	changes = append(changes, diffParams(from.Params, to.Params)...)
+	changes.note("durable", strconv.FormatBool(from.Durable), strconv.FormatBool(to.Durable))
+	changes.note("concurrency", countText(from.Concurrency), countText(to.Concurrency))
 	changes.note("enabled", strconv.FormatBool(from.Enabled), strconv.FormatBool(to.Enabled))
 	return changes
+}
+
+func countText(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
 }
 
 // diffParams compares parameter by parameter, so that a change deep in long params still shows.

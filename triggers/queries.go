@@ -8,29 +8,53 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
+	"github.com/rp-dag/rp-dag/triggers/condition"
+	"github.com/rp-dag/rp-dag/triggers/firing"
 )
 
 // catchUpWait is how long a query waits for the store to catch up, which hides an ordinary restart.
 const catchUpWait = time.Second
 
+// listedTimes is how many of a schedule's next times a listing has.
+const listedTimes = 3
+
 var filterFields = filter.Fields[*wire.Trigger]{
-	"id":      filter.String(func(t *wire.Trigger) string { return t.ID }),
-	"name":    filter.String(func(t *wire.Trigger) string { return t.Name }),
-	"topic":   filter.String(func(t *wire.Trigger) string { return t.Topic }),
-	"script":  filter.String(func(t *wire.Trigger) string { return t.Script }),
-	"enabled": filter.Bool(func(t *wire.Trigger) bool { return t.Enabled }),
+	"id":       filter.String(func(t *wire.Trigger) string { return t.ID }),
+	"name":     filter.String(func(t *wire.Trigger) string { return t.Name }),
+	"topic":    filter.String(func(t *wire.Trigger) string { return t.Topic }),
+	"script":   filter.String(func(t *wire.Trigger) string { return t.Script }),
+	"enabled":  filter.Bool(func(t *wire.Trigger) bool { return t.Enabled }),
+	"durable":  filter.Bool(func(t *wire.Trigger) bool { return t.Durable }),
+	"schedule": filter.String(func(t *wire.Trigger) string { return t.Schedule }),
 }
 
-// Active answers wire.ActiveTriggers.
-func (s *Service) Active(ctx context.Context, _ wire.Empty) (wire.ActiveSet, error) {
+// Active answers wire.ActiveTriggersFor.
+func (s *Service) Active(ctx context.Context, req wire.ActiveRequest) (wire.ActiveSet, error) {
+	s.noteRuntime(req.Runtime)
 	if err := s.awaitCaughtUp(ctx); err != nil {
 		return wire.ActiveSet{}, err
 	}
+	// A runtime should find the consumers that it is told of.
+	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
+	defer cancel()
+	captured := s.Firings.AwaitAttempt(ctx)
 	now := s.current.Load()
-	active := wire.ActiveSet{Items: make([]wire.Trigger, 0, len(now.triggers)), Revision: now.revision}
+	active := wire.ActiveSet{
+		Items: []wire.Trigger{}, Durable: []wire.Trigger{}, Delivery: s.Firings.Delivery(), Revision: now.revision, Damaged: now.damaged,
+	}
 	for _, t := range now.triggers {
-		if t.Enabled {
+		switch {
+		case !t.Enabled:
+		case t.Durable && !s.isConverting(t.ID, captured):
+			t.Consumer = firing.QueueName(t)
+			active.Durable = append(active.Durable, t)
+		default:
+			t.Durability, t.ActiveSince = wire.Durability{}, time.Time{}
 			active.Items = append(active.Items, t)
+			if s.Firings.IsDraining(t) {
+				t.Consumer = firing.QueueName(t)
+				active.Draining = append(active.Draining, t)
+			}
 		}
 	}
 	return active, nil
@@ -45,16 +69,52 @@ func (s *Service) Match(ctx context.Context, req wire.MatchRequest) (wire.Matche
 	if err := s.awaitCaughtUp(ctx); err != nil {
 		return matches, err
 	}
+	event := &condition.Event{Subject: req.Topic, Header: map[string][]string{}, Body: req.Data}
+	for name, value := range req.Headers {
+		event.Header[name] = []string{value}
+	}
 	for _, t := range s.current.Load().triggers {
+		if t.Topic == "" || !wire.TopicMatches(t.Topic, req.Topic) {
+			continue
+		}
+		verdict, err := s.Firings.Judge(t, event)
 		switch {
-		case !wire.TopicMatches(t.Topic, req.Topic):
-		case t.Enabled:
-			matches.Items = append(matches.Items, s.flagged(t))
+		case err != nil:
+			return matches, err
+		case !t.Enabled:
+			matches.Disabled = append(matches.Disabled, s.annotated(t))
+		case verdict.Fires:
+			matches.Items = append(matches.Items, s.annotated(t))
 		default:
-			matches.Disabled = append(matches.Disabled, s.flagged(t))
+			matches.Skipped = append(matches.Skipped, s.annotated(t))
+		}
+		if t.Enabled && verdict.Reason != "" {
+			matches.Verdicts = append(matches.Verdicts, verdict)
 		}
 	}
-	return matches, nil
+	return matches, ctx.Err()
+}
+
+// CheckCapture answers wire.CheckCapture.
+func (s *Service) CheckCapture(ctx context.Context, req wire.CaptureRequest) (check wire.CaptureCheck, err error) {
+	for _, topic := range req.Topics {
+		if err := checkTopic(topic); err != nil {
+			return check, err
+		}
+	}
+	check.DurableByDefault = s.runtimes.firingsSeen.Load()
+	check.Refused, err = s.Firings.Refusals(ctx, req.Topics)
+	return check, err
+}
+
+// ListFirings answers wire.ListFirings.
+func (s *Service) ListFirings(ctx context.Context, req wire.FiringListRequest) (wire.FiringList, error) {
+	return s.Firings.List(ctx, req)
+}
+
+// GetFiring answers wire.GetFiring.
+func (s *Service) GetFiring(ctx context.Context, req wire.FiringRequest) (wire.FiringDetail, error) {
+	return s.Firings.Get(ctx, req)
 }
 
 // List answers wire.ListTriggers.
@@ -75,8 +135,9 @@ func (s *Service) List(ctx context.Context, req wire.TriggerListRequest) (list w
 	}
 	page, err := wire.PageOf(passed, req.Paging)
 	list.Items, list.TotalCount, list.Revision = make([]wire.Trigger, len(page.Items)), page.TotalCount, now.revision
+	list.Damaged = now.damaged
 	for i, t := range page.Items {
-		list.Items[i] = s.flagged(*t)
+		list.Items[i] = s.annotated(*t)
 	}
 	return list, err
 }
@@ -93,26 +154,36 @@ func (s *Service) History(ctx context.Context, req wire.HistoryRequest) (page wi
 	return page, err
 }
 
-func (s *Service) flagged(t wire.Trigger) wire.Trigger {
-	t.UnknownScript = len(s.scripts) > 0 && !s.scripts[t.Script]
+// annotated adds what listings show beside the stored fields.
+func (s *Service) annotated(t wire.Trigger) wire.Trigger {
+	t.UnknownScript = s.isUnknown(t.Script)
+	s.Firings.Annotate(&t)
+	if t.Schedule == "" || !t.Enabled {
+		return t
+	}
+	if times, err := firing.ScheduleOf(t); err == nil {
+		for next := time.Now(); len(t.NextTimes) < listedTimes; {
+			next = times.Next(next)
+			t.NextTimes = append(t.NextTimes, next)
+		}
+	}
 	return t
 }
+
+func (s *Service) isUnknown(script string) bool { return len(s.scripts) > 0 && !s.scripts[script] }
 
 // awaitListable waits until the store has caught up with the stream. While NATS is down it cannot,
 // so listings show what is stored and are marked as stale.
 func (s *Service) awaitListable(ctx context.Context) (stale bool, err error) {
-	if !s.config.Connected() {
-		return true, s.config.Store.Err()
+	if !s.config.Bus.Conn.IsConnected() {
+		return true, s.storeErr()
 	}
 	return false, s.awaitCaughtUp(ctx)
 }
 
 func (s *Service) awaitCaughtUp(ctx context.Context) error {
-	if s.caughtUp() {
-		return nil
-	}
-	if err := s.config.Store.Err(); err != nil {
-		return wire.Errorf(wire.Unavailable, "%v", err)
+	if err := s.storeErr(); err != nil || s.caughtUp() {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
 	defer cancel()

@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 	"time"
@@ -19,14 +20,15 @@ func storeWithHistory(t *testing.T, renames int) *store.DB {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	require.NoError(t, db.Update(func(tx *bolt.Tx) error {
-		e := &edit{tx: tx, changed: map[string]*wire.Trigger{}}
+		e := newEdit(tx, &set{}, time.Time{})
 		for n := range renames + 1 {
 			for _, id := range []string{"a", "ab", "b"} {
-				var command any = &wire.TriggerUpdate{ID: id, Name: new(fmt.Sprint(n))}
+				m := &consumer.Message{Time: time.Now()}
 				if n == 0 {
-					command = &wire.NewTrigger{ID: id, Name: "0", Topic: "t", Script: "s"}
+					_, err = e.create(&wire.NewTrigger{ID: id, Name: "0", Topic: "t", Script: "s"}, m)
+				} else {
+					_, err = e.update(&wire.TriggerUpdate{ID: id, Name: new(fmt.Sprint(n))}, m)
 				}
-				_, err := e.apply(command, &consumer.Message{Time: time.Now()})
 				require.NoError(t, err)
 			}
 		}
@@ -60,16 +62,52 @@ func TestDiffNamesTheParametersThatChanged(t *testing.T) {
 
 func TestCheckFindsDamage(t *testing.T) {
 	for finding, damage := range map[string]func(tx *bolt.Tx) error{
-		"revision 2 of the history": func(tx *bolt.Tx) error { return tx.Bucket(historyBucket).Delete(store.Uint64Key(2)) },
-		"index lacks revision 4":    func(tx *bolt.Tx) error { return tx.Bucket(indexBucket).Delete(indexKey("a", 2)) },
-		"7 in its index":            func(tx *bolt.Tx) error { return tx.Bucket(indexBucket).Put(indexKey("a", 3), store.Uint64Key(1)) },
-		"history leaves 3":          func(tx *bolt.Tx) error { return tx.Bucket(triggersBucket).Delete([]byte("a")) },
-		"not what its history says": func(tx *bolt.Tx) error { return putJSON(tx.Bucket(triggersBucket), []byte("a"), wire.Trigger{ID: "a"}) },
-		"are counted as":            func(tx *bolt.Tx) error { return store.Count(tx, countBytes, 1) },
+		"revision 2 of the history": func(tx *bolt.Tx) error { return store.BucketOf(tx, historyBucket).Delete(store.Uint64Key(2)) },
+		"index lacks revision 4":    func(tx *bolt.Tx) error { return store.BucketOf(tx, indexBucket).Delete(indexKey("a", 2)) },
+		"7 in its index": func(tx *bolt.Tx) error {
+			return store.BucketOf(tx, indexBucket).Put(indexKey("a", 3), store.Uint64Key(1))
+		},
+		"history leaves 3": func(tx *bolt.Tx) error { return store.BucketOf(tx, triggersBucket).Delete([]byte("a")) },
+		"not what its history says": func(tx *bolt.Tx) error {
+			return putJSON(store.BucketOf(tx, triggersBucket), []byte("a"), wire.Trigger{ID: "a"})
+		},
 	} {
 		db := storeWithHistory(t, 1)
 		require.NoError(t, db.View(Check))
 		require.NoError(t, db.Update(damage))
 		require.ErrorContains(t, db.View(Check), finding)
 	}
+}
+
+// spoil changes one stored byte of a row, as a failing disk would.
+func spoil(t *testing.T, db *store.DB, bucket, key []byte) {
+	require.NoError(t, db.Update(func(tx *bolt.Tx) error {
+		stored := bytes.Clone(tx.Bucket(bucket).Get(key))
+		stored[bytes.Index(stored, []byte(`"script":"s"`))+len(`"script":"`)] = 'x'
+		return tx.Bucket(bucket).Put(key, stored)
+	}))
+}
+
+func TestADamagedTriggerIsNeverServed(t *testing.T) {
+	db := storeWithHistory(t, 1)
+	read := func() (s *set) {
+		require.NoError(t, db.View(func(tx *bolt.Tx) error {
+			s = readSet(tx)
+			return nil
+		}))
+		return s
+	}
+	sound := read()
+	spoil(t, db, triggersBucket, []byte("ab"))
+	require.Equal(t, sound, read(), "its last change is a whole copy")
+	require.ErrorContains(t, db.View(Check), `trigger "ab"`)
+
+	spoil(t, db, historyBucket, store.Uint64Key(5))
+	require.Len(t, read().triggers, 2)
+	require.Equal(t, []string{"ab"}, read().damaged)
+	require.NoError(t, db.View(func(tx *bolt.Tx) error {
+		page, err := readHistory(tx, wire.HistoryRequest{ID: "ab"})
+		require.Equal(t, wire.TriggerChange{Revision: 5, ID: "ab", Damaged: true}, page.Items[0])
+		return err
+	}))
 }

@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +17,7 @@ const maxTopicBytes = 1024
 func checkTopic(topic string) error {
 	tokens, err := splitSubject(topic)
 	if err != nil {
-		return err
+		return cmp.Or(CheckNoSchedule(topic), err)
 	}
 	if slices.Contains(tokens[:len(tokens)-1], ">") {
 		return badTopic(topic, "goes on after >, which must be the last token")

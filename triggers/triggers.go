@@ -1,33 +1,23 @@
-// Package triggers stores what operators say should run on which topic: it applies their commands
-// from the stream, keeps the history, announces changes and answers the queries. It runs nothing.
+// Package triggers stores what operators say should run on which topic or schedule: it applies their commands
+// from the stream, keeps the history, announces changes and answers the queries. The firings of durable triggers
+// are the work of package firing. Neither runs a workflow.
 package triggers
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 
+	"github.com/rs/zerolog"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/triggers/firing"
 )
-
-var (
-	// triggersBucket maps an id to its wire.Trigger.
-	triggersBucket = []byte("triggers")
-	// historyBucket maps a revision of the set to its wire.TriggerChange. Its sequence is the revision.
-	historyBucket = []byte("history")
-	// indexBucket maps an indexKey to a key of historyBucket.
-	indexBucket = []byte("history-by-id")
-)
-
-// countBytes is the sum of Size over all triggers.
-const countBytes = "triggers.bytes"
-
-// Format is the layout of triggers.db.
-var Format = store.Format{Name: "triggers", Version: 1, Buckets: [][]byte{triggersBucket, historyBucket, indexBucket}}
 
 // GroupBytes bounds the commands of one transaction: about a thousand ordinary ones.
 const GroupBytes = 256 << 10
@@ -35,67 +25,63 @@ const GroupBytes = 256 << 10
 // Config connects a Service to the rest of the worker.
 type Config struct {
 	Store *store.DB
+	Bus   *bus.Bus
+	Log   zerolog.Logger
 	// CaughtUp is closed once the store reflects what the stream held at the start.
 	CaughtUp <-chan struct{}
-	// Connected reports whether NATS can be reached.
-	Connected func() bool
 	// Announce tells runtimes of a revision. It must not block.
 	Announce func(wire.TriggersChanged)
 	// Catalogue decides which scripts are flagged in listings.
 	Catalogue wire.Catalogue
+
+	// The rest is for the firing engine, whose Config describes it.
+	Timing      firing.Timing
+	NewConsumer func(consumer.Config) *consumer.Consumer
+	Owner       func() error
 }
 
 // A Service is the feed of the trigger stream, and answers the queries on triggers.
 type Service struct {
+	Firings *firing.Engine
+
 	config  Config
 	scripts map[string]bool
 	current atomic.Pointer[set]
+	// unreadable is why the store could not be read at the start.
+	unreadable error
 	// announcing keeps announced revisions in order.
 	announcing sync.Mutex
+	// converting has, for the id of each trigger that was made durable, the engine's number for that edit.
+	converting sync.Map
+	runtimes   runtimes
+	// milestones belongs to Prepare, which reads it when it is first called.
+	milestones *milestones
 }
 
-// Open loads the stored triggers.
-func Open(config Config) (*Service, error) {
+// New loads the stored triggers. If it cannot, every query says why.
+func New(config Config) *Service {
 	s := &Service{config: config, scripts: map[string]bool{}}
 	for _, workflow := range config.Catalogue.Items {
 		s.scripts[workflow.Script] = true
 	}
-	// A store that has failed stops the triggers alone: their queries say why, and nothing is announced.
-	if config.Store.Err() != nil {
-		s.current.Store(&set{})
-		return s, nil
-	}
-	return s, config.Store.View(func(tx *bolt.Tx) error {
-		stored, err := readSet(tx)
-		s.current.Store(stored)
-		return err
+	s.Firings = firing.New(firing.Config{
+		Timing: config.Timing, Store: config.Store, Triggers: storedTriggers{}, Bus: config.Bus, Log: config.Log,
+		NewConsumer: config.NewConsumer, Owner: config.Owner, Announce: s.Announce, RuntimeTakesFirings: s.runtimes.anyTakesFirings,
 	})
+	s.current.Store(&set{})
+	s.unreadable = config.Store.View(func(tx *bolt.Tx) error {
+		s.current.Store(readSet(tx))
+		s.runtimes.firingsSeen.Store(store.Counter(tx, countFiringsSeen) > 0)
+		return nil
+	})
+	return s
 }
 
-// Prepare checks a group of commands and makes one transaction of it.
-func (s *Service) Prepare(_ context.Context, group []*consumer.Message, emit func(consumer.Batch) error) error {
-	commands, refusals := make([]any, len(group)), make([]error, len(group))
-	for i, m := range group {
-		commands[i], refusals[i] = parse(m.Subject, m.Data)
+func (s *Service) storeErr() error {
+	if err := cmp.Or(s.unreadable, s.config.Store.Err()); err != nil {
+		return wire.Errorf(wire.Unavailable, "%v", err)
 	}
-	return emit(consumer.Batch{Completes: len(group), Apply: func(tx *consumer.Tx) error {
-		e := &edit{tx: tx.Tx, changed: map[string]*wire.Trigger{}}
-		err := tx.Each(func(i int, m *consumer.Message) (any, error) {
-			if refusals[i] != nil {
-				return nil, refusals[i]
-			}
-			return e.apply(commands[i], m)
-		})
-		if len(e.changed) > 0 {
-			revision := tx.Bucket(historyBucket).Sequence()
-			// Before the outcomes, so that runtimes have been told by the time the operator is.
-			tx.OnCommit(func() {
-				s.current.Store(s.current.Load().with(e.changed, revision))
-				s.Announce()
-			})
-		}
-		return err
-	}})
+	return nil
 }
 
 // Announce tells runtimes the current revision, unless the store is still catching up.
@@ -113,5 +99,22 @@ func (s *Service) caughtUp() bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// isConverting reports whether a trigger has been made durable, and its events are not captured yet. Until they
+// are, runtimes must go on hearing them by themselves.
+func (s *Service) isConverting(id string, captured uint64) bool {
+	edit, found := s.converting.Load(id)
+	return found && edit.(uint64) > captured
+}
+
+// RunFirings runs the firing engine until ctx ends.
+func (s *Service) RunFirings(ctx context.Context) error {
+	select {
+	case <-s.config.CaughtUp:
+		return s.Firings.Run(ctx)
+	case <-ctx.Done():
+		return nil
 	}
 }

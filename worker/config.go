@@ -8,6 +8,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/retention"
+	"github.com/rp-dag/rp-dag/triggers/firing"
 )
 
 // Config is what the serve command's flags set.
@@ -31,6 +32,8 @@ type Config struct {
 
 	Partitions, Partition int
 
+	Firings firing.Timing
+
 	// Getenv is where the workflow catalogue is read from.
 	Getenv func(string) string
 }
@@ -43,6 +46,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--max-age must be 0 (off) or more, not %s", c.Retention.MaxAge)
 	case c.StallAfter <= 0:
 		return fmt.Errorf("--stall-after must be above zero, such as 1h, not %s", c.StallAfter)
+	case c.Firings.AckWait < 0 || c.Firings.FirstPause < 0:
+		return fmt.Errorf("--firing-timeout and --firing-pause must be above zero, not %s and %s", c.Firings.AckWait, c.Firings.FirstPause)
 	case c.Partitions < 1:
 		return fmt.Errorf("--partitions must be 1 or more, not %d", c.Partitions)
 	case c.Partition < 0 || c.Partition >= c.Partitions:

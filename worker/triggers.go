@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -30,12 +32,14 @@ func (w *Worker) wireTriggers() error {
 		return err
 	}
 	commands := w.newConsumer(bus.TriggerStream(), consumer.Config{Store: db, GroupBytes: triggers.GroupBytes, RememberOutcomes: true})
-	service, err := triggers.Open(triggers.Config{
-		Store: db, CaughtUp: commands.CaughtUp(), Connected: w.bus.Conn.IsConnected, Announce: w.announceTriggers, Catalogue: catalogue,
+	service := triggers.New(triggers.Config{
+		Store: db, Bus: w.bus, Log: w.log, CaughtUp: commands.CaughtUp(), Announce: w.announceTriggers, Catalogue: catalogue,
+		Timing: w.config.Firings, Owner: w.lease.Err, NewConsumer: w.newEventConsumer,
 	})
-	if err != nil {
-		return err
-	}
+	w.problems.Add(service.Firings.Problems)
+	w.problems.Add(service.RuntimeProblems)
+	w.problems.AddLasting(5*time.Second, service.Firings.Outages)
+	w.startAsOwner(service.RunFirings)
 	w.bus.OnReconnect(service.Announce)
 	w.startAsOwner(func(ctx context.Context) error { return commands.Run(ctx, service) })
 	w.startAsOwner(func(ctx context.Context) error {
@@ -54,15 +58,31 @@ func (w *Worker) wireTriggers() error {
 	return w.metrics.Register(service)
 }
 
+// newEventConsumer completes the settings of the loop on a stream of events. Such streams come and go with the
+// triggers, so the firing engine runs these loops and reports their problems.
+func (w *Worker) newEventConsumer(config consumer.Config) *consumer.Consumer {
+	config.Conn, config.Log, config.Domain, config.Dir = w.bus.Conn, w.log, w.config.NATS.Domain, w.config.Data
+	config.Permit = func() error { return cmp.Or(w.roomFor(config.Stream, config.Store), w.lease.Err()) }
+	return consumer.New(config)
+}
+
 // declareTriggerAPI lists the queries and commands. service is nil on every partition but the first.
 func (w *Worker) declareTriggerAPI(service *triggers.Service) {
 	partition.HandleOnFirst(w.partitions, wire.ListTriggers, service.List)
-	partition.HandleOnFirst(w.partitions, wire.ActiveTriggers, service.Active).InLane(query.Runtimes)
+	partition.HandleOnFirst(w.partitions, wire.ActiveTriggersFor, service.Active).InLane(query.Runtimes)
 	partition.HandleOnFirst(w.partitions, wire.MatchTriggers, service.Match)
 	partition.HandleOnFirst(w.partitions, wire.TriggerHistory, service.History)
+	partition.HandleOnFirst(w.partitions, wire.CheckCapture, service.CheckCapture)
+	partition.HandleOnFirst(w.partitions, wire.ListFirings, service.ListFirings).InLane(query.Scan)
+	partition.HandleOnFirst(w.partitions, wire.GetFiring, service.GetFiring)
+	partition.HandleOnFirst(w.partitions, wire.ListRuntimes, service.ListRuntimes)
 	query.Describe(w.table, wire.CreateTrigger)
 	query.Describe(w.table, wire.UpdateTrigger)
 	query.Describe(w.table, wire.DeleteTrigger)
+	query.Describe(w.table, wire.FireTrigger)
+	query.Describe(w.table, wire.RetryFirings)
+	query.Describe(w.table, wire.DiscardFirings)
+	query.Describe(w.table, wire.ReleaseSubject)
 }
 
 // announceTriggers never fails an edit: a runtime that misses it fetches the set within 30 s.

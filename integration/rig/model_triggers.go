@@ -31,7 +31,7 @@ func (m *TriggerModel) Random(dice *rand.Rand, requestID string) ModelCommand {
 	before, exists := m.Triggers[id]
 	body, expected := fmt.Sprintf(`{"requestId":%q,"id":%q`, requestID, id), before.Revision
 	if verb != "create" && dice.IntN(3) == 0 {
-		expected = dice.Uint64N(3)
+		expected = before.Revision + dice.Uint64N(3) - min(before.Revision, 1)
 		body += fmt.Sprintf(`,"ifRevision":%d`, expected)
 	}
 	looping := verb != "delete" && dice.IntN(10) == 0
@@ -54,7 +54,7 @@ func (m *TriggerModel) Random(dice *rand.Rand, requestID string) ModelCommand {
 		m.Revision, m.Changes[id], c.Outcome = m.Revision+1, m.Changes[id]+1, `[true]`
 	default:
 		if after != before {
-			after.Revision++
+			after.Revision = uint64(m.Changes[id]) + 1
 			m.Revision, m.Changes[id], m.Triggers[id] = m.Revision+1, m.Changes[id]+1, after
 		}
 		c.Outcome = fmt.Sprintf(`[%q,%t,%d]`, name, enabled, after.Revision)

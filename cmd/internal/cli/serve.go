@@ -16,6 +16,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/retention"
+	"github.com/rp-dag/rp-dag/triggers/firing"
 	"github.com/rp-dag/rp-dag/worker"
 )
 
@@ -30,6 +31,7 @@ func defaultConfig() worker.Config {
 		StallAfter: time.Hour,
 		Mask:       mask.Default(),
 		Partitions: 1,
+		Firings:    firing.Timing{AckWait: firing.DefaultAckWait, FirstPause: firing.DefaultFirstPause},
 		Getenv:     os.Getenv,
 	}
 }
@@ -73,6 +75,8 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.Var((*durationFlag)(&c.Retention.MaxAge), "max-age", "remove trees last written longer ago, such as 7d; off by default")
 	flags.Var((*sizeFlag)(&c.Retention.MaxBytes), "max-bytes", "live bytes of log to keep; 0 lifts the cap")
 	flags.Var((*durationFlag)(&c.StallAfter), "stall-after", "silence after which an open run counts as stalled")
+	flags.Var((*durationFlag)(&c.Firings.AckWait), "firing-timeout", "silence of a runtime after which its firing goes to another")
+	flags.Var((*durationFlag)(&c.Firings.FirstPause), "firing-pause", "pause after a handler's first failure; each later one is three times as long")
 	flags.BoolVar(&c.KeepCache, "keep-cache", false, "leave entries in Valkey until they expire, so a replay can rebuild a lost store")
 	flags.BoolVar(&c.Adopt, "adopt", false, "take over streams that another store has consumed, and rebuild from them")
 	flags.BoolVar(&c.AcceptLoss, "accept-loss", false, "rebuild triggers and dictionaries even from a stream that lacks some of its messages")

@@ -1,0 +1,149 @@
+package firing
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+)
+
+// maxShownBody is how much of a body a reply holds, so that it fits a message also in base64.
+const maxShownBody = 512 << 10
+
+// states tells what has become of records.
+type states struct {
+	engine *Engine
+	// rules must be no older than the records, or a new trigger's would look dropped.
+	rules    *rules
+	progress progress
+}
+
+// readStates asks NATS about the queues that match a name or *. If that fails it goes by what was last stored, so
+// that a firing which has been finished since shows as waiting.
+func (e *Engine) readStates(ctx context.Context, queues string) (s states, err error) {
+	s = states{engine: e}
+	if e.used.Load() && e.config.Owner() == nil {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		if s.progress, err = e.exactProgress(ctx, queues); err == nil {
+			return s, nil
+		}
+	}
+	err = e.config.Store.View(func(tx *bolt.Tx) error {
+		s.progress, _ = getJSON[progress](tx, stateBucket, progressKey)
+		return nil
+	})
+	return s, err
+}
+
+func (s states) stateOf(r *record) string {
+	switch {
+	case r.phase == skipped:
+		return wire.FiringSkipped
+	case r.phase == done || r.phase == queued && s.progress.finished(r):
+		return wire.FiringDone
+	case s.rules.byQueue[r.queue] == nil && s.rules.whole:
+		return wire.FiringSkipped
+	case r.phase == failed:
+		return wire.FiringFailed
+	}
+	return wire.FiringWaiting
+}
+
+func (s states) describe(r *record) wire.Firing {
+	state, reason := s.stateOf(r), r.reason
+	if state == wire.FiringSkipped && r.phase != skipped {
+		reason = reasonDeleted
+	}
+	if state == wire.FiringWaiting {
+		reason = s.whyWaiting(r)
+	}
+	return r.listed(state, reason)
+}
+
+func (s states) whyWaiting(r *record) string {
+	if rule := s.rules.byQueue[r.queue]; rule != nil && !rule.current().Enabled {
+		return "held while the trigger is off"
+	}
+	if s.engine.tracking.view.Load().queues[r.queue].isUntaken() {
+		return "no runtime takes its trigger's firings"
+	}
+	if cause := s.engine.tracking.errorOf(r.id); cause != "" {
+		return "its handler last failed with: " + cause
+	}
+	return ""
+}
+
+func (r *record) listed(state, reason string) wire.Firing {
+	return wire.Firing{
+		ID: r.id, Trigger: r.trigger, Subject: r.subject, Time: r.time(), State: state, Reason: reason, Origin: r.origin,
+	}
+}
+
+// List answers wire.ListFirings.
+func (e *Engine) List(ctx context.Context, req wire.FiringListRequest) (list wire.FiringList, err error) {
+	_, limit, err := wire.Paging{Limit: req.Limit}.Window()
+	switch {
+	case err != nil:
+		return list, err
+	case req.State != "" && !slices.Contains(wire.FiringStates, req.State):
+		return list, wire.Errorf(wire.BadRequest, "state must be one of %s, not %q",
+			strings.Join(wire.FiringStates, ", "), wire.Clip(req.State, 40))
+	case req.Cursor != "" && !strings.HasPrefix(req.Cursor, wire.FiringIDPrefix):
+		return list, wire.Errorf(wire.BadRequest, "cursor must be the nextCursor of an earlier page")
+	}
+	s, err := e.readStates(ctx, "*")
+	if err != nil {
+		return list, err
+	}
+	list.Items = []wire.Firing{}
+	err = e.config.Store.View(func(tx *bolt.Tx) error {
+		s.rules = e.rulesAt(tx, endOfTime)
+		for r := range recordsBefore(tx, "") {
+			if req.Trigger != "" && r.trigger != req.Trigger || req.State != "" && s.stateOf(r) != req.State {
+				continue
+			}
+			list.TotalCount++
+			switch {
+			case req.Cursor != "" && r.id >= req.Cursor:
+			case len(list.Items) < limit:
+				list.Items = append(list.Items, s.describe(r))
+			case limit > 0:
+				list.NextCursor = list.Items[limit-1].ID
+			}
+		}
+		return ctx.Err()
+	})
+	return list, err
+}
+
+// Get answers wire.GetFiring.
+func (e *Engine) Get(ctx context.Context, req wire.FiringRequest) (detail wire.FiringDetail, err error) {
+	var r *record
+	var current *rules
+	err = e.config.Store.View(func(tx *bolt.Tx) error {
+		if r, err = findRecord(tx, req.ID); err == nil {
+			r.body, current = bytes.Clone(r.body[:min(len(r.body), maxShownBody)]), e.rulesAt(tx, endOfTime)
+		}
+		return err
+	})
+	if err != nil {
+		return detail, err
+	}
+	s, err := e.readStates(ctx, r.queue)
+	s.rules = current
+	detail = wire.FiringDetail{Firing: s.describe(r), Headers: r.header, Size: r.size}
+	if len(r.body) == r.size && json.Valid(r.body) && utf8.Valid(r.body) {
+		detail.Data = r.body
+	} else {
+		detail.Bytes = r.body
+	}
+	return detail, err
+}
