@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,20 +25,21 @@ const (
 	triggerStopTimeout = 5 * time.Second
 )
 
-// A Firing is one event that matched one trigger.
-type Firing struct {
-	Trigger wire.Trigger
-	Event   *nats.Msg
-}
-
 // TriggerCacheConfig says what a TriggerCache calls. Every field may be left out.
 type TriggerCacheConfig struct {
-	// Handler starts a trigger's workflow. Calls for one trigger come one at a time, and calls for
-	// different triggers side by side. Without it the cache holds the set and subscribes to no topic.
+	// Handler starts a trigger's workflow. Calls for different triggers come side by side, and calls for one
+	// trigger one at a time unless it has a concurrency. A durable trigger's firing is finished when the call
+	// returns, however long that takes. Without a handler the cache holds the set and fires nothing.
 	Handler func(Firing)
+	// Handle takes the place of Handler for a handler that can fail. A durable trigger's firing then comes again
+	// after a pause, five times in all. The context ends when a stopping cache has run out of time.
+	Handle func(context.Context, Firing) error
+	// Name is what 'rp-dag runtimes' calls this runtime: the program's file name unless set.
+	Name string
 	// OnRefresh is called after each fetch that succeeded, once the set is in force. It must not block.
 	OnRefresh func(wire.ActiveSet)
-	// OnError is told of a fetch or a subscription that failed and will be tried again. It must not block.
+	// OnError is told of a fetch or a subscription that failed and will be tried again, of an error from Handle, and
+	// of an event that the hop limit kept from firing a trigger that is not durable. It must not block.
 	OnError func(error)
 	// RefreshEvery is how often the set is fetched unprompted: 30 s unless set.
 	RefreshEvery time.Duration
@@ -46,7 +49,7 @@ type TriggerCacheConfig struct {
 
 // A TriggerCache holds the enabled triggers for a runtime and fires them. It fetches the set on
 // each announcement, after a reconnect and on a timer, and keeps its last set when a fetch fails.
-// Replicas share a queue group per trigger, so an event fires a trigger on one of them.
+// Replicas share a queue group or a consumer per trigger, so an event fires a trigger on one of them.
 //
 // An event that arrives after an announcement or a reconnect waits until the fetch has been tried,
 // so it never fires a trigger that the announcement switched off.
@@ -61,8 +64,12 @@ type TriggerCache struct {
 
 	// lookups is where an event asks Run for the current state of its trigger.
 	lookups chan *triggerListener
-	stopped chan struct{}
-	// listening counts the subscriptions that may still call the handler.
+	// active ends once a stopping cache has run out of time, or has nothing left to do.
+	active     context.Context
+	deactivate context.CancelFunc
+	status     *runtimeStatus
+	telling    sync.Mutex
+	// listening counts the subscriptions and takers that may still call the handler.
 	listening sync.WaitGroup
 
 	// The rest belongs to Run's goroutine.
@@ -81,9 +88,16 @@ type TriggerCache struct {
 func (c *Client) NewTriggerCache(config TriggerCacheConfig) *TriggerCache {
 	config.RefreshEvery = cmp.Or(max(config.RefreshEvery, 0), defaultTriggerRefresh)
 	config.FetchTimeout = cmp.Or(max(config.FetchTimeout, 0), defaultFetchTimeout)
+	config.Name = cmp.Or(config.Name, filepath.Base(os.Args[0]))
+	if config.Handle == nil && config.Handler != nil {
+		config.Handle = func(_ context.Context, f Firing) error {
+			config.Handler(f)
+			return nil
+		}
+	}
 	tc := &TriggerCache{
 		client: c, config: config,
-		loaded: make(chan struct{}), stopped: make(chan struct{}),
+		loaded: make(chan struct{}), status: newRuntimeStatus(),
 		lookups: make(chan *triggerListener), listeners: map[string]*triggerListener{},
 		announcements: make(chan *nats.Msg, 1024), retry: firstTriggerRetry,
 	}
@@ -117,6 +131,10 @@ func (tc *TriggerCache) Run(ctx context.Context) error {
 	defer func() { _ = sub.Unsubscribe() }()
 	tc.timer = time.NewTimer(tc.config.RefreshEvery)
 	defer tc.timer.Stop()
+	tc.active, tc.deactivate = context.WithCancel(context.WithoutCancel(ctx))
+	var reporting sync.WaitGroup
+	reporting.Go(func() { tc.reportChanges(tc.active) })
+	defer reporting.Wait()
 	defer tc.stopListening()
 
 	unprompted := make(chan triggerFetch)
@@ -184,27 +202,29 @@ func (tc *TriggerCache) fetchInto(ctx context.Context, number uint64, out chan<-
 	set, err := tc.fetch(ctx)
 	select {
 	case out <- triggerFetch{number, set, err}:
-	case <-tc.stopped:
+	case <-tc.active.Done():
 	}
 }
 
 func (tc *TriggerCache) fetch(ctx context.Context) (wire.ActiveSet, error) {
 	ctx, cancel := context.WithTimeout(ctx, tc.config.FetchTimeout)
 	defer cancel()
-	return Ask(ctx, tc.client, wire.ActiveTriggers, wire.Empty{})
+	return Ask(ctx, tc.client, wire.ActiveTriggersFor, wire.ActiveRequest{Runtime: tc.report()})
 }
 
 // accept puts a fetched set in force, whatever its revision: a rebuilt store may count fewer changes.
 func (tc *TriggerCache) accept(ctx context.Context, set wire.ActiveSet, err error) {
 	if err == nil {
-		err = tc.listenTo(set.Items)
-		tc.set.Store(&set)
+		err = tc.listenTo(set)
+		if tc.set.Swap(&set).Revision != set.Revision {
+			tc.status.noteChange()
+		}
 	}
 	if err != nil {
 		tc.timer.Reset(min(tc.retry, tc.config.RefreshEvery))
 		tc.retry = min(2*tc.retry, lastTriggerRetry)
-		if tc.config.OnError != nil && ctx.Err() == nil {
-			tc.config.OnError(fmt.Errorf("refresh the triggers: %w", err))
+		if ctx.Err() == nil {
+			tc.tellError(fmt.Errorf("refresh the triggers: %w", err))
 		}
 		return
 	}
