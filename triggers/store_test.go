@@ -15,8 +15,8 @@ import (
 )
 
 // storeWithHistory holds triggers whose ids are prefixes of each other, renamed so many times each.
-func storeWithHistory(t *testing.T, renames int) *store.DB {
-	db, err := store.Open(t.TempDir(), Format)
+func storeWithHistory(t *testing.T, dir string, renames int) *store.DB {
+	db, err := store.Open(dir, Format)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	require.NoError(t, db.Update(func(tx *bolt.Tx) error {
@@ -38,7 +38,7 @@ func storeWithHistory(t *testing.T, renames int) *store.DB {
 }
 
 func TestHistoryPagesOfOneID(t *testing.T) {
-	require.NoError(t, storeWithHistory(t, 499).View(func(tx *bolt.Tx) error {
+	require.NoError(t, storeWithHistory(t, t.TempDir(), 499).View(func(tx *bolt.Tx) error {
 		for id, total := range map[string]int{"a": 500, "ab": 500, "b": 500, "": 1500, "0": 0, "aa": 0, "z": 0, "a\x00": 0} {
 			page, err := readHistory(tx, wire.HistoryRequest{ID: id, Paging: wire.Paging{Offset: max(total-2, 0)}})
 			require.NoError(t, err)
@@ -72,7 +72,7 @@ func TestCheckFindsDamage(t *testing.T) {
 			return putJSON(store.BucketOf(tx, triggersBucket), []byte("a"), wire.Trigger{ID: "a"})
 		},
 	} {
-		db := storeWithHistory(t, 1)
+		db := storeWithHistory(t, t.TempDir(), 1)
 		require.NoError(t, db.View(Check))
 		require.NoError(t, db.Update(damage))
 		require.ErrorContains(t, db.View(Check), finding)
@@ -89,7 +89,8 @@ func spoil(t *testing.T, db *store.DB, bucket, key []byte) {
 }
 
 func TestADamagedTriggerIsNeverServed(t *testing.T) {
-	db := storeWithHistory(t, 1)
+	dir := t.TempDir()
+	db := storeWithHistory(t, dir, 1)
 	read := func() (s *set) {
 		require.NoError(t, db.View(func(tx *bolt.Tx) error {
 			s = readSet(tx)
@@ -100,7 +101,6 @@ func TestADamagedTriggerIsNeverServed(t *testing.T) {
 	sound := read()
 	spoil(t, db, triggersBucket, []byte("ab"))
 	require.Equal(t, sound, read(), "its last change is a whole copy")
-	require.ErrorContains(t, db.View(Check), `trigger "ab"`)
 
 	spoil(t, db, historyBucket, store.Uint64Key(5))
 	require.Len(t, read().triggers, 2)
@@ -110,4 +110,17 @@ func TestADamagedTriggerIsNeverServed(t *testing.T) {
 		require.Equal(t, wire.TriggerChange{Revision: 5, ID: "ab", Damaged: true}, page.Items[0])
 		return err
 	}))
+
+	require.NoError(t, db.Close())
+	folder, err := store.Lock(dir)
+	require.NoError(t, err)
+	defer folder.Unlock()
+	faults, err := folder.Check(t.Context(), Format, nil)
+	require.NoError(t, err)
+	require.Contains(t, fmt.Sprint(faults), `trigger "ab"`)
+	_, err = folder.Repair(t.Context(), Format, nil)
+	require.NoError(t, err)
+	faults, err = folder.Check(t.Context(), Format, nil)
+	require.NoError(t, err)
+	require.Empty(t, faults)
 }
