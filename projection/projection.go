@@ -39,6 +39,9 @@ type Config struct {
 
 // An Engine is the feed of the dictionary stream, the writer to Valkey and the queries on both.
 type Engine struct {
+	// Sources has the reports of 'dict sync'.
+	Sources *Sources
+
 	config  Config
 	metrics *metrics
 	writing *health.Monitor
@@ -64,6 +67,7 @@ type Engine struct {
 // New returns an Engine that writes nothing to Valkey until Write.
 func New(config Config) *Engine {
 	e := &Engine{
+		Sources:        newSources(config.Store),
 		config:         config,
 		writing:        health.NewMonitor(config.Log, "writing dictionaries to Valkey"),
 		wake:           make(chan struct{}, 1),

@@ -36,6 +36,7 @@ var (
 	finishedBucket     = []byte("finished-jobs")     // sequence → job
 	parkedBucket       = []byte("parked")            // digest → parked set
 	writerBucket       = []byte("writer")            // the write counter; the progress of a heavy message
+	sourcesBucket      = []byte("sources")           // sourcesKey → the latest reports of 'dict sync'
 )
 
 // tableBuckets are those whose keys begin with a table, and that a drop therefore clears.
@@ -49,7 +50,7 @@ var Format = store.Format{
 	Name: "dict", Version: 2,
 	Buckets: append([][]byte{
 		dictionariesBucket, stateCopiesBucket, indexBucket, queueBucket, cascadesBucket, cascadeAgesBucket,
-		jobsBucket, finishedBucket, parkedBucket, writerBucket,
+		jobsBucket, finishedBucket, parkedBucket, writerBucket, sourcesBucket,
 	}, tableBuckets...),
 	Migrations: []store.Migration{{From: 1, Growth: 1.5, Run: migrateVersion1}},
 	Check:      Check,

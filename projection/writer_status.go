@@ -34,6 +34,7 @@ func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.Projecti
 	if fault != nil && status.Dirty > 0 {
 		status.Error = fault.Error()
 	}
+	status.Sources = e.Sources.Statuses()
 	return status, err
 }
 

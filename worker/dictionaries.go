@@ -31,6 +31,9 @@ func (w *Worker) wireDictionaries() error {
 	w.startAsOwner(engine.Write)
 
 	w.declareDictionaryAPI(engine)
+	if err := w.wireSources(engine.Sources); err != nil {
+		return err
+	}
 	return w.metrics.Register(engine.Metrics())
 }
 

@@ -34,7 +34,7 @@ func (w *Worker) wireHTTP() error {
 	}
 	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Problems: w.problems.All})
 	// These come over the bus, so that a change on any partition refreshes this worker's live views.
-	for _, subject := range []string{"dag.events.*", wire.SubjectTriggersChanged} {
+	for _, subject := range []string{wire.SubjectRunEvents, wire.SubjectBackfillEvents, wire.SubjectTriggersChanged} {
 		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {
 			return err
 		}

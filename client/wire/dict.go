@@ -67,6 +67,7 @@ type Definition struct {
 	Scope         string          `json:"scope,omitempty" jsonschema:"if set, only dictionaries of the same scope get this one's labels"`
 	Fallback      *bool           `json:"fallback,omitempty" jsonschema:"try a locale's parents and then the default locale; true unless set"`
 	Schema        json.RawMessage `json:"schema,omitempty" jsonschema:"the JSON Schema of a record, with x-localized, x-references and x-resolve-label"`
+	Source        *Source         `json:"source,omitempty" jsonschema:"where in PostgreSQL dict sync reads the records"`
 }
 
 // ID names the dictionary that is defined.

@@ -153,6 +153,7 @@ type ProjectionStatus struct {
 	ParkedCount    int            `json:"parkedCount"`
 	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 sets that Valkey refuses and records that cannot be rendered"`
 	Error          string         `json:"error,omitempty" jsonschema:"why nothing is being written to Valkey"`
+	Sources        []SourceStatus `json:"sources" jsonschema:"how each dictionary that dict sync keeps stands to PostgreSQL"`
 }
 
 // A ParkedKey is a record that cannot be rendered, or a set whose key holds another type, with one record

@@ -89,3 +89,9 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} dictionary keys in Valkey hold another type"}
+      - alert: RpDagSlotHoldsWAL
+        # Set this well below the room on PostgreSQL's WAL disk.
+        expr: rpdag_source_wal_bytes > 2^30
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The replication slot {{ $labels.slot }} holds {{ $value | humanize1024 }}B of WAL"}

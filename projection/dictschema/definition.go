@@ -37,6 +37,9 @@ func Compile(def wire.Definition) (*Schema, error) {
 	if err := settleLocales(&def); err != nil {
 		return nil, err
 	}
+	if err := checkSource(def.Source); err != nil {
+		return nil, err
+	}
 	def.LabelField = cmp.Or(def.LabelField, wire.DefaultLabelField)
 	def.Fallback = new(def.Fallback == nil || *def.Fallback)
 	s := &Schema{Definition: def}

@@ -76,6 +76,7 @@ func messageSchemas(table *query.Table) map[string]*schema {
 	add(wire.SubjectTriggersChanged, "The set of triggers has changed.", replySchema(reflect.TypeFor[wire.TriggersChanged]()), nil)
 	add(wire.SubjectRunEvents, "Runs were written.", replySchema(reflect.TypeFor[wire.RunsChanged]()), nil)
 	add(wire.SubjectBackfillEvents, "A job has made progress or ended.", replySchema(reflect.TypeFor[wire.Job]()), nil)
+	add(wire.SubjectSourceReports, "A 'dict sync' tells how it is doing.", replySchema(reflect.TypeFor[wire.SourceReport]()), nil)
 	add("entry.run", "The value of dag:log:<executionId>:exec in Valkey.",
 		entrySchema[wire.Run]("stalled"), nil)
 	add("entry.node", "The value of dag:log:<executionId>:n:<seq> in Valkey.",

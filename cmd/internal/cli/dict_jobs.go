@@ -169,5 +169,6 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 	for _, parked := range status.Parked {
 		t.Row(parked.Bundle+"/"+parked.Dictionary, parked.Key, parked.ValkeyKey, parked.Reason)
 	}
+	addSourceRows(t, status.Sources)
 	return t.Flush()
 }
