@@ -7,7 +7,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TESTFLAGS ?=
 BENCH ?= .
 
-.PHONY: run build test test-older-valkey lint bench bench-peers soak fuzz dist clean valkey
+.PHONY: run build test test-older-valkey test-older-postgres lint bench bench-peers soak fuzz dist clean servers
 
 run: build ## Start the demo
 	bin/rp-dag demo
@@ -15,7 +15,7 @@ run: build ## Start the demo
 build: ## Build bin/rp-dag
 	$(BUILD) -o bin/rp-dag ./cmd/rp-dag
 
-test: valkey ## Run every test, on real NATS and Valkey; TESTFLAGS=-race adds the race detector
+test: servers ## Run every test, on real NATS, Valkey and PostgreSQL; TESTFLAGS=-race adds the race detector
 	go test -timeout 30m $(TESTFLAGS) ./...
 
 test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which is read in another way
@@ -23,19 +23,23 @@ test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which
 	RPDAG_TEST_VALKEY=valkey-older go test -timeout 30m $(TESTFLAGS) ./commit/... ./internal/valkeyconn
 	RPDAG_TEST_VALKEY=valkey-older go test -timeout 30m $(TESTFLAGS) ./client ./integration -run 'Commit|Record(er|ed)|Recover|Replay'
 
+test-older-postgres: servers ## Run the tests of 'dict sync' on PostgreSQL 10, the oldest with logical replication
+	@.ci/need postgres-10
+	RPDAG_TEST_POSTGRES=postgres-10 go test -timeout 30m $(TESTFLAGS) ./integration ./integration/chaos -run Postgres
+
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint
 	go vet ./...
 	@PATH="$(PATH)" golangci-lint run
 
-bench: valkey ## Run the benchmarks; BENCH=Drain picks some
+bench: servers ## Run the benchmarks; BENCH=Drain picks some
 	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m
 
-bench-peers: valkey ## Compare with Jaeger on Badger
+bench-peers: servers ## Compare with Jaeger on Badger
 	@.ci/need jaeger-all-in-one
 	go test ./integration/bench -run '^$$' -bench Peer -benchtime 1x -timeout 60m
 
-soak: valkey ## Kill the worker 1,000 times, then saturate it for ten minutes
+soak: servers ## Kill the worker 1,000 times, then saturate it for ten minutes
 	go test ./integration/chaos -tags soak -run Soak -v -timeout 120m
 
 fuzz: ## Run each fuzz target for 30 seconds
@@ -54,5 +58,6 @@ dist: ## Build release archives in dist/
 clean: ## Remove what the other targets made
 	rm -rf bin dist .tools
 
-valkey:
+servers:
 	@.ci/need valkey-server
+	@.ci/need postgres
