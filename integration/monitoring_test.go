@@ -23,6 +23,8 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	r := rig.Start(t)
 	loadSpaceBundle(r)
 	r.AwaitDrained()
+	_, err := r.NC.RequestWithContext(r.Ctx(), "dag.events.sources", []byte(`{"sources":[{"bundle":"b","dictionary":"d","slot":"s"}]}`))
+	require.NoError(t, err)
 	_, page := r.Get("/metrics")
 	require.True(t, json.Valid([]byte(readDoc(t, "monitoring/dashboard.json"))))
 	for _, file := range []string{"monitoring/alerts.yml", "monitoring/dashboard.json", "runbook.md"} {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -100,8 +101,7 @@ func TestNoBytesMakeADecoderPanic(t *testing.T) {
 		damaged += int(oneIf(r.damaged))
 		decodeChange(1, raw)
 		countMisses(raw)
-		for range decodeQueueItem(raw).all() {
-		}
+		_ = slices.Collect(decodeQueueItem(raw).all())
 	}
 	require.Greater(t, damaged, 10_000)
 }

@@ -54,9 +54,9 @@ func TestAKnownMisfitIsListedButDoesNotCountAgainstTheNextDefinition(t *testing.
 	h := withTable(t)
 	h.change("d", put("a", `{}`), put("b", `{"code":1}`))
 	require.Equal(t, 1, h.define(`"name":"d","schema":{"required":["code"]}`).MisfitCount)
-	outcome := h.define(`"name":"d","labelField":"nmae","schema":{"required":["code"],"properties":{"name":{}}}`)
+	outcome := h.define(`"name":"d","labelField":"nme","schema":{"required":["code"],"properties":{"name":{}}}`)
 	require.Zero(t, outcome.MisfitCount)
-	require.Equal(t, `labelField "nmae" is not one of the schema's properties: name`, outcome.Warning)
+	require.Equal(t, `labelField "nme" is not one of the schema's properties: name`, outcome.Warning)
 	require.Equal(t, "a", h.misfits(nil).Misfits[0].Key)
 }
 

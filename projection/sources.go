@@ -83,7 +83,7 @@ func (s *Sources) keep() error {
 
 func (s *Sources) sorted() []wire.SourceStatus {
 	return slices.SortedFunc(maps.Values(s.statuses), func(a, b wire.SourceStatus) int {
-		return strings.Compare(a.DictionaryID.String(), b.DictionaryID.String())
+		return strings.Compare(a.String(), b.String())
 	})
 }
 

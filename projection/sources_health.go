@@ -90,7 +90,7 @@ func (s *Sources) Describe(descriptions chan<- *prometheus.Desc) {
 func (s *Sources) Collect(metrics chan<- prometheus.Metric) {
 	held := map[string]int64{}
 	for _, status := range s.Statuses() {
-		metrics <- prometheus.MustNewConstMetric(sourceLagMetric, prometheus.GaugeValue, float64(status.LagMs)/1000, status.DictionaryID.String())
+		metrics <- prometheus.MustNewConstMetric(sourceLagMetric, prometheus.GaugeValue, float64(status.LagMs)/1000, status.String())
 		if status.Slot != "" {
 			held[status.Slot] = max(held[status.Slot], status.WALBytes)
 		}

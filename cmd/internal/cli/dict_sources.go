@@ -27,10 +27,10 @@ func addSourceRows(t *term.Table, sources []wire.SourceStatus) {
 	}
 	for _, s := range sources {
 		if s.WithheldDeletes > 0 {
-			t.Row(s.DictionaryID.String() + " keeps " + countOf(s.WithheldDeletes, "record") + " that its source lacks; see --allow-delete.")
+			t.Row(s.String() + " keeps " + countOf(s.WithheldDeletes, "record") + " that its source lacks; see --allow-delete.")
 		}
 		if s.RefusedCount > 0 {
-			t.Row(s.DictionaryID.String() + " refuses " + countOf(s.RefusedCount, "row") + ":")
+			t.Row(s.String() + " refuses " + countOf(s.RefusedCount, "row") + ":")
 		}
 		for _, row := range s.Refused {
 			t.Row("  " + row.Key + ": " + row.Reason)
