@@ -1,8 +1,8 @@
 package wire
 
 import (
-	"fmt"
 	"hash/crc32"
+	"strconv"
 	"strings"
 )
 
@@ -33,7 +33,9 @@ func (k Key) String() string {
 	if k.Seq == RunSeq {
 		return LogKeyPrefix + k.ExecutionID + ":exec"
 	}
-	return fmt.Sprintf("%s%s:n:%06d", LogKeyPrefix, k.ExecutionID, k.Seq)
+	digits := strconv.Itoa(k.Seq)
+	const zeros = "000000"
+	return LogKeyPrefix + k.ExecutionID + ":n:" + zeros[min(len(digits), len(zeros)):] + digits
 }
 
 // ParseKey reads dag:log:<id>:exec or dag:log:<id>:n:<six digits>. An id may hold colons, so the

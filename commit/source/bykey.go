@@ -15,17 +15,17 @@ import (
 // and in a cluster, and with GETRANGE the size of their replies is known beforehand.
 const headBytes = 4 << 10
 
-// readHeads reads the values that are shorter than headBytes, and measures the others.
-func (s *Source) readHeads(ctx context.Context, values []*Value) error {
+// readHeads reads the values that are shorter than head, and measures the others.
+func (s *Source) readHeads(ctx context.Context, values []*Value, head int) error {
 	var empty, long []*Value
 	err := s.askEach(ctx, values,
-		func(b valkey.Builder, v *Value) valkey.Completed { return getRange(b, v.Key, headBytes) },
+		func(b valkey.Builder, v *Value) valkey.Completed { return getRange(b, v.Key, head) },
 		func(v *Value, reply valkey.ValkeyResult) error {
 			raw, err := reply.ToString()
 			switch len(raw) {
 			case 0:
 				empty = append(empty, v)
-			case headBytes:
+			case head:
 				long = append(long, v)
 			default:
 				v.Raw, v.size = raw, 0
@@ -56,6 +56,14 @@ func (s *Source) readHeads(ctx context.Context, values []*Value) error {
 	return err
 }
 
+// MaxSize is the length above which a value is not read.
+func MaxSize(pack bool) int {
+	if pack {
+		return wire.MaxPackSize
+	}
+	return len(wire.EntryMagic) + wire.MaxEntrySize
+}
+
 // measure learns the sizes of values, and returns the values that are absent or empty.
 func (s *Source) measure(ctx context.Context, values []*Value) (empty []*Value, err error) {
 	err = s.askEach(ctx, values,
@@ -65,7 +73,7 @@ func (s *Source) measure(ctx context.Context, values []*Value) (empty []*Value, 
 			switch {
 			case size == 0:
 				empty = append(empty, v)
-			case size > int64(wire.MaxEntrySize+len(wire.EntryMagic)):
+			case size > int64(MaxSize(v.Pack)):
 				v.Reason = wire.ReasonTooLarge
 			default:
 				v.size, v.Reason = int(size), ""

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,11 @@ func (b *Batch) Select(remove func(i int) bool) {
 		if c == nil || c.watch != v.watch {
 			c = b.storedUnder(v.watch)
 		}
-		if remove(i) {
+		switch {
+		case !remove(i):
+		case v.Pack:
+			b.packs = append(b.packs, v.Key)
+		default:
 			c.add(v.Key, v.Raw)
 		}
 		v.Raw = ""
@@ -78,6 +83,13 @@ func (b *Batch) Clear(ctx context.Context) error {
 }
 
 func (b *Batch) clear(ctx context.Context) error {
+	// One DEL a pack also suits a cluster.
+	replies, err := valkeyconn.CallEach(ctx, b.source.config.Client, b.packs,
+		func(b valkey.Builder, key string) valkey.Completed { return b.Del().Key(key).Build() })
+	if err := cmp.Or(err, valkeyconn.FirstError(replies)); err != nil {
+		return err
+	}
+	b.packs = nil
 	for ; len(b.watched) > 0; b.watched = b.watched[1:] {
 		// Asking for the client shows whether the worker may still delete.
 		if _, err := b.source.config.Client(); err != nil {

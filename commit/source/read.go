@@ -27,6 +27,8 @@ const (
 	copiedBytes = 16 << 10
 	// usualWeight is how many values the old mean counts as, when those of a new trip are averaged in.
 	usualWeight = 64
+	// Up to fewPacks share one reply between them, unmeasured, which saves an idle worker a round trip.
+	fewPacks = 8
 )
 
 // readLeading finishes reading one or more of the first values, and returns their number and size.
@@ -85,13 +87,39 @@ func (s *Source) probe(ctx context.Context, values []Value) (err error) {
 		}
 		values[i].probed = true
 	}
+	asked, packs := splitPacks(asked)
+	if err := s.probePacks(ctx, packs); err != nil {
+		return err
+	}
 	unread := asked
 	if int(s.usualSize.Load())*len(asked) > valkeyconn.ReplyBytes/2 {
 		unread, err = s.measure(ctx, unread)
 	}
-	err = cmp.Or(err, s.readHeads(ctx, s.readWatched(ctx, unread)))
+	err = cmp.Or(err, s.readHeads(ctx, s.readWatched(ctx, unread), headBytes))
 	s.learnSizes(asked)
 	return err
+}
+
+// probePacks reads a few packs at once, and only measures many.
+func (s *Source) probePacks(ctx context.Context, packs []*Value) error {
+	if len(packs) <= fewPacks {
+		return s.readHeads(ctx, packs, valkeyconn.ReplyBytes/max(len(packs), 1))
+	}
+	empty, err := s.measure(ctx, packs)
+	return cmp.Or(err, s.readHeads(ctx, empty, headBytes))
+}
+
+// splitPacks reuses the memory of values for the single keys.
+func splitPacks(values []*Value) (single, packs []*Value) {
+	single = values[:0]
+	for _, v := range values {
+		if v.Pack {
+			packs = append(packs, v)
+		} else {
+			single = append(single, v)
+		}
+	}
+	return single, packs
 }
 
 // learnSizes moves the usual size toward that of the values that were found.
@@ -107,8 +135,9 @@ func (s *Source) learnSizes(values []*Value) {
 
 // readMeasured reads values whose sizes are known.
 func (s *Source) readMeasured(ctx context.Context, values []*Value) error {
-	if values[0].size <= valkeyconn.ReplyBytes {
-		values = s.readWatched(ctx, values)
+	single, packs := splitPacks(values)
+	if len(single) > 0 && single[0].size <= valkeyconn.ReplyBytes {
+		single = s.readWatched(ctx, single)
 	}
-	return s.readWhole(ctx, values)
+	return s.readWhole(ctx, append(single, packs...))
 }

@@ -44,7 +44,9 @@ func New(config Config) *Source {
 // A Value is a key to read, and what Valkey held under it.
 type Value struct {
 	Key string
-	Raw string
+	// Pack is set beforehand for a pack's key. That is never written again, so it needs no watch or comparison.
+	Pack bool
+	Raw  string
 	// Reason is why there is no Raw, as one of wire's reasons. A key that has one beforehand is not read.
 	Reason string
 
@@ -64,7 +66,8 @@ type Batch struct {
 
 	source  *Source
 	reading *reading
-	// What Clear has yet to delete: under the watches that it was read with, and by comparison.
+	// What Clear has yet to delete: outright, under the watches that it was read with, and by comparison.
+	packs    []string
 	watched  []*storedValues
 	compared storedValues
 }

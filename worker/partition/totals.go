@@ -43,6 +43,15 @@ func (g *Group) MergeWorkflowStats(ctx context.Context, req wire.WorkflowStatsRe
 	return &parts[0], nil
 }
 
+// MergeLogIntake offers what every partition takes. One that is older, or down, makes it fail.
+func (g *Group) MergeLogIntake(ctx context.Context, req wire.Empty) (any, error) {
+	parts, err := askAll(ctx, g, g.current().members, wire.GetLogIntake, req)
+	if err != nil {
+		return nil, err
+	}
+	return &wire.LogIntake{Packs: !slices.Contains(parts, wire.LogIntake{Packs: false})}, nil
+}
+
 // MergeRejects merges whole lists from the top, since each store keeps only a thousand.
 func (g *Group) MergeRejects(ctx context.Context, paging wire.Paging) (any, error) {
 	offset, limit, err := paging.Window()
