@@ -62,6 +62,9 @@ type Recorder struct {
 	// demoted asks for a new connection.
 	demoted chan struct{}
 
+	// packsUntil is when the worker's last word that it takes packs grows too old.
+	packsUntil atomic.Pointer[time.Time]
+
 	stop         context.CancelFunc
 	writing      sync.WaitGroup
 	disconnected chan struct{}
@@ -81,6 +84,8 @@ type RecorderStats struct {
 	Dropped uint64
 	// PayloadsOmitted counts params, inputs and results that were too large or had no JSON form.
 	PayloadsOmitted uint64
+	// Packing is set while the worker is known to take packs. Until then each entry costs a SET of its own.
+	Packing bool
 }
 
 // NewRecorder starts a Recorder that announces over the Client's connection. Close it before that
@@ -110,6 +115,7 @@ func (c *Client) NewRecorder(config RecorderConfig) (*Recorder, error) {
 		r.lanes = append(r.lanes, l)
 		r.writing.Go(func() { l.run(ctx) })
 	}
+	r.writing.Go(func() { r.askForPacks(ctx) })
 	go r.holdConnection(ctx)
 	return r, nil
 }
@@ -157,7 +163,7 @@ func (r *Recorder) Close(ctx context.Context) error {
 
 // Stats returns the Recorder's counters. Export Dropped: it is the only sign of a gap at this end.
 func (r *Recorder) Stats() RecorderStats {
-	stats := RecorderStats{Dropped: r.unnumbered.Load(), PayloadsOmitted: r.omissions.Load()}
+	stats := RecorderStats{Dropped: r.unnumbered.Load(), PayloadsOmitted: r.omissions.Load(), Packing: r.packing()}
 	for _, l := range r.lanes {
 		l.queue.addTo(&stats)
 	}

@@ -46,6 +46,9 @@ type entry struct {
 	payloads    [2]payload
 	size        int
 
+	// writes is shared by all entries of the key.
+	writes *keyWrites
+
 	// These belong to the queue.
 	number  uint64
 	element *list.Element
@@ -87,17 +90,60 @@ func (r *Recorder) fit(e *entry, textBytes int) {
 	e.size = fixedBytes + textBytes + len(larger.json) + len(smaller.json)
 }
 
-// encode splices the payloads in, since encoding/json would scan them again.
-func (e *entry) encode() []byte {
-	// Strings and numbers always encode.
-	fields, _ := wire.Encode(e.fields)
-	value := append(make([]byte, 0, e.size), fields[:len(fields)-1]...)
+// appendJSON splices the payloads in, since encoding/json would scan them again. It writes no line break.
+func (e *entry) appendJSON(b []byte) []byte {
+	if node, isNode := e.fields.(*nodeFields); isNode {
+		b = node.appendUnclosed(b)
+	} else {
+		// Strings and numbers always encode.
+		fields, _ := wire.Encode(e.fields)
+		b = append(b, fields[:len(fields)-1]...)
+	}
 	for _, p := range e.payloads {
 		if p.json != nil {
-			value = append(append(value, `,"`+p.field+`":`...), p.json...)
+			b = append(append(append(append(b, `,"`...), p.field...), `":`...), p.json...)
 		}
 	}
-	return append(value, '}')
+	return append(b, '}')
+}
+
+// appendUnclosed writes what encoding/json would, but for the last brace. Nearly all entries are nodes, and
+// this takes a fifth of the time.
+func (f *nodeFields) appendUnclosed(b []byte) []byte {
+	b = strconv.AppendInt(append(b, `{"seq":`...), int64(f.Seq), 10)
+	b = appendQuoted(append(b, `,"node":`...), f.Node)
+	b = appendQuoted(append(b, `,"kind":`...), f.Kind)
+	b = appendQuoted(append(b, `,"state":`...), f.State)
+	b = strconv.AppendInt(append(b, `,"startedAt":`...), f.StartedAt, 10)
+	if f.EndedAt == nil {
+		b = append(b, `,"endedAt":null`...)
+	} else {
+		b = strconv.AppendInt(append(b, `,"endedAt":`...), *f.EndedAt, 10)
+	}
+	if f.Error != "" {
+		b = appendQuoted(append(b, `,"error":`...), f.Error)
+	}
+	if f.ChildExecutionID != "" {
+		b = appendQuoted(append(b, `,"childExecutionId":`...), f.ChildExecutionID)
+	}
+	if f.Attempt != 0 {
+		b = strconv.AppendInt(append(b, `,"attempt":`...), int64(f.Attempt), 10)
+	}
+	if f.WakeAt != nil {
+		b = strconv.AppendInt(append(b, `,"wakeAt":`...), *f.WakeAt, 10)
+	}
+	return b
+}
+
+// appendQuoted leaves to encoding/json any text that may need an escape.
+func appendQuoted(b []byte, text string) []byte {
+	for i := range len(text) {
+		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+			quoted, _ := wire.Encode(text)
+			return append(b, quoted...)
+		}
+	}
+	return append(append(append(b, '"'), text...), '"')
 }
 
 // snapshot encodes a payload at once, so that the workflow may go on changing it.

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -49,36 +50,68 @@ func (l *lane) run(ctx context.Context) {
 	}
 }
 
-// writeBatch announces what Valkey took, and gives the rest back to the queue.
+// writeBatch writes and announces the oldest entries, and gives those that Valkey refused back to the queue.
+// Packs go first, since a key may change from packs to single writes but never back.
 func (l *lane) writeBatch(ctx context.Context) error {
 	batch := l.queue.take()
 	if len(batch) == 0 {
 		return nil
 	}
-	stored, refused, err := l.set(ctx, batch)
-	for rest := stored; len(rest) > 0; {
-		n := min(len(rest), messageKeys)
+	packs, single := l.recorder.pack(batch)
+	written := 0
+	for i, p := range packs {
+		if !l.writePack(ctx, p) {
+			l.queue.settle(written, append(entriesOf(packs[i:]), single...))
+			return ctx.Err()
+		}
+		written += len(p.entries)
+	}
+	stored, refused, err := l.set(ctx, single)
+	for len(stored) > 0 {
+		n := min(len(stored), messageKeys)
 		// A Handoff may name a partition that this Recorder has no lane for.
-		other := slices.IndexFunc(rest[:n], func(e *entry) bool { return e.partition != rest[0].partition })
+		other := slices.IndexFunc(stored[:n], func(e *entry) bool { return e.partition != stored[0].partition })
 		if other > 0 {
 			n = other
 		}
-		if !l.announceUntilAcked(ctx, rest[:n]) {
-			l.queue.settle(len(stored)-len(rest), append(refused, rest...))
+		if !l.announceUntilAcked(ctx, stored[0].partition, keysOf(stored[:n])) {
+			l.queue.settle(written, append(refused, stored...))
 			return ctx.Err()
 		}
-		rest = rest[n:]
+		written, stored = written+n, stored[n:]
 	}
-	l.queue.settle(len(stored), refused)
+	l.queue.settle(written, refused)
 	return err
+}
+
+// writePack reports false if ctx ended first. It repeats the same SET, so that one which timed out and arrived
+// all the same leaves no second pack behind.
+func (l *lane) writePack(ctx context.Context, p *pack) bool {
+	key := wire.PackKey(rand.Text())
+	err := l.fault.Retry(ctx, func() error {
+		kv := *l.recorder.valkey.Load()
+		ctx, cancel := context.WithTimeout(ctx, setTimeout)
+		defer cancel()
+		err := kv.Do(ctx, kv.B().Set().Key(key).Value(valkey.BinaryString(p.lines)).Ex(entryLifetime).Build()).Error()
+		if err != nil {
+			l.recorder.noteRefusal(err)
+			return fmt.Errorf("write to Valkey: %w", err)
+		}
+		return nil
+	})
+	return err == nil && l.announceUntilAcked(ctx, p.entries[0].partition, []string{key})
 }
 
 // set sends one SET per key, which a cluster client routes by slot.
 func (l *lane) set(ctx context.Context, batch []*entry) (stored, refused []*entry, err error) {
+	if len(batch) == 0 {
+		return nil, nil, nil
+	}
 	kv := *l.recorder.valkey.Load()
 	commands := make(valkey.Commands, len(batch))
 	for i, e := range batch {
-		set := kv.B().Set().Key(e.key.String()).Value(valkey.BinaryString(e.encode()))
+		value := e.appendJSON(make([]byte, 0, e.size))
+		set := kv.B().Set().Key(e.key.String()).Value(valkey.BinaryString(value))
 		if e.first {
 			// A SET that timed out may still arrive, after a later value. With NX it changes nothing.
 			commands[i] = set.Nx().Ex(entryLifetime).Build()
@@ -124,13 +157,17 @@ func settleOvertaken(stored, refused []*entry) (settled, toRetry []*entry) {
 	return stored, toRetry
 }
 
-// announceUntilAcked reports false if ctx ended first.
-func (l *lane) announceUntilAcked(ctx context.Context, entries []*entry) bool {
+func keysOf(entries []*entry) []string {
 	keys := make([]string, len(entries))
 	for i, e := range entries {
 		keys[i] = e.key.String()
 	}
-	attempt := func() error { return l.announce(ctx, wire.LogSubject(entries[0].partition), keys) }
+	return keys
+}
+
+// announceUntilAcked reports false if ctx ended first.
+func (l *lane) announceUntilAcked(ctx context.Context, partition int, keys []string) bool {
+	attempt := func() error { return l.announce(ctx, wire.LogSubject(partition), keys) }
 	// A success at the first try must not clear a fault of Valkey's that other keys still meet.
 	return attempt() == nil || l.fault.Retry(ctx, attempt) == nil
 }

@@ -85,6 +85,9 @@ type keyWrites struct {
 	mu     sync.Mutex
 	latest *entry
 	closed bool
+	// single is set once the key has been written on its own. Its later entries then are too: a close in a
+	// pack would leave the open value in Valkey. Only the lane uses this.
+	single bool
 }
 
 // beginClose reports whether the caller is the first to end the run or node.
@@ -103,7 +106,7 @@ func (w *keyWrites) record(r *Recorder, e *entry) {
 	if e.open && w.closed {
 		return
 	}
-	e.first = w.latest == nil
+	e.first, e.writes = w.latest == nil, w
 	r.lanes[e.partition%len(r.lanes)].queue.push(e, w.latest)
 	if e.open {
 		w.latest = e
