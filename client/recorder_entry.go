@@ -107,8 +107,8 @@ func (e *entry) appendJSON(b []byte) []byte {
 	return append(b, '}')
 }
 
-// appendUnclosed writes what encoding/json would, but for the last brace. Nearly all entries are nodes, and
-// this takes a fifth of the time.
+// appendUnclosed writes what encoding/json would, but for the last brace. Nearly all entries are nodes, so
+// they are spared the reflection.
 func (f *nodeFields) appendUnclosed(b []byte) []byte {
 	b = strconv.AppendInt(append(b, `{"seq":`...), int64(f.Seq), 10)
 	b = appendQuoted(append(b, `,"node":`...), f.Node)

@@ -9,7 +9,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
-// An item is one distinct key of a group, and what became of it.
+// An item is one distinct key of a group or one line of a pack, and what became of it.
 type item struct {
 	runlog.Value
 	name string
@@ -19,7 +19,12 @@ type item struct {
 	malformed []string
 	// namedBy is the last announcement to name the key, counted from one.
 	namedBy int
+	// pack is set if the key is a pack's. The item then stores no entry of its own.
+	pack *pack
 }
+
+// reasonMoved is that of an item whose key a later item stands for.
+const reasonMoved = "moved"
 
 // An announcement is a message and the items that it names, each once.
 type announcement struct {
@@ -32,6 +37,8 @@ type announcement struct {
 // typicalKeyBytes is a little under the length of a usual key in a message, to size slices by.
 const typicalKeyBytes = 40
 
+// parseGroup gives each key one item, at the place where it is first named. If it is named again after a pack,
+// which may hold an older entry for it, its item moves behind that pack.
 func parseGroup(group []*consumer.Message) ([]item, []announcement) {
 	size := 0
 	for _, m := range group {
@@ -40,7 +47,7 @@ func parseGroup(group []*consumer.Message) ([]item, []announcement) {
 	expected := size/typicalKeyBytes + 1
 	items, index, named := make([]item, 0, expected), make(map[string]int32, expected), make([]int32, 0, expected)
 	announcements := make([]announcement, len(group))
-	order := 0
+	order, lastPack := 0, int32(-1)
 	for i, m := range group {
 		first := len(named)
 		keys, refusal := keysOf(m.Data)
@@ -50,24 +57,47 @@ func parseGroup(group []*consumer.Message) ([]item, []announcement) {
 				name = key.Raw
 			}
 			at, known := index[name]
+			if known && items[at].namedBy == i+1 {
+				return true
+			}
+			if known && at < lastPack && items[at].pack == nil {
+				items[at].reason, known = reasonMoved, false
+			}
 			if !known {
 				at = int32(len(items))
-				index[name], items = at, append(items, item{name: name})
-				parsed, valid := wire.ParseKey(name)
-				items[at].Key = parsed
-				if !valid {
-					items[at].reason = wire.ReasonBadKey
-				}
+				index[name], items = at, append(items, newItem(name))
 			}
-			if it := &items[at]; it.namedBy != i+1 {
-				it.namedBy, it.Order, named = i+1, order, append(named, at)
-				order++
+			if items[at].pack != nil {
+				lastPack = max(lastPack, at)
 			}
+			items[at].namedBy, items[at].Order, named = i+1, order, append(named, at)
+			order += orderStep
 			return true
 		})
-		announcements[i] = announcement{items: named[first:], end: len(items), refusal: refusal}
+		announcements[i] = announcement{items: named[first:], refusal: refusal}
+	}
+	end := 0
+	for i, a := range announcements {
+		for j, at := range a.items {
+			if items[at].reason == reasonMoved {
+				a.items[j] = index[items[at].name]
+			}
+			end = max(end, int(a.items[j])+1)
+		}
+		announcements[i].end = end
 	}
 	return items, announcements
+}
+
+func newItem(name string) item {
+	key, valid := wire.ParseKey(name)
+	switch {
+	case valid:
+		return item{name: name, Value: runlog.Value{Key: key}}
+	case wire.IsPackKey(name):
+		return item{name: name, pack: &pack{}}
+	}
+	return item{name: name, reason: wire.ReasonBadKey}
 }
 
 // keysOf ignores unknown fields: refusing the message for one would lose its entries.

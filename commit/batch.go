@@ -41,22 +41,48 @@ func (b *batch) startChecking() {
 func (b *batch) check() {
 	for i := range b.items {
 		it, read := &b.items[i], &b.read.Values[i]
-		it.Raw, it.reason = read.Raw, read.Reason
+		it.reason = read.Reason
 		switch {
 		case it.reason != "":
-		case len(strings.TrimPrefix(it.Raw, wire.EntryMagic)) > wire.MaxEntrySize:
-			it.Raw, read.Raw, it.reason = "", "", wire.ReasonTooLarge
-		case !it.Parse():
-			it.Raw, read.Raw, it.reason = "", "", wire.ReasonBadEntry
+		case it.pack != nil:
+			it.unpack(read.Raw)
+		default:
+			it.check(read.Raw)
+		}
+		// Only a single key's value is needed again, to compare before it is deleted.
+		read.Raw = it.Raw
+	}
+}
+
+func (it *item) check(raw string) {
+	it.Raw = raw
+	switch {
+	case len(strings.TrimPrefix(raw, wire.EntryMagic)) > wire.MaxEntrySize:
+		it.Raw, it.reason = "", wire.ReasonTooLarge
+	case !it.Parse():
+		it.Raw, it.reason = "", wire.ReasonBadEntry
+	}
+}
+
+// entries yields the single keys and the lines of the packs, in the order in which they take effect.
+func (b *batch) entries(yield func(*item) bool) {
+	for i := range b.items {
+		entries := b.items[i : i+1]
+		if p := b.items[i].pack; p != nil {
+			entries = p.lines
+		}
+		for j := range entries {
+			if !yield(&entries[j]) {
+				return
+			}
 		}
 	}
 }
 
 func (b *batch) apply(tx *consumer.Tx) error {
 	b.checking.Wait()
-	values := make([]*runlog.Value, 0, len(b.items))
-	for i := range b.items {
-		it := &b.items[i]
+	values := make([]*runlog.Value, 0, len(b.items)+b.read.Bytes/typicalLineBytes)
+	for it := range b.entries {
 		switch {
 		case it.reason == "":
 			values = append(values, &it.Value)
@@ -68,27 +94,28 @@ func (b *batch) apply(tx *consumer.Tx) error {
 		}
 	}
 	var stored runlog.Stored
+	var read int
 	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
 		w.AnnouncedAt = b.announcedAt.UnixMilli()
 		stored = w.Put(values)
+		read = b.noteStored()
 		b.excuseCleared(w.Snapshot)
+		b.settlePacks(w)
 	})
 	if err != nil {
 		return err
 	}
-	read := b.noteStored()
 	tx.OnCommit(func() {
 		b.feed.entries.Add(float64(read))
 		b.feed.config.Stored(stored)
 	})
-	b.keepOnlyClosed()
+	b.selectToClear()
 	return tx.Each(func(i int, m *consumer.Message) (any, error) { return b.outcome(tx, m, b.announcements[i]) })
 }
 
 // noteStored keeps what the outcomes need of the values, and counts those that were read and stored.
 func (b *batch) noteStored() (stored int) {
-	for i := range b.items {
-		it := &b.items[i]
+	for it := range b.entries {
 		switch {
 		case it.RunDamaged:
 			it.reason = wire.ReasonDamaged
@@ -105,7 +132,7 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 	runs := map[string]*runlog.Summary{}
 	for i := range b.items {
 		it := &b.items[i]
-		if it.reason != wire.ReasonMissing {
+		if it.reason != wire.ReasonMissing || it.pack != nil {
 			continue
 		}
 		run, known := runs[it.Key.ExecutionID]
@@ -122,12 +149,18 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 	}
 }
 
-// keepOnlyClosed lets go of all values but those to delete from Valkey, since the items live as long
+// selectToClear lets go of all values but those to delete from Valkey, since the items live as long
 // as the whole group.
-func (b *batch) keepOnlyClosed() {
+func (b *batch) selectToClear() {
 	b.read.Select(func(i int) bool {
 		it := &b.items[i]
-		return it.Flags&runlog.Closed != 0 && !it.RunDamaged && !b.feed.config.KeepCache
+		switch {
+		case b.feed.config.KeepCache || it.reason != "":
+			return false
+		case it.pack != nil:
+			return it.pack.result.failedCount == 0
+		}
+		return it.Flags&runlog.Closed != 0
 	})
 	for i := range b.items {
 		b.items[i].Value = runlog.Value{}

@@ -1,5 +1,5 @@
 // Package commit is the log's feed. It reads the keys that announcements name from Valkey, stores
-// their entries, and after the fsync deletes the closed ones from Valkey.
+// their entries, and after the fsync deletes the packs and the closed entries from Valkey.
 package commit
 
 import (
@@ -46,7 +46,7 @@ func (f *Feed) Prepare(ctx context.Context, group []*consumer.Message, emit func
 	items, announcements := parseGroup(group)
 	values := make([]source.Value, len(items))
 	for i := range items {
-		values[i] = source.Value{Key: items[i].name, Reason: items[i].reason}
+		values[i] = source.Value{Key: items[i].name, Pack: items[i].pack != nil, Reason: items[i].reason}
 	}
 	emitted := 0
 	return f.config.Source.Read(ctx, values, func(read *source.Batch) error {

@@ -37,35 +37,26 @@ func (b *batch) outcome(tx *consumer.Tx, m *consumer.Message, a announcement) (a
 	if a.refusal != nil {
 		return nil, a.refusal
 	}
-	outcome := wire.CommitOutcome{Result: wire.Accepted, Failed: []wire.Failure{}}
-	byReason := map[string]int{}
+	t := tally{failed: []wire.Failure{}}
 	for _, at := range a.items {
-		it := &b.all[at]
-		if it.reason == "" {
-			outcome.Committed++
-			continue
-		}
-		byReason[it.reason]++
-		outcome.FailedCount++
-		if len(outcome.Failed) < wire.MaxOutcomeList {
-			outcome.Failed = append(outcome.Failed, wire.Failure{Key: wire.Clip(it.name, maxShownKey), Reason: it.reason})
-		}
+		t.add(&b.all[at])
 	}
+	outcome := wire.CommitOutcome{Result: wire.Accepted, Committed: t.committed, FailedCount: t.failedCount, Failed: t.failed}
 	if m.Repeat {
 		return outcome, nil
 	}
-	if err := b.listMalformed(tx, m, a); err != nil || outcome.FailedCount == 0 {
+	if err := b.listMalformed(tx, m, t.malformed); err != nil || outcome.FailedCount == 0 {
 		return outcome, err
 	}
 	var counts []string
 	for _, reason := range reasons {
-		if n := byReason[reason]; n > 0 {
+		if n := t.byReason[reason]; n > 0 {
 			counts = append(counts, fmt.Sprint(n, " ", reason))
 			if err := store.Count(tx.Tx, failedCounter+reason, n); err != nil {
 				return nil, err
 			}
 		}
 	}
-	reason := fmt.Sprintf("%d of %d keys failed: %s", outcome.FailedCount, len(a.items), strings.Join(counts, ", "))
+	reason := fmt.Sprintf("%d of %d keys failed: %s", t.failedCount, t.committed+t.failedCount, strings.Join(counts, ", "))
 	return outcome, tx.Reject(m, reason, outcome.Failed)
 }

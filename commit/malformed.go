@@ -20,29 +20,23 @@ const (
 )
 
 // listMalformed lists an announcement among the rejects if it is the first to bring a field malformed.
-func (b *batch) listMalformed(tx *consumer.Tx, m *consumer.Message, a announcement) error {
+func (b *batch) listMalformed(tx *consumer.Tx, m *consumer.Message, found []malformedField) error {
 	var fields []string
 	var keys []wire.Failure
-	for _, at := range a.items {
-		it := &b.all[at]
-		found := len(fields)
-		for _, field := range it.malformed {
-			if slices.Contains(b.listed, field) {
-				continue
-			}
-			b.listed = append(b.listed, field)
-			listedAt := time.Unix(int64(store.Counter(tx.Tx, malformedCounter+field)), 0)
-			if m.Time.Sub(listedAt) < relistAfter {
-				continue
-			}
-			if err := store.SetCounter(tx.Tx, malformedCounter+field, uint64(m.Time.Unix())); err != nil {
-				return err
-			}
-			fields = append(fields, field)
+	for _, field := range found {
+		if slices.Contains(b.listed, field.name) {
+			continue
 		}
-		if len(fields) > found {
-			keys = append(keys, wire.Failure{Key: it.name, Reason: wire.ReasonMalformed})
+		b.listed = append(b.listed, field.name)
+		listedAt := time.Unix(int64(store.Counter(tx.Tx, malformedCounter+field.name)), 0)
+		if m.Time.Sub(listedAt) < relistAfter {
+			continue
 		}
+		if err := store.SetCounter(tx.Tx, malformedCounter+field.name, uint64(m.Time.Unix())); err != nil {
+			return err
+		}
+		fields = append(fields, field.name)
+		keys = slices.Compact(append(keys, wire.Failure{Key: field.key, Reason: wire.ReasonMalformed}))
 	}
 	if len(fields) == 0 {
 		return nil

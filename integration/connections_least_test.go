@@ -88,6 +88,8 @@ func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	require.Len(t, cache.Set().Items, 1)
 	rig.Ask(&runtime, wire.ListAvailableWorkflows, wire.Empty{})
 	recorder := runtime.StartRecorder(client.RecorderConfig{Partitions: 2})
+	runtime.AwaitPacking(recorder)
+	r.CommitTo(wire.PartitionOf("run1", 2), rig.NodeEntry("run1", 2, paddedEntry(20_000)))
 	for i := range 10 {
 		run := recorder.Start("w.js", client.RunOptions{ID: fmt.Sprint("run", i)})
 		run.Open("long", strings.Repeat("x", 20_000)).Close(nil, nil)
@@ -109,7 +111,7 @@ func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	rig.Send(r, wire.Backfill, wire.BackfillRequest{Bundle: "space", Dictionary: "craft"})
 	space.Settle()
 
-	r.Set(rig.DoneRun("unannounced"))
+	r.Set(rig.DoneRun("unannounced"), rig.Pack(rig.NodeEntry("unannounced", 1, paddedEntry(100))))
 	require.Equal(t, 1, r.Announce("dag:log:gone:exec").FailedCount)
 	require.Positive(t, runRecover(r).Committed)
 	require.Positive(t, runReplay(r, "--since", "1h").Committed)

@@ -44,6 +44,8 @@ func (w *Worker) wireLog(db *store.DB) {
 	command := wire.CommitLog
 	command.Subject = wire.LogSubject(w.config.Partition)
 	query.Describe(w.table, command)
+	intakeForms := func(context.Context, wire.Empty) (wire.LogIntake, error) { return wire.LogIntake{Packs: true}, nil }
+	partition.Handle(w.partitions, wire.GetLogIntake, intakeForms, w.partitions.MergeLogIntake).InLane(query.Runtimes)
 	w.wireLogReads(log)
 	w.registerLogGauges(log)
 }

@@ -12,7 +12,7 @@ type Announcement struct {
 	Keys []string `json:"keys"`
 }
 
-// CommitOutcome counts each distinct key of an announcement once.
+// CommitOutcome counts each distinct key of an announcement once, and in place of a pack each of its lines.
 type CommitOutcome struct {
 	Result
 	Committed   int       `json:"committed"`

@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -25,6 +28,16 @@ func RunEntry(id, value string) Entry { return Entry{wire.RunKey(id).String(), v
 
 func NodeEntry(id string, seq int, value string) Entry {
 	return Entry{wire.Key{ExecutionID: id, Seq: seq}.String(), value}
+}
+
+// Pack returns one pack of the entries, under a new id.
+func Pack(entries ...Entry) Entry {
+	var lines strings.Builder
+	for _, e := range entries {
+		lines.Write(Surely(json.Marshal(e.Key)))
+		lines.WriteString(" " + e.Value + "\n")
+	}
+	return Entry{wire.PackKey(rand.Text()), lines.String()}
 }
 
 // Set writes entries to Valkey as a runtime does, and returns their keys.
@@ -71,8 +84,16 @@ func (r *Rig) Feed(js jetstream.JetStream, w Workload) {
 	perTrip := max(1, min(4096, 4<<20/w.EntryBytes)/w.KeysPerMessage) * w.KeysPerMessage
 	for entries := range Batched(w.Writes(), perTrip) {
 		var acks []jetstream.PubAckFuture
-		for keys := r.Set(entries...); len(keys) > 0; keys = keys[min(len(keys), w.KeysPerMessage):] {
-			body, err := wire.Encode(wire.Announcement{Keys: keys[:min(len(keys), w.KeysPerMessage)]})
+		perMessage := w.KeysPerMessage
+		if w.Packs {
+			var packs []Entry
+			for some := range slices.Chunk(entries, w.KeysPerMessage) {
+				packs = append(packs, Pack(some...))
+			}
+			entries, perMessage = packs, 1
+		}
+		for keys := range slices.Chunk(r.Set(entries...), perMessage) {
+			body, err := wire.Encode(wire.Announcement{Keys: keys})
 			require.NoError(r.T, err)
 			ack, err := js.PublishAsync(wire.LogSubject(w.Partition), body, jetstream.WithStallWait(testenv.Patience))
 			require.NoError(r.T, err)
@@ -141,4 +162,15 @@ func (r *Rig) AwaitRecorded(recorder *client.Recorder) {
 	r.T.Helper()
 	require.NoError(r.T, recorder.Flush(r.Ctx()))
 	Send(r, wire.CommitLog, wire.Announcement{Keys: []string{}})
+}
+
+// AwaitPacking returns when the Recorder has heard that the worker takes packs.
+func (r *Rig) AwaitPacking(recorder *client.Recorder) {
+	r.T.Helper()
+	testenv.Eventually(r.T, func() error {
+		if !recorder.Stats().Packing {
+			return errors.New("the Recorder writes single keys")
+		}
+		return nil
+	})
 }

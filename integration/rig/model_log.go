@@ -41,24 +41,35 @@ func Differences[V comparable](what string, want, got map[string]V) error {
 	return errors.Join(found...)
 }
 
-// A LogModel opens, closes and rewrites entries of all sizes, and announces some again.
+// A LogModel opens, closes and rewrites entries of all sizes, and announces some again. It mixes packs
+// with single keys.
 type LogModel struct {
 	Write   func() (Entry, bool)
 	Entries map[string]string
 	Keys    []string
-	serial  int
+	// single holds the keys that have been written on their own, which they then always are.
+	single map[string]bool
+	serial int
 }
 
 func IsOpenEntry(value string) bool { return strings.Contains(value, `"running"`) }
 
 func (m *LogModel) Next(dice *rand.Rand) ChaosMessage {
-	var entries []Entry
+	if m.single == nil {
+		m.single = map[string]bool{}
+	}
+	var entries, packed []Entry
 	var keys []string
 	add := func(e Entry) {
 		if m.Entries[e.Key] == "" {
 			m.Keys = append(m.Keys, e.Key)
 		}
-		m.Entries[e.Key], entries, keys = e.Value, append(entries, e), append(keys, e.Key)
+		m.Entries[e.Key] = e.Value
+		if !m.single[e.Key] && dice.IntN(3) > 0 {
+			packed = append(packed, e)
+			return
+		}
+		m.single[e.Key], entries, keys = true, append(entries, e), append(keys, e.Key)
 	}
 	for range 1 + dice.IntN(24) {
 		e, _ := m.Write()
@@ -68,10 +79,17 @@ func (m *LogModel) Next(dice *rand.Rand) ChaosMessage {
 	if key := m.Keys[len(m.Keys)-1-dice.IntN(min(len(m.Keys), 40))]; !IsOpenEntry(m.Entries[key]) {
 		m.serial++
 		padding := []int{0, 0, 0, 0, 0, 0, 5 << 10, 5 << 10, 100 << 10}[dice.IntN(9)]
-		add(Entry{key, fmt.Sprintf(`{"state":"failed","status":"failed","serial":%d,"pad":"%s"}`, m.serial, strings.Repeat("p", padding))})
+		const failed = `"state":"failed","status":"failed","startedAt":1788000000000,"endedAt":1788000000001`
+		add(Entry{key, fmt.Sprintf(`{%s,"serial":%d,"pad":"%s"}`, failed, m.serial, strings.Repeat("p", padding))})
 	}
-	keys = append(keys, PickOne(dice, m.Keys))
+	if again := PickOne(dice, m.Keys); m.single[again] {
+		keys = append(keys, again)
+	}
 	committed, bad := len(slices.Compact(slices.Sorted(slices.Values(keys)))), 0
+	if len(packed) > 0 {
+		pack := Pack(packed...)
+		entries, keys, committed = append(entries, pack), append([]string{pack.Key}, keys...), committed+len(packed)
+	}
 	if dice.IntN(8) == 0 {
 		keys, bad = append(keys, "session:1"), 1
 	}
@@ -96,7 +114,7 @@ func (m *LogModel) Judge(r *Rig) error {
 	stored, open, runs, size := map[string]string{}, map[string]string{}, 0, 0
 	for i, key := range m.Keys {
 		value := m.Entries[key]
-		if stored[key], size = values[i], size+len(value); IsOpenEntry(value) {
+		if stored[key], size = values[i], size+len(value); IsOpenEntry(value) && m.single[key] {
 			open[key] = value
 		}
 		if strings.HasSuffix(key, ":exec") {

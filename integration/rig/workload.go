@@ -24,6 +24,8 @@ type Workload struct {
 	Noise bool
 	// partition is where feed announces it.
 	Partition int
+	// Packs has Feed write each message's entries as one pack.
+	Packs bool
 }
 
 // UsualWorkload is 21 entries a run, about 420 bytes each, with 64 runs interleaved.

@@ -23,7 +23,7 @@ import (
 )
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
-// The buckets that are not listed here are in indexes.go, classes.go and removed.go.
+// The buckets that are not listed here are in indexes.go, classes.go, removed.go and storedpacks.go.
 var (
 	runsBucket   = []byte("runs")   // startedAt, id → summary, or nothing while the run is open
 	openBucket   = []byte("open")   // id of an open run → startedAt, summary
@@ -35,7 +35,7 @@ var (
 var buckets = append([][]byte{
 	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
-	removedBucket, removedChildrenBucket,
+	removedBucket, removedChildrenBucket, storedPacksBucket,
 }, treeBuckets...)
 
 // Format is the log's file.

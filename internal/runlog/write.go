@@ -78,7 +78,7 @@ type Stored struct {
 	Closed []*Summary
 }
 
-// Put stores parsed values, whose keys must be distinct. An open entry never replaces a closed one.
+// Put stores parsed values. Those of one key take effect in order, and an open entry never replaces a closed one.
 //
 // A value that is Refused marks its key, if that is stored open.
 //
@@ -88,7 +88,7 @@ type Stored struct {
 func (w *Writer) Put(values []*Value) (stored Stored) {
 	before := w.addedRuns
 	for _, run := range groupByRun(values) {
-		w.putRun(run.values, &stored)
+		w.putInOrder(run.values, &stored)
 	}
 	w.endRecord()
 	stored.NewRuns = w.addedRuns - before
@@ -101,7 +101,7 @@ type runValues struct {
 	lastOrder int
 }
 
-// groupByRun returns each run's values by seq, the run that was written last at the end.
+// groupByRun returns each run's values by seq and else in their order, the run that was written last at the end.
 func groupByRun(values []*Value) []runValues {
 	var runs []runValues
 	index, runOf := map[string]int32{}, make([]int32, len(values))
@@ -123,7 +123,7 @@ func groupByRun(values []*Value) []runValues {
 		runs[runOf[i]].values = append(runs[runOf[i]].values, v)
 	}
 	for _, run := range runs {
-		slices.SortFunc(run.values, func(a, b *Value) int { return cmp.Compare(a.Key.Seq, b.Key.Seq) })
+		slices.SortStableFunc(run.values, func(a, b *Value) int { return cmp.Compare(a.Key.Seq, b.Key.Seq) })
 	}
 	slices.SortFunc(runs, func(a, b runValues) int { return cmp.Compare(a.lastOrder, b.lastOrder) })
 	return runs
@@ -143,9 +143,7 @@ func (w *Writer) putRun(values []*Value, stored *Stored) {
 		run = Summary{ID: id, Description: withoutEntry(values[firstEntry].startedAt), packedEnd: wire.RunSeq}
 		run.RemovedBelow, run.hasClosed = whenRemoved(w.removed, id)
 	case before.Damaged:
-		for _, v := range values {
-			v.RunDamaged = v.Raw != ""
-		}
+		markRunDamaged(values)
 		return
 	default:
 		run = *before
@@ -165,7 +163,7 @@ func (w *Writer) putRun(values []*Value, stored *Stored) {
 		run.hasClosed, stored.Closed = true, append(stored.Closed, &run)
 	}
 	w.putInTree(before, &run, own.run != nil && own.Flags&Closed != 0)
-	stored.IDs = append(stored.IDs, own.Key.ExecutionID)
+	stored.IDs = append(stored.IDs, string(id))
 }
 
 func (r *Summary) changesParent(before *Summary) bool {

@@ -36,8 +36,9 @@ type Config struct {
 // Announced counts keys and what became of them.
 type Announced struct {
 	DryRun bool `json:"dryRun"`
-	// Keys were announced, or would be.
-	Keys      int `json:"keys"`
+	// Keys were announced, or would be. A pack is one.
+	Keys int `json:"keys"`
+	// Committed and Failed count entries.
 	Committed int `json:"committed"`
 	Failed    int `json:"failed"`
 	// Queued keys are in the stream, but no worker answered in time.
@@ -80,6 +81,9 @@ func newJob(ctx context.Context, config Config) (j *job, err error) {
 // messageBytes bounds the text in one message, so that it fits even if JSON escapes every byte as six.
 func (j *job) messageBytes() int { return int(j.Conn.MaxPayload()) / 8 }
 
+// messagePacks bounds the packs in one message, so that its outcome comes in time.
+const messagePacks = 64
+
 // An announcer gathers one partition's keys into messages. It waits for each outcome, so that it
 // cannot crowd live announcements out of the stream.
 type announcer struct {
@@ -98,6 +102,9 @@ func (j *job) newAnnouncer(partition int, idPrefix string) *announcer {
 
 func (a *announcer) add(ctx context.Context, key string) error {
 	a.keys, a.bytes = append(a.keys, key), a.bytes+len(key)
+	if wire.IsPackKey(key) {
+		a.bytes += a.messageBytes() / messagePacks
+	}
 	if a.bytes < a.messageBytes() {
 		return nil
 	}

@@ -38,6 +38,7 @@ func (r *recovery) assignPartitions(ctx context.Context) (func(id string) int, e
 	if r.partitions == 1 {
 		return func(string) int { return 0 }, nil
 	}
+	r.joinPackedRuns()
 	ids := slices.Concat(slices.Collect(maps.Keys(r.runs)), slices.Collect(maps.Keys(r.trees)), slices.Collect(maps.Values(r.trees)))
 	slices.Sort(ids)
 	partitionOfRoot := map[string]int{}

@@ -19,9 +19,9 @@ import (
 
 // Recovered is what Recover found and did.
 type Recovered struct {
-	// Stored keys are left alone: a commit would change nothing, but make their runs look recent.
+	// Stored entries are left alone: a commit would change nothing, but make their runs look recent.
 	Stored int `json:"stored"`
-	// Unusable keys hold something that no worker would accept.
+	// Unusable keys, and lines of packs, hold something that no worker would accept.
 	Unusable int `json:"unusable"`
 	Runs     int `json:"runs"`
 	Announced
@@ -32,6 +32,7 @@ type recovery struct {
 	valkey valkey.Client
 	result Recovered
 	runs   map[string]*foundRun
+	packs  map[string]*foundPack
 	trees  forest
 }
 
@@ -48,7 +49,7 @@ func Recover(ctx context.Context, config Config, client valkey.Client) (Recovere
 	if err != nil {
 		return Recovered{}, err
 	}
-	r := &recovery{job: j, valkey: client, runs: map[string]*foundRun{}, trees: forest{}}
+	r := &recovery{job: j, valkey: client, runs: map[string]*foundRun{}, packs: map[string]*foundPack{}, trees: forest{}}
 	var seen int
 	err = r.scan(ctx, func(keys []cached) error {
 		seen += len(keys)
@@ -63,6 +64,22 @@ func Recover(ctx context.Context, config Config, client valkey.Client) (Recovere
 }
 
 func (r *recovery) keepUnstored(ctx context.Context, keys []cached) error {
+	stored, err := r.storedAmong(ctx, keys)
+	if err != nil {
+		return err
+	}
+	r.result.Stored += len(stored)
+	for i, key := range keys {
+		if !stored[i] {
+			r.keep(key)
+		}
+		r.link(key)
+	}
+	return nil
+}
+
+// storedAmong returns the positions of the entries that some partition has.
+func (r *recovery) storedAmong(ctx context.Context, keys []cached) (map[int]bool, error) {
 	request := inventoryRequest{Entries: make([]fingerprint, len(keys))}
 	for i, key := range keys {
 		request.Entries[i] = fingerprint{key.name, len(key.Raw), crc32.ChecksumIEEE([]byte(key.Raw)), key.Flags&runlog.Closed == 0}
@@ -71,30 +88,24 @@ func (r *recovery) keepUnstored(ctx context.Context, keys []cached) error {
 	for partition := range r.partitions {
 		has, err := r.askInventory(ctx, partition, request)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, i := range has.Stored {
 			stored[i] = true
 		}
 	}
-	r.result.Stored += len(stored)
-	for i, key := range keys {
-		if !stored[i] {
-			r.keep(key)
-		}
-		if r.partitions > 1 {
-			r.link(key)
-		}
-	}
-	return nil
+	return stored, nil
 }
 
-func (r *recovery) keep(key cached) {
-	id := key.Key.ExecutionID
+func (r *recovery) found(id string) *foundRun {
 	if r.runs[id] == nil {
 		r.runs[id] = &foundRun{id: id}
 	}
-	run := r.runs[id]
+	return r.runs[id]
+}
+
+func (r *recovery) keep(key cached) {
+	run := r.found(key.Key.ExecutionID)
 	run.seqs = append(run.seqs, int32(key.Key.Seq))
 	if key.written.After(run.written) {
 		run.written = key.written
@@ -103,13 +114,17 @@ func (r *recovery) keep(key cached) {
 
 // link joins an entry's run to the parent or child that the entry names.
 func (r *recovery) link(key cached) {
+	if r.partitions == 1 {
+		return
+	}
 	related := func(field string) string {
 		return strings.Clone(gjson.Get(strings.TrimPrefix(key.Raw, wire.EntryMagic), field).Str)
 	}
+	id := strings.Clone(key.Key.ExecutionID)
 	if key.Key.Seq == wire.RunSeq {
-		r.trees.join(related("parentExecutionId"), key.Key.ExecutionID)
+		r.trees.join(related("parentExecutionId"), id)
 	} else {
-		r.trees.join(key.Key.ExecutionID, related("childExecutionId"))
+		r.trees.join(id, related("childExecutionId"))
 	}
 }
 
@@ -126,8 +141,18 @@ func (r *recovery) askInventory(ctx context.Context, partition int, request inve
 	return has, err
 }
 
-// announce takes the runs in the order in which they were written, which retention goes by.
+// announce takes the packs and then the runs in the order in which they were written, which retention goes by.
+// Packs come first, since a runtime may go from packs to single writes of a key but not back.
 func (r *recovery) announce(ctx context.Context) error {
+	packs, err := r.choosePacks(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range packs {
+		for _, id := range p.runs {
+			r.found(id)
+		}
+	}
 	partitionOf, err := r.assignPartitions(ctx)
 	if err != nil {
 		return err
@@ -135,6 +160,12 @@ func (r *recovery) announce(ctx context.Context) error {
 	out := make([]*announcer, r.partitions)
 	for partition := range out {
 		out[partition] = r.newAnnouncer(partition, "rp-dag-recover-")
+	}
+	for done, p := range packs {
+		if err := out[partitionOf(p.runs[0])].add(ctx, p.name); err != nil {
+			return err
+		}
+		r.Progress("Announcing packs", done+1, len(packs))
 	}
 	runs := slices.SortedFunc(maps.Values(r.runs), func(a, b *foundRun) int {
 		return cmp.Or(a.written.Compare(b.written), cmp.Compare(a.id, b.id))

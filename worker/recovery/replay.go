@@ -47,7 +47,7 @@ func (j *job) replay(ctx context.Context, partition int) (announcements int, err
 		}
 		announcements++
 		for _, key := range announcement.Keys {
-			if _, valid := wire.ParseKey(key); valid {
+			if _, valid := wire.ParseKey(key); valid || wire.IsPackKey(key) {
 				if err := out.add(ctx, key); err != nil {
 					return err
 				}

@@ -9,6 +9,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/commit/source"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
@@ -29,7 +30,8 @@ type cached struct {
 	written time.Time
 }
 
-// scan gives the log keys that have usable values, a few at a time and perhaps twice, and counts the others.
+// scan gives the single keys that have usable values, a few at a time and perhaps twice, and counts the others.
+// It notes the packs, to be read later.
 func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 	for addr, node := range r.valkey.Nodes() {
 		if valkeyconn.IsCluster(r.valkey) {
@@ -58,10 +60,7 @@ func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
 func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {
 	keys, err := r.measure(ctx, names)
 	for err == nil && len(keys) > 0 {
-		n, values, text := 0, 0, 0
-		for ; n < len(keys) && values < readBytes && text < r.messageBytes()/2; n++ {
-			values, text = values+keys[n].size, text+len(keys[n].name)
-		}
+		n := r.fitRequest(keys)
 		var usable []cached
 		usable, err = r.read(ctx, keys[:n])
 		if err == nil && len(usable) > 0 {
@@ -72,12 +71,20 @@ func (r *recovery) readPage(ctx context.Context, names []string, each func([]cac
 	return err
 }
 
-// measure learns sizes and ages. It asks nothing about a key that is not a log entry's.
+// fitRequest returns how many of the first keys can be held in memory, and asked about in one message.
+func (r *recovery) fitRequest(keys []cached) (n int) {
+	for values, text := 0, 0; n < len(keys) && values < readBytes && text < r.messageBytes()/2; n++ {
+		values, text = values+keys[n].size, text+len(keys[n].name)
+	}
+	return n
+}
+
+// measure learns sizes and ages. It asks nothing about a key that is neither an entry's nor a pack's.
 func (r *recovery) measure(ctx context.Context, names []string) (measured []cached, err error) {
 	var keys []cached
 	var commands valkey.Commands
 	for _, name := range names {
-		if key, valid := wire.ParseKey(name); valid {
+		if key, valid := wire.ParseKey(name); valid || wire.IsPackKey(name) {
 			keys = append(keys, cached{Value: runlog.Value{Key: key}, name: name})
 			commands = append(commands, r.valkey.B().Strlen().Key(name).Build(), r.valkey.B().Pttl().Key(name).Build())
 		}
@@ -91,11 +98,14 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 			key.written = now.Add(time.Duration(left)*time.Millisecond - entryLifetime)
 		}
 		switch err := errors.Join(sizeErr, leftErr); {
-		case valkeyconn.IsWrongType(sizeErr) || key.size > len(wire.EntryMagic)+wire.MaxEntrySize:
+		case valkeyconn.IsWrongType(sizeErr) || key.size > source.MaxSize(wire.IsPackKey(key.name)):
 			r.result.Unusable++
 		case err != nil:
 			return nil, fmt.Errorf("read from valkey: %w", err)
-		case !key.written.Before(r.Since):
+		case key.written.Before(r.Since):
+		case wire.IsPackKey(key.name):
+			r.packs[key.name] = &foundPack{cached: key}
+		default:
 			measured = append(measured, key)
 		}
 	}

@@ -1,0 +1,89 @@
+package commit
+
+import (
+	"strings"
+
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+)
+
+// orderStep is the distance between the Order of one announced key and the next. It is more than a pack can
+// have entries, which take the numbers in between.
+const orderStep = 1 << 20
+
+// typicalLineBytes is a little under the length of a usual line of a pack, to size slices by.
+const typicalLineBytes = 400
+
+// A pack is what an item holds that names one.
+type pack struct {
+	// lines are let go of once they are stored, and counted in result.
+	lines  []item
+	result tally
+}
+
+// unpack checks the lines of a pack as single values are checked. A line without a key fails under the pack's.
+func (it *item) unpack(raw string) {
+	if len(raw) > wire.MaxPackSize {
+		it.reason = wire.ReasonTooLarge
+		return
+	}
+	p := it.pack
+	p.lines = make([]item, 0, len(raw)/typicalLineBytes+1)
+	badKeys, unreadable := 0, false
+	for read := range wire.PackLines(raw) {
+		key, valid := wire.ParseKey(read.Key)
+		switch {
+		case read.Unreadable:
+			unreadable = true
+		case valid:
+			p.lines = append(p.lines, item{name: read.Key, Value: runlog.Value{Key: key, Order: it.Order + len(p.lines)}})
+			p.lines[len(p.lines)-1].check(read.Entry)
+		case badKeys < wire.MaxOutcomeList:
+			badKeys++
+			p.lines = append(p.lines, item{name: read.Key, reason: wire.ReasonBadKey})
+		default:
+			// No outcome lists this one, and a pack could hold a million of them.
+			p.result.countFailed(wire.ReasonBadKey, 1)
+		}
+	}
+	if unreadable || len(p.lines) == 0 {
+		p.result.add(&item{name: it.name, reason: wire.ReasonBadEntry})
+	}
+}
+
+// settlePacks counts the lines of each pack, and has the store remember those that are about to leave Valkey.
+// A pack that is announced again then counts as it did the first time, and not as missing.
+func (b *batch) settlePacks(w *runlog.Writer) {
+	var whole []runlog.StoredPack
+	var missing []*item
+	for i := range b.items {
+		it := &b.items[i]
+		switch {
+		case it.pack == nil:
+		case it.reason == wire.ReasonMissing:
+			missing = append(missing, it)
+		case it.reason == "":
+			for j := range it.pack.lines {
+				it.pack.result.add(&it.pack.lines[j])
+			}
+			it.pack.lines = nil
+			if it.pack.result.failedCount == 0 {
+				whole = append(whole, runlog.StoredPack{Key: it.name, Entries: it.pack.result.committed})
+			}
+		}
+	}
+	w.RememberPacks(whole)
+	asked := make([]runlog.StoredPack, len(missing))
+	for i, it := range missing {
+		asked[i].Key = it.name
+	}
+	w.RecallPacks(asked)
+	for i, it := range missing {
+		if asked[i].Entries > 0 {
+			it.reason, it.pack.result.committed = "", asked[i].Entries
+		}
+	}
+}
+
+// shownKey is a key as an outcome quotes it. It shares no memory with a pack, which it would keep alive.
+func shownKey(name string) string { return strings.Clone(wire.Clip(name, maxShownKey)) }
