@@ -24,7 +24,7 @@ import (
 
 // wireLog connects the log's stream, feed, retention and queries.
 func (w *Worker) wireLog(db *store.DB) {
-	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now}
+	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now, Mask: w.config.Mask}
 	intake := w.newConsumer(bus.LogStream(w.config.Partition), consumer.Config{Store: db, GroupBytes: commit.GroupBytes, RepeatUnsettled: true})
 	keeper := w.newKeeper(log, intake)
 	// Listeners also poll, so a lost event only delays them.

@@ -7,7 +7,6 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/jsonvalid"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -54,7 +53,7 @@ func (e Entry) Malformed() []string {
 func (e Entry) knownFields() wire.KnownFields {
 	key := wire.Key{Seq: e.Seq}
 	if e.Flags&large != 0 {
-		return wire.ReadKnownFields(key, e.Abridged().Object)
+		return wire.ReadKnownFields(key, e.storedAbridged().Object)
 	}
 	return wire.ReadKnownFields(key, bytes.TrimPrefix(e.body(), []byte(wire.EntryMagic)))
 }
@@ -106,9 +105,8 @@ func (e Entry) body() (body []byte) {
 	return body
 }
 
-// Abridged returns the entry as a JSON object without its fields over MaxField. It is cheap for an
-// entry of any size.
-func (e Entry) Abridged() Abridged {
+// storedAbridged is Abridged without masking.
+func (e Entry) storedAbridged() Abridged {
 	body := e.body()
 	if body == nil {
 		return Abridged{Object: []byte("{}")}
@@ -118,7 +116,7 @@ func (e Entry) Abridged() Abridged {
 		e.snapshot.ok(err)
 		return abridged
 	}
-	body = bytes.Trim(bytes.TrimPrefix(body, []byte(wire.EntryMagic)), jsonvalid.Space)
+	body = entryObject(body)
 	if len(body) <= MaxField {
 		return Abridged{Object: body}
 	}

@@ -19,6 +19,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -60,6 +61,8 @@ type Log struct {
 	StallAfter time.Duration
 	// Now is the clock that stamps writes.
 	Now func() time.Time
+	// Mask hides secrets from readers.
+	Mask *mask.Masker
 }
 
 // A Snapshot reads the log inside one transaction, on one goroutine. Every slice that it hands out
@@ -71,6 +74,7 @@ type Snapshot struct {
 
 	tx         *bolt.Tx
 	stallAfter time.Duration
+	mask       *mask.Masker
 	err        error
 	// active remembers, by order, whether anything in or below a run was written lately or is waiting.
 	active map[uint64]bool
@@ -92,7 +96,7 @@ func (l *Log) View(fn func(*Snapshot) error) error {
 }
 
 func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
-	s := &Snapshot{Now: l.Now(), tx: tx, stallAfter: l.StallAfter}
+	s := &Snapshot{Now: l.Now(), tx: tx, stallAfter: l.StallAfter, mask: l.Mask}
 	s.runs, s.open, s.ids = s.bucket(runsBucket), s.bucket(openBucket), s.bucket(idsBucket)
 	s.loose, s.blocks, s.chunks = s.bucket(looseBucket), s.bucket(blocksBucket), s.bucket(chunksBucket)
 	s.runsCursor, s.openCursor = s.runs.TolerantCursor(), s.open.TolerantCursor()

@@ -81,8 +81,8 @@ func damagedRun(startedAt int64, id []byte) Summary {
 // Open reports whether the run is running or waiting. So is one whose own entry never came.
 func (r *Summary) Open() bool { return !r.Damaged && (!r.HasEntry || wire.IsOpen(string(r.Status))) }
 
-// Labels yields the run's labels. A value that is not a string is given as its JSON.
-func (r *Summary) Labels() iter.Seq2[[]byte, []byte] {
+// storedLabels yields the run's labels, secrets included. A value that is not a string is given as its JSON.
+func (r *Summary) storedLabels() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
 		for d := (decoder{rest: r.labels}); len(d.rest) > 0; {
 			if !yield(d.bytes(), d.bytes()) {
@@ -92,9 +92,9 @@ func (r *Summary) Labels() iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Label returns one label.
-func (r *Summary) Label(name string) ([]byte, bool) {
-	for n, value := range r.Labels() {
+// StoredLabel returns one label, even a secret. Readers get Snapshot.Label.
+func (r *Summary) StoredLabel(name string) ([]byte, bool) {
+	for n, value := range r.storedLabels() {
 		if string(n) == name {
 			return value, true
 		}

@@ -26,7 +26,7 @@ var runFields = filter.Fields[candidate]{
 	"endedAt":           filter.Number(func(c candidate) (int64, bool) { return c.EndedAt, c.HasEnd }),
 	"durationMs":        filter.Number(func(c candidate) (int64, bool) { return duration(c.Summary) }),
 	"stalled":           filter.Bool(func(c candidate) bool { return c.snapshot.Stalled(c.Summary) }),
-	"labels":            filter.Keyed(func(c candidate, name string) ([]byte, bool) { return c.Label(name) }),
+	"labels":            filter.Keyed(func(c candidate, name string) ([]byte, bool) { return c.snapshot.Label(c.Summary, name) }),
 }
 
 // duration is known once a run has both its times, in milliseconds.

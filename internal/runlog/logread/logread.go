@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"hash/crc32"
 	"iter"
 	"runtime"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
@@ -63,8 +65,8 @@ func (r *Reader) scanRuns(ctx context.Context, fn func(*runlog.Snapshot, iter.Se
 	})
 }
 
-// Entry returns as much of an entry's bytes as fits a reply.
-func (r *Reader) Entry(_ context.Context, req wire.EntryRequest) (chunk wire.EntryChunk, err error) {
+// Entry returns as much of an entry's bytes as fits a reply. They are masked unless the caller may see secrets.
+func (r *Reader) Entry(ctx context.Context, req wire.EntryRequest) (chunk wire.EntryChunk, err error) {
 	key, ok := wire.ParseKey(req.Key)
 	if !ok {
 		return chunk, wire.Errorf(wire.BadRequest, "key must be dag:log:<id>:exec or dag:log:<id>:n:<six digits>, not %q", req.Key)
@@ -82,18 +84,44 @@ func (r *Reader) Entry(_ context.Context, req wire.EntryRequest) (chunk wire.Ent
 		if !ok {
 			return wire.Errorf(wire.NotFound, "no entry is stored under %q", req.Key)
 		}
-		if req.Offset < 0 || req.Offset > e.Size {
-			return wire.Errorf(wire.BadRequest, "offset must be between 0 and the entry's size, %d, got %d", e.Size, req.Offset)
+		if req.Masked || !query.MayReveal(ctx) {
+			chunk, err = r.chunkOf(newMaskedEntry(e), req.Offset)
+		} else {
+			chunk, err = r.chunkOf(entryBytes{e.Size, e.Bytes, e.Checksum}, req.Offset)
 		}
-		room := base64.StdEncoding.DecodedLen(max(4, r.maxReply()-envelope))
-		chunk = wire.EntryChunk{Size: e.Size, Data: append([]byte{}, e.Bytes(req.Offset, room)...)}
-		if end := req.Offset + len(chunk.Data); end < e.Size {
-			chunk.NextOffset = end
-		}
-		if len(chunk.Data) < e.Size {
-			chunk.Checksum = fmt.Sprintf("%08x", e.Checksum())
-		}
-		return nil
+		return err
 	})
 	return chunk, err
+}
+
+// entryBytes is an entry as one caller gets it.
+type entryBytes struct {
+	size     int
+	read     func(offset, n int) []byte
+	checksum func() uint32
+}
+
+// newMaskedEntry takes size and checksum from the masked bytes, since those of the stored ones would confirm a guess.
+func newMaskedEntry(e runlog.Entry) entryBytes {
+	masked := e.Masked()
+	return entryBytes{
+		size:     len(masked),
+		read:     func(offset, n int) []byte { return masked[offset:min(offset+n, len(masked))] },
+		checksum: func() uint32 { return crc32.ChecksumIEEE(masked) },
+	}
+}
+
+func (r *Reader) chunkOf(e entryBytes, offset int) (chunk wire.EntryChunk, err error) {
+	if offset < 0 || offset > e.size {
+		return chunk, wire.Errorf(wire.BadRequest, "offset must be between 0 and the entry's size, %d, got %d", e.size, offset)
+	}
+	room := base64.StdEncoding.DecodedLen(max(4, r.maxReply()-envelope))
+	chunk = wire.EntryChunk{Size: e.size, Data: append([]byte{}, e.read(offset, room)...)}
+	if end := offset + len(chunk.Data); end < e.size {
+		chunk.NextOffset = end
+	}
+	if len(chunk.Data) < e.size {
+		chunk.Checksum = fmt.Sprintf("%08x", e.checksum())
+	}
+	return chunk, nil
 }

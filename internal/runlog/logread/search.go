@@ -106,6 +106,6 @@ func (sc *scan) holds(e runlog.Entry) bool {
 	if !e.Intact() {
 		return false
 	}
-	whole := e.Using(&sc.buffer).Bytes(0, e.Size)
+	whole := e.Using(&sc.buffer).Masked()
 	return sc.needle.inEntry(bytes.TrimPrefix(whole, []byte(wire.EntryMagic)), e.Seq == wire.RunSeq)
 }

@@ -1,0 +1,67 @@
+package runlog
+
+import (
+	"bytes"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/rp-dag/rp-dag/client/mask"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/jsonvalid"
+)
+
+// Secrets are stored as they came and hidden on the way out, by Log.Mask. An entry's content has these ways
+// out: Entry.Abridged, Entry.Masked and Snapshot.Label, which mask, and Entry.Bytes and Summary.StoredLabel,
+// which do not.
+
+// Abridged returns the entry as a JSON object without its fields over MaxField, and with its secrets masked.
+// It is cheap for an entry of any size.
+func (e Entry) Abridged() Abridged {
+	abridged := e.storedAbridged()
+	hider := e.snapshot.mask
+	if !hider.IsOff() && abridged.hasCutJSONError() && e.Intact() {
+		return abridge(string(entryObject(e.Masked())))
+	}
+	abridged.Object = hider.Entry(abridged.Object)
+	return abridged
+}
+
+// hasCutJSONError reports whether the error may have been an object or array. Cutting it has made text of it,
+// in which no field can be found.
+func (b *Abridged) hasCutJSONError() bool {
+	if b.Omitted["error"] == 0 {
+		return false
+	}
+	text := gjson.GetBytes(b.Object, "error").Str
+	return text != "" && (text[0] == '{' || text[0] == '[')
+}
+
+// Masked returns the whole entry as the runtime wrote it, but for its secrets.
+func (e Entry) Masked() []byte {
+	whole := e.Bytes(0, e.Size)
+	object := bytes.TrimPrefix(whole, []byte(wire.EntryMagic))
+	masked := e.snapshot.mask.Entry(object)
+	if len(object) == len(whole) {
+		return masked
+	}
+	if bytes.Equal(masked, object) {
+		return whole
+	}
+	return append([]byte(wire.EntryMagic), masked...)
+}
+
+func entryObject(entry []byte) []byte {
+	return bytes.Trim(bytes.TrimPrefix(entry, []byte(wire.EntryMagic)), jsonvalid.Space)
+}
+
+// Label returns one label of a run as a reader may see it. A value that is not a string is given as its JSON.
+func (s *Snapshot) Label(run *Summary, name string) ([]byte, bool) {
+	value, found := run.StoredLabel(name)
+	switch {
+	case found && s.mask.Hides(name):
+		return []byte(mask.Text), true
+	case len(value) > 0 && (value[0] == '{' || value[0] == '['):
+		return s.mask.JSON(value), true
+	}
+	return value, found
+}
