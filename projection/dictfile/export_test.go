@@ -42,7 +42,7 @@ var (
 	awkwardTexts = rapid.SampledFrom([]string{
 		"a", "Я", "", " a", "a\nb", "a\r\nb", "\t", "007", "1E3", "1,234", "NULL", `\N`, "true", "=1+1", "'=1", "'", "-", "@x", `="7"`,
 		`"`, "a;b;c;d", "{a}", `{"ru":"x"}`, "[1]", "<b>", "\u2028", "\x1b[0m", "businessKey", "sep=;", "\ufeff",
-		"#N/A", "_x0041_", "2024-02-29", "1899-01-01", "2024-02-29T10:00:00+01:00", "2024-02-29 10:00",
+		"#N/A", "Total", "_x0041_", "2024-02-29", "1899-01-01", "2024-02-29T10:00:00+01:00", "2024-02-29 10:00",
 	})
 	awkwardNames = rapid.SampledFrom([]string{
 		"code", "name", "ru", "en", "pt_br", "mass_kg", "crewed", "tags", "launch", "year", "Name", "key", "id", "data", "items",

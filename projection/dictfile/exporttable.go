@@ -114,7 +114,7 @@ type fieldPath struct {
 
 func (f *flattener) flatten(record wire.Record) []namedCell {
 	f.cells = f.cells[:0]
-	if fitsCell(record.Key) && !isSheetError(record.Key) {
+	if fitsCell(record.Key) && !isSheetError(record.Key) && !isTotalWord(record.Key) {
 		f.addText(wire.FieldBusinessKey, f.protect(record.Key))
 	} else {
 		f.addText(wire.FieldBusinessKey+jsonSuffix, string(wire.AppendJSONString(nil, record.Key)))

@@ -29,7 +29,7 @@ func (l *layout) fill(result *row, r tableRow) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.isTotal(result.Key, r.cells) {
+	if isTotal(result.Key, r.cells) {
 		return errors.New("this looks like a row of totals; remove it, or give the record a name")
 	}
 	if l.version >= 0 && !l.cells.isEmpty(kindNumber, r.cells[l.version]) {
@@ -85,11 +85,15 @@ func (l *layout) readLocale(text string) (string, error) {
 
 var totalWords = []string{"total", "totals", "grand total", "subtotal", "sum", "итого", "всего"}
 
-// isTotal spots a spreadsheet's sums: such a word for a key, then numbers and nothing else.
-// An export has none.
-func (l *layout) isTotal(key string, cells []string) bool {
-	isWord := func(word string) bool { return strings.EqualFold(word, strings.TrimSuffix(key, ":")) }
-	if l.isExport || !slices.ContainsFunc(totalWords, isWord) {
+func isTotalWord(key string) bool {
+	key = strings.TrimSuffix(key, ":")
+	return slices.ContainsFunc(totalWords, func(word string) bool { return strings.EqualFold(word, key) })
+}
+
+// isTotal spots a spreadsheet's sums: such a word for a key, then numbers and nothing else. An export
+// writes such a key as JSON, so that its records never look like that.
+func isTotal(key string, cells []string) bool {
+	if !isTotalWord(key) {
 		return false
 	}
 	return filled(cells) > 1 && !slices.ContainsFunc(cells, func(cell string) bool {

@@ -156,6 +156,7 @@ func TestFaultsOfTablesNameTheirCause(t *testing.T) {
 		"key,name\nA,5\" dish\n":                       `A {"name":"5\" dish"}`,
 		"key,name,name.ru\nA,x,y\n":                    `column "name": another column gives this field`,
 		"key,name.en,name.en:json\nA,typed,null\n":     `A {"name":{"en":"typed"}}`,
+		"businessKey,mass_kg\nTotal,5\n":               "line 2: this looks like a row of totals",
 		"key,name,mass_kg\nTotal,,5\nSUM,Sumerian,1\n": "line 2: this looks like a row of totals; remove it, or give the record a name\nSUM {",
 		"// exported\n[\n  {\"key\": \"A\"}]":          "remove the comment or text above it",
 		"k\x00e\x00y\x00":                              "not UTF-8",

@@ -1,6 +1,9 @@
 package dictfile
 
 import (
+	"cmp"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -9,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xuri/excelize/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/yamlfile"
@@ -17,7 +21,9 @@ import (
 // A sheetReader gives each cell of a sheet as the value that it holds, whatever its style rounds away.
 type sheetReader struct {
 	book *excelize.File
-	name string
+	rows []tableRow
+	// scratch is a sheet of the reader's own, once it needs one.
+	scratch string
 	// from1904 says that the workbook counts its days from that year.
 	from1904 bool
 	styles   map[int]numberStyle
@@ -25,33 +31,36 @@ type sheetReader struct {
 
 // readSheet returns the rows that hold anything. A row's line is its number in the sheet.
 func readSheet(book *excelize.File, name string) ([]tableRow, error) {
-	values, err := sheetValues(book, name)
+	sheet, err := sheetXML(book, name)
 	if err != nil {
 		return nil, err
 	}
-	// This parses the sheet strictly. The iterator of rows takes broken XML for the end of the sheet.
-	merged, err := book.GetMergeCells(name, true)
-	if err != nil {
+	var marks sheetMarks
+	var beside errgroup.Group
+	beside.Go(func() (err error) {
+		marks, err = readMarks(sheet)
+		return err
+	})
+	rows, err := textRows(book, name)
+	if err := cmp.Or(beside.Wait(), err); err != nil {
 		return nil, err
 	}
 	properties, err := book.GetWorkbookProps()
 	if err != nil {
 		return nil, err
 	}
-	s := &sheetReader{book: book, name: name, styles: map[int]numberStyle{}}
+	s := &sheetReader{book: book, rows: rows, styles: map[int]numberStyle{}}
 	s.from1904 = properties.Date1904 != nil && *properties.Date1904
-	rows := make([]tableRow, len(values))
-	for i, cells := range values {
-		rows[i] = s.readRow(i+1, cells)
-	}
-	for _, area := range merged {
+	s.applyMarks(marks)
+	for _, area := range marks.merged {
 		fillDown(rows, area)
 	}
 	return slices.DeleteFunc(rows, tableRow.isEmpty), nil
 }
 
-// sheetValues counts the gaps between cells too, since they take memory and no room in the file.
-func sheetValues(book *excelize.File, name string) (values [][]string, _ error) {
+// textRows returns every row, with all its cells as text. It counts the gaps between cells too, since they
+// take memory and no room in the file.
+func textRows(book *excelize.File, name string) (all []tableRow, _ error) {
 	rows, err := book.Rows(name)
 	if err != nil {
 		return nil, err
@@ -66,17 +75,21 @@ func sheetValues(book *excelize.File, name string) (values [][]string, _ error) 
 		if total > maxSheetCells {
 			return nil, fmt.Errorf(`it spans more than %d cells; save it as "CSV UTF-8"`, maxSheetCells)
 		}
-		values = append(values, cells)
+		for i, text := range cells {
+			cells[i] = strings.TrimSpace(text)
+		}
+		all = append(all, tableRow{line: len(all) + 1, cells: cells, types: make([]cellType, len(cells))})
 	}
-	return values, rows.Error()
+	return all, rows.Error()
 }
 
 func (r tableRow) isEmpty() bool { return r.fault == nil && filled(r.cells) == 0 }
 
 // fillDown gives the value of cells that are merged downwards to each of their rows.
-func fillDown(rows []tableRow, area excelize.MergeCell) {
-	column, top, topErr := excelize.CellNameToCoordinates(area.GetStartAxis())
-	_, bottom, bottomErr := excelize.CellNameToCoordinates(area.GetEndAxis())
+func fillDown(rows []tableRow, area string) {
+	first, last, _ := strings.Cut(area, ":")
+	column, top, topErr := excelize.CellNameToCoordinates(first)
+	_, bottom, bottomErr := excelize.CellNameToCoordinates(last)
 	if topErr != nil || bottomErr != nil || top > len(rows) || column > len(rows[top-1].cells) {
 		return
 	}
@@ -93,60 +106,44 @@ func fillDown(rows []tableRow, area excelize.MergeCell) {
 	}
 }
 
-func (s *sheetReader) readRow(line int, values []string) tableRow {
-	r := tableRow{line: line, cells: values, types: make([]cellType, len(values))}
-	for i, value := range values {
-		// Only the empty cells and those that may be numbers need a closer look.
-		if value != "" && !strings.ContainsRune("0123456789-+.", rune(value[0])) {
-			r.cells[i] = strings.TrimSpace(value)
-			continue
-		}
-		address, _ := excelize.CoordinatesToCellName(i+1, line)
-		c, err := s.readCell(address, value)
-		if err != nil && r.fault == nil {
-			r.fault = fmt.Errorf("cell %s: %w", address, err)
-		}
-		r.cells[i], r.types[i] = strings.TrimSpace(c.text), c.typ
+// applyMarks gives numbers, dates and booleans their values, and fails the rows of those that have none.
+func (s *sheetReader) applyMarks(marks sheetMarks) {
+	for _, c := range marks.typed {
+		s.revise(c.cellPosition, func(text string) (cell, error) {
+			if c.typ == cellBoolean {
+				return cell{strconv.FormatBool(text != "0"), cellBoolean}, nil
+			}
+			return s.readNumber(text, int(c.style))
+		})
 	}
-	return r
+	for _, c := range marks.uncomputed {
+		s.revise(c.cellPosition, func(string) (cell, error) {
+			return cell{}, fmt.Errorf("the formula =%s was never computed; open the workbook in a spreadsheet and save it",
+				wire.Clip(c.formula, 80))
+		})
+	}
 }
 
-func (s *sheetReader) readCell(address, value string) (cell, error) {
-	typ, err := s.book.GetCellType(s.name, address)
-	if err != nil {
-		return cell{}, err
+func (s *sheetReader) revise(at cellPosition, read func(text string) (cell, error)) {
+	x, y := int(at.column)-1, int(at.line)-1
+	if y < 0 || y >= len(s.rows) || x < 0 || x >= len(s.rows[y].cells) {
+		return
 	}
-	isNumber := typ == excelize.CellTypeNumber || typ == excelize.CellTypeUnset
-	switch {
-	case value == "" && isNumber:
-		return cell{}, s.checkComputed(address)
-	case value != "" && typ == excelize.CellTypeBool:
-		return cell{strconv.FormatBool(value != "0"), cellBoolean}, nil
-	case isNumber:
-		return s.readNumber(address, value)
+	r := &s.rows[y]
+	c, err := read(r.cells[x])
+	if err != nil && r.fault == nil {
+		address, _ := excelize.CoordinatesToCellName(x+1, y+1)
+		r.fault = fmt.Errorf("cell %s: %w", address, err)
 	}
-	return cell{text: value}, nil
+	r.cells[x], r.types[x] = c.text, c.typ
 }
 
-// checkComputed refuses an empty cell that a program wrote with a formula and without its result.
-func (s *sheetReader) checkComputed(address string) error {
-	formula, err := s.book.GetCellFormula(s.name, address)
-	if err != nil || formula == "" {
-		return err
-	}
-	// Within merged cells, the formula and the result are those of the first.
-	if result, err := s.book.GetCellValue(s.name, address); err != nil || result != "" {
-		return err
-	}
-	return fmt.Errorf("the formula =%s was never computed; open the workbook in a spreadsheet and save it", wire.Clip(formula, 80))
-}
-
-func (s *sheetReader) readNumber(address, value string) (cell, error) {
+func (s *sheetReader) readNumber(value string, styleID int) (cell, error) {
 	number, err := strconv.ParseFloat(value, 64)
 	if err != nil || math.IsInf(number, 0) {
 		return cell{}, fmt.Errorf("%s is not a number", quote(value))
 	}
-	style, err := s.styleOf(address)
+	style, err := s.styleOf(styleID)
 	if err != nil {
 		return cell{}, err
 	}
@@ -157,12 +154,28 @@ func (s *sheetReader) readNumber(address, value string) (cell, error) {
 		seconds := int64(math.Round(number * 24 * 60 * 60))
 		return cell{text: fmt.Sprintf("%02d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60)}, nil
 	case style == stylePadded && number == math.Trunc(number):
-		shown, err := s.book.GetCellValue(s.name, address, excelize.Options{})
-		return cell{text: shown}, err
+		shown, err := s.show(number, styleID)
+		return cell{text: strings.TrimSpace(shown)}, err
 	case yamlfile.IsNumber(value) && !strings.ContainsAny(value, ".eE"):
 		return cell{value, cellNumber}, nil
 	}
 	return cell{sheetNumber(number), cellNumber}, nil
+}
+
+// show returns a number as a style shows it. The library does that only for a cell, and would load all of its sheet.
+func (s *sheetReader) show(number float64, styleID int) (string, error) {
+	const address = "A1"
+	if s.scratch == "" {
+		s.scratch = rand.Text()
+		if _, err := s.book.NewSheet(s.scratch); err != nil {
+			return "", err
+		}
+	}
+	err := errors.Join(s.book.SetCellValue(s.scratch, address, number), s.book.SetCellStyle(s.scratch, address, address, styleID))
+	if err != nil {
+		return "", err
+	}
+	return s.book.GetCellValue(s.scratch, address, excelize.Options{})
 }
 
 // sheetNumber spells a number with the 15 digits that a spreadsheet keeps, so 0.1+0.2 is 0.3.

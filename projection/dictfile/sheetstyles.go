@@ -16,10 +16,9 @@ const (
 	stylePadded
 )
 
-func (s *sheetReader) styleOf(address string) (numberStyle, error) {
-	id, err := s.book.GetCellStyle(s.name, address)
-	if known, ok := s.styles[id]; ok || err != nil || id == 0 {
-		return known, err
+func (s *sheetReader) styleOf(id int) (numberStyle, error) {
+	if known, ok := s.styles[id]; ok || id == 0 {
+		return known, nil
 	}
 	style, err := s.book.GetStyle(id)
 	if err != nil {

@@ -124,6 +124,18 @@ func TestWorkbooksAsPeopleKeepThem(t *testing.T) {
 	require.Contains(t, readText(t, "key\nA\n", ReadOptions{Sheet: "Data"}), "--sheet is for .xlsx")
 }
 
+func TestWorkbooksAsOtherProgramsWriteThem(t *testing.T) {
+	book := excelize.NewFile()
+	fillSheet(t, book, "Sheet1", []any{"key", "extra", "since"}, []any{"A", 11, formatted{45355, 14}})
+	for _, change := range [][2]string{
+		{` r="B2"`, ` t="n"`}, {`<row r="2"`, `<row`}, {`Target="worksheets/`, `Target="/xl/worksheets/`},
+		{`<c r="C2"`, "\n  <c\n r='C2'"}, {`encoding="UTF-8"`, `encoding="windows-1252"`},
+	} {
+		file := rewritten(t, saved(t, book), change[0], change[1])
+		require.Equal(t, `A {"extra":11,"since":"2024-03-04"}`, readText(t, file, ReadOptions{}), change)
+	}
+}
+
 func TestAWorkbookThatIsNotWholeIsNotMisread(t *testing.T) {
 	book := excelize.NewFile()
 	fillSheet(t, book, "Sheet1", []any{"key", "mass_kg"}, []any{"A", 11}, []any{"B", 22})
