@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/projection/dictfile"
 )
@@ -144,7 +144,7 @@ func (d *dictApp) importFile(cmd *cobra.Command, t dictTarget, f dictImportFlags
 		return err
 	}
 	if !f.DryRun && !f.noWait && report.Changed+report.Pruned > 0 {
-		err = cmp.Or(err, d.awaitImported(cmd.Context()))
+		err = cmp.Or(err, d.awaitImported(cmd, t.id))
 	}
 	return cmp.Or(err, f.rowsNotTaken(report))
 }
@@ -171,9 +171,29 @@ func (f *dictImportFlags) rowsNotTaken(report dictfile.Report) error {
 	return fmt.Errorf("%s: %s", f.path, strings.Join(parts, "; "))
 }
 
-func (d *dictApp) awaitImported(ctx context.Context) error {
-	if _, err := d.awaitProjection(ctx); err != nil {
+// awaitImported fails if Valkey cannot be given all of a dictionary, and warns of others in its bundle, whose
+// labels may come from it.
+func (d *dictApp) awaitImported(cmd *cobra.Command, id wire.DictionaryID) error {
+	status, err := d.awaitProjection(cmd.Context())
+	if err != nil {
 		return fmt.Errorf("the records are stored, and the worker will bring Valkey up to date: %w", err)
+	}
+	warning := ""
+	for _, parked := range status.Parked {
+		what := parked.Bundle + "/" + parked.Dictionary
+		if parked.Key != "" {
+			what = fmt.Sprintf("%q of %s", parked.Key, what)
+		}
+		text := fmt.Sprintf("the records are stored, but %s cannot be written to Valkey: %s; see 'rp-dag dict status'", what, parked.Reason)
+		if parked.Bundle == id.Bundle && parked.Dictionary == id.Dictionary {
+			return errors.New(text)
+		}
+		if parked.Bundle == id.Bundle {
+			warning = cmp.Or(warning, text)
+		}
+	}
+	if warning != "" {
+		cmd.PrintErrln(term.Printable(warning))
 	}
 	return nil
 }

@@ -108,7 +108,7 @@ func (d *dictApp) revert(cmd *cobra.Command, t dictTarget, preview wire.RevertPr
 	if f.noWait {
 		return nil
 	}
-	return d.awaitImported(cmd.Context())
+	return d.awaitImported(cmd, t.id)
 }
 
 func printRevertPreview(out io.Writer, t dictTarget, p wire.RevertPreview) error {
