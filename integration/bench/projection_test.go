@@ -18,14 +18,17 @@ import (
 	"github.com/rp-dag/rp-dag/integration/rig"
 )
 
-var projLocales = []string{"ru", "en", "de"}
+var (
+	projLocales   = []string{"ru", "en", "de"}
+	thirtyLocales = strings.Fields("ru en de fr es it pt pt-BR nl pl cs sk hu ro bg el sv da nb fi tr uk ar he hi th ja ko zh-Hans zh-Hant")
+)
 
 // BenchmarkProjectionRelabel times one relabel, from its publication until the last dependant shows
 // it, beside bare pipelined SETs of the same keys and values.
 func BenchmarkProjectionRelabel(b *testing.B) {
-	for _, c := range []struct{ dependants, bytes int }{{1000, 1024}, {50_000, 200}, {50_000, 1024}} {
-		b.Run(fmt.Sprintf("dependants=%d/bytes=%d", c.dependants, c.bytes), func(b *testing.B) {
-			shape := rig.DictShape{Locales: projLocales, References: 1, Bytes: c.bytes, Targets: 1}
+	for _, c := range []struct{ dependants, bytes, locales int }{{1000, 1024, 3}, {50_000, 200, 3}, {50_000, 1024, 3}, {5000, 1024, 30}} {
+		b.Run(fmt.Sprintf("dependants=%d/bytes=%d/locales=%d", c.dependants, c.bytes, c.locales), func(b *testing.B) {
+			shape := rig.DictShape{Locales: thirtyLocales[:c.locales], References: 1, Bytes: c.bytes, Targets: 1}
 			p := shape.Start(b)
 			p.Load(shape.Messages(c.dependants), c.dependants)
 			keys := p.List("KEYS", "dict:space:items:*")
@@ -56,20 +59,21 @@ func projBareSets(p rig.DictRig, keys, values []string) {
 	}
 }
 
-// BenchmarkProjectionLoad times 100,000 records of 1 KB from their publication until Valkey has
-// them all, beside a plain projector.
+// BenchmarkProjectionLoad times 100,000 records of 1 KB, or 10,000 in 30 locales, from their publication
+// until Valkey has them all, beside a plain projector.
 func BenchmarkProjectionLoad(b *testing.B) {
-	const records = 100_000
 	for _, shape := range []rig.DictShape{
 		{Locales: projLocales[:1], Bytes: 1024},
 		{Locales: projLocales, References: 5, Bytes: 1024, Targets: 200},
+		{Locales: thirtyLocales, References: 5, Bytes: 1024, Targets: 200},
 	} {
+		records := min(100_000, 300_000/len(shape.Locales))
 		b.Run(fmt.Sprintf("locales=%d/references=%d", len(shape.Locales), shape.References), func(b *testing.B) {
 			messages := slices.Collect(shape.Messages(records))
 			var ours, plain []float64
 			for range 3 {
 				p := shape.Start(b)
-				ours = append(ours, records/rig.Timed(func() { p.Load(slices.Values(messages), records) }).Seconds())
+				ours = append(ours, float64(records)/rig.Timed(func() { p.Load(slices.Values(messages), records) }).Seconds())
 				p.Stop()
 				p.Valkey.Command("FLUSHALL", "SYNC")
 				plain = append(plain, projPlainRate(p, shape))
@@ -84,7 +88,7 @@ func BenchmarkProjectionLoad(b *testing.B) {
 // projPlainRate is the records a second of a projector that gives each record one transaction, and
 // each of its keys one round trip. It is spared NATS and validation, and has its labels in memory.
 func projPlainRate(p rig.DictRig, s rig.DictShape) float64 {
-	const sample = 3000
+	sample := min(3000, 15_000/len(s.Locales))
 	db, err := bolt.Open(filepath.Join(p.T.TempDir(), "plain.db"), 0o600, nil)
 	require.NoError(p.T, err)
 	defer func() { _ = db.Close() }()
@@ -92,7 +96,7 @@ func projPlainRate(p rig.DictRig, s rig.DictShape) float64 {
 	for i := range records {
 		records[i] = []byte(s.Record(i))
 	}
-	return sample / rig.Timed(func() {
+	return float64(sample) / rig.Timed(func() {
 		for i, data := range records {
 			key := rig.DictKey(i)
 			require.NoError(p.T, db.Update(func(tx *bolt.Tx) error {

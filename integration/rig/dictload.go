@@ -34,8 +34,17 @@ type DictShape struct {
 	Scattered bool
 }
 
-func projLabel(text string) string {
-	return fmt.Sprintf(`{"name":{"ru":"Метка %s","en":"Label %[1]s","de":"Etikett %[1]s"}}`, text)
+func (s DictShape) label(text string) string {
+	return fmt.Sprintf(`{"name":{"ru":"Метка %s","en":"Label %[1]s","de":"Etikett %[1]s"%s}}`, text, s.furtherTranslations(text))
+}
+
+// furtherTranslations continues a name with a text for each locale after ru, en and de.
+func (s DictShape) furtherTranslations(text string) string {
+	var members strings.Builder
+	for _, locale := range s.Locales[min(3, len(s.Locales)):] {
+		fmt.Fprintf(&members, `,"%s":"%[1]s %s"`, locale, text)
+	}
+	return members.String()
 }
 
 // Start runs a worker on an outside NATS, whose memory is then not the worker's.
@@ -50,7 +59,7 @@ func (s DictShape) Start(b *testing.B) DictRig {
 	p.Define(fmt.Sprintf(`"name":"items","projection":true,"locales":%s,"schema":{"type":"object","required":["name"],"properties":{%s}}`, locales, properties))
 	labels := make([]string, s.Targets)
 	for i := range labels {
-		labels[i] = DictPut(fmt.Sprint("L", i), projLabel(fmt.Sprint(i)))
+		labels[i] = DictPut(fmt.Sprint("L", i), s.label(fmt.Sprint(i)))
 	}
 	for part := range slices.Chunk(labels, 5000) {
 		p.Change("labels", part...)
@@ -61,7 +70,8 @@ func (s DictShape) Start(b *testing.B) DictRig {
 func DictKey(i int) string { return fmt.Sprintf("item-%07d", i) }
 
 func (s DictShape) Record(i int) string {
-	data := fmt.Sprintf(`{"name":{"ru":"Аппарат %d","en":"Craft %[1]d","de":"Sonde %[1]d"},"mass":%d.5,"active":%t`, i, i%9973, i%3 == 0)
+	data := fmt.Sprintf(`{"name":{"ru":"Аппарат %d","en":"Craft %[1]d","de":"Sonde %[1]d"%s},"mass":%d.5,"active":%t`,
+		i, s.furtherTranslations(fmt.Sprint(i)), i%9973, i%3 == 0)
 	for n := range s.References {
 		data += fmt.Sprintf(`,"ref%d":"L%d"`, n, (i*7+n*31)%s.Targets)
 	}
@@ -113,7 +123,7 @@ func (p DictRig) Load(messages iter.Seq[string], n int) {
 
 // Relabel returns when the last of n dependants shows the new label.
 func (p DictRig) Relabel(s DictShape, n int, text string) {
-	p.Publish(wire.ChangeRecords.Subject, `{"bundle":"space",`+DictChanges("labels", DictPut("L0", projLabel(text)))+`}`)
+	p.Publish(wire.ChangeRecords.Subject, `{"bundle":"space",`+DictChanges("labels", DictPut("L0", s.label(text)))+`}`)
 	last := "items:" + s.Locales[len(s.Locales)-1] + ":" + DictKey(n-1)
 	p.Watch(func() bool { return strings.Contains(p.Read(last), text) })
 }
