@@ -141,8 +141,8 @@ func TestProjectionMendsAValkeyThatWentBackInTime(t *testing.T) {
 	p.Settle()
 	require.Contains(t, p.Read("craft:en:ISS"), "Renamed")
 	require.Equal(t, []string{
-		"dict:space:craft:en:ISS", "dict:space:craft:ru:ISS", "dictidx:space:craft", "fk:space:countries:RU", "rpdag:projection:writes",
-	}, p.List("KEYS", "*"))
+		"dict:space:craft:en:ISS", "dict:space:craft:ru:ISS", "dictidx:space:craft", "fk:space:countries:RU",
+	}, p.List("KEYS", "[df]*"))
 	p.RequireClean("craft", 1)
 }
 

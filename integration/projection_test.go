@@ -64,7 +64,7 @@ func TestProjectionFollowsAForeignKey(t *testing.T) {
 	p.Apply("countries", projDelete("XX"))
 	require.Equal(t, `{"businessKey":"ISS","country":"XX"}`, p.Read("craft:ru:ISS"))
 	p.Apply("craft", projDelete("ISS"))
-	require.Equal(t, []string{"rpdag:projection:writes"}, p.List("KEYS", "*"))
+	require.Empty(t, p.List("KEYS", "[df]*"))
 
 	require.EqualValues(t, 2, p.Metric(cascaded))
 	require.EqualValues(t, 2, p.Metric(`rpdag_projection_fk_resolved_total{dict="craft",fk_field="country"}`))

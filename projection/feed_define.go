@@ -98,7 +98,6 @@ func missingFrom(list []string) func(string) bool {
 // nextState keeps the table, and the index of every reference that still means the same.
 func (ed *edit) nextState(old *dictionary, schema *dictschema.Schema) (next state, err error) {
 	next = state{Definition: schema.Definition, Table: old.Table, Lookups: old.Lookups}
-	next.EverProjected = old.EverProjected || next.projected()
 	for _, locale := range slices.Concat(old.RetiredLocales, old.locales()) {
 		if !slices.Contains(next.locales(), locale) {
 			next.RetiredLocales = append(next.RetiredLocales, locale)

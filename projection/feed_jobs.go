@@ -13,8 +13,13 @@ func (ed *edit) backfill(req wire.BackfillRequest) (outcome wire.BackfillOutcome
 		return outcome, err
 	}
 	kind := wire.JobBackfill
-	if req.Repair {
+	if req.Repair || req.TakeOver {
 		kind = wire.JobRepair
+	}
+	if req.TakeOver {
+		if err := ed.orderTakeOver(d.id); err != nil {
+			return outcome, err
+		}
 	}
 	started, err := ed.startPass(d, kind)
 	if err != nil {
@@ -26,6 +31,10 @@ func (ed *edit) backfill(req wire.BackfillRequest) (outcome wire.BackfillOutcome
 func (ed *edit) drop(req wire.DropRequest) (outcome wire.DropOutcome, err error) {
 	outcome.Result = wire.Accepted
 	old, err := ed.live(req.Bundle, req.Dictionary)
+	if wire.HasCode(err, wire.NotFound) && req.Leftovers {
+		outcome.Job, err = ed.clearLeftovers(wire.DictionaryID{Bundle: req.Bundle, Dictionary: req.Dictionary})
+		return outcome, err
+	}
 	if wire.HasCode(err, wire.NotFound) {
 		return outcome, nil
 	}
@@ -35,7 +44,6 @@ func (ed *edit) drop(req wire.DropRequest) (outcome wire.DropOutcome, err error)
 	err = ed.save(state{
 		Definition:     wire.Definition{Bundle: req.Bundle, Name: req.Dictionary},
 		RetiredLocales: slices.Concat(old.RetiredLocales, old.locales()),
-		EverProjected:  old.EverProjected,
 	})
 	if err != nil {
 		return outcome, err

@@ -32,11 +32,19 @@ type harness struct {
 
 var ctx = context.Background()
 
+// A fixedDeployment has an id that never changes, and is also its location.
+type fixedDeployment string
+
+func (d fixedDeployment) Deployment() (string, bool) { return string(d), false }
+func (d fixedDeployment) Location() string           { return string(d) }
+func (fixedDeployment) KeepDeployment()              {}
+func (fixedDeployment) RenameDeployment()            {}
+
 func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
 	h := &harness{t: t, kv: kv, now: time.Date(2026, 8, 29, 12, 0, 0, 0, time.UTC)}
 	caughtUp := make(chan struct{})
 	close(caughtUp)
-	h.Engine = New(Config{Store: db, CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
+	h.Engine = New(Config{Store: db, Deployment: fixedDeployment(db.ID()), CaughtUp: caughtUp, Announce: func(wire.Job) {}, Log: zerolog.Nop(), Valkey: func() (valkey.Client, error) {
 		return kv, nil
 	}})
 	h.probeTimeout = testenv.Patience
@@ -57,7 +65,7 @@ func openHarnessIn(t *testing.T, dir string, kv valkey.Client) *harness {
 }
 
 // restart forgets what a crash would.
-func (h *harness) restart() { h.writer = &writer{Engine: h.Engine} }
+func (h *harness) restart() { h.writer = h.newWriter() }
 
 func command[Req, Outcome any](h *harness, fn func(*edit, Req) (Outcome, error), req Req) (outcome Outcome) {
 	require.NoError(h.t, h.update(func(ed *edit) (err error) {
@@ -179,7 +187,7 @@ func (h *harness) flush() {
 	}
 }
 
-// contents is all that Valkey holds but the write counter: records decoded, and sets sorted.
+// contents is all that Valkey holds but the writer's own keys: records decoded, and sets sorted.
 func (h *harness) contents() map[string]any {
 	all := map[string]any{}
 	for _, node := range h.kv.Nodes() {
@@ -187,7 +195,7 @@ func (h *harness) contents() map[string]any {
 		require.NoError(h.t, err)
 		for _, key := range keys {
 			switch kind, _ := h.do("TYPE", key).ToString(); {
-			case strings.HasPrefix(key, counterKey):
+			case strings.HasPrefix(key, ownKeys):
 			case strings.HasPrefix(key, "dict:"):
 				all[key] = decode(h.t, h.get(key))
 			case kind == "string":

@@ -12,7 +12,7 @@ type metrics struct {
 
 	resolved, missed, invalidated, skipped *prometheus.CounterVec
 	resolving                              prometheus.Histogram
-	repairs                                prometheus.Counter
+	repairs, mended                        prometheus.Counter
 	lag, dirty, parked, bytes              *prometheus.Desc
 }
 
@@ -36,15 +36,18 @@ func newMetrics(e *Engine) *metrics {
 		repairs: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: metricPrefix + "self_repairs_total", Help: "Times that Valkey was found to have lost data.",
 		}),
+		mended: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: metricPrefix + "drift_mended_total", Help: "Records and strays that the background check found to differ, and mended.",
+		}),
 		lag:    gauge("lag_seconds", "Age of the oldest change or cascade that Valkey does not reflect."),
 		dirty:  gauge("dirty", "Changes, cascades, job records and parked sets that wait."),
-		parked: gauge("parked_keys", "Sets that cannot be written because their key holds another type."),
+		parked: gauge("parked_keys", "Sets, records and foreign dictionaries that cannot be written until a cause is gone."),
 		bytes:  gauge("bytes", "Size of a dictionary's rendered records in Valkey.", "dict"),
 	}
 }
 
 func (m *metrics) events() []prometheus.Collector {
-	return []prometheus.Collector{m.resolved, m.missed, m.invalidated, m.skipped, m.resolving, m.repairs}
+	return []prometheus.Collector{m.resolved, m.missed, m.invalidated, m.skipped, m.resolving, m.repairs, m.mended}
 }
 
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {

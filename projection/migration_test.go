@@ -27,11 +27,11 @@ func TestVersion1OpensAndIsProjectedAnew(t *testing.T) {
 	require.NoError(t, os.WriteFile(Format.Path(dir), file, 0o600))
 	h := openHarnessIn(t, dir, testenv.StartValkey(t).Connect())
 
-	// Valkey is as that release left it, so no self-repair can do the migration's work.
+	// The write counter agrees, so no self-repair can do the migration's work.
 	h.do("SET", "dict:b:d:zh-TW:a", `{"businessKey":"a","to":1,"_resolved":{"to":"中国"}}`)
 	require.NoError(t, h.view(func(s snapshot) error {
 		c := readCounter(s.tx)
-		h.do("SET", counterKey, c.format(c.done))
+		h.do("SET", counterKey(h.deployment()), c.format(c.done))
 		return nil
 	}))
 	h.settle()

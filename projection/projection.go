@@ -20,6 +20,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 // GroupBytes is how much of the stream the feed should be given at once.
@@ -29,12 +30,24 @@ const GroupBytes = 4 << 20
 type Config struct {
 	Store *store.DB
 	// Valkey returns the current client. It is called before each round trip.
-	Valkey func() (valkey.Client, error)
+	Valkey     func() (valkey.Client, error)
+	Deployment Deployment
 	// CaughtUp is closed once the store is as new as the stream. Nothing is written to Valkey before.
 	CaughtUp <-chan struct{}
 	// Announce is told of a job's progress.
 	Announce func(wire.Job)
 	Log      zerolog.Logger
+}
+
+// A Deployment is in whose name the Engine owns keys in Valkey.
+type Deployment interface {
+	// Deployment returns the id, and whether it came with a store that may be a copy from a deployment
+	// which still runs. The writer finds out, and then keeps the id or has it renamed.
+	Deployment() (id string, inherited bool)
+	KeepDeployment()
+	RenameDeployment()
+	// Location tells people where the worker is.
+	Location() string
 }
 
 // An Engine is the feed of the dictionary stream, the writer to Valkey and the queries on both.
@@ -60,8 +73,10 @@ type Engine struct {
 	// probeTimeout keeps a status report quick while Valkey is frozen.
 	probeTimeout time.Duration
 	// latest is the catalog that was loaded last, by whichever transaction.
-	latest    atomic.Pointer[catalog]
-	lastCount atomic.Pointer[prefixCount]
+	latest       atomic.Pointer[catalog]
+	memoryReader valkeyconn.MemoryReader
+	suspected    atomic.Pointer[suspicions]
+	lastCount    atomic.Pointer[prefixCount]
 }
 
 // New returns an Engine that writes nothing to Valkey until Write.
@@ -80,6 +95,7 @@ func New(config Config) *Engine {
 	}
 	e.metrics = newMetrics(e)
 	e.latest.Store(&catalog{})
+	e.suspected.Store(&suspicions{})
 	return e
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
-// A state is what is stored under a dictionary's name. It is kept after a drop, so that a repair
-// still knows to remove that name's keys from Valkey.
+// A state is what is stored under a dictionary's name. It is kept after a drop, for the jobs that
+// remove that name's keys from Valkey.
 type state struct {
 	Definition wire.Definition
 	// Table holds the records. It is zero once the dictionary is dropped.
@@ -29,7 +29,6 @@ type state struct {
 	// RetiredLocales may still have keys in Valkey, until the running jobs end.
 	RetiredLocales []string
 	BackfillNeeded bool
-	EverProjected  bool
 }
 
 type lookup struct {

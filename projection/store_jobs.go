@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 
@@ -21,8 +22,6 @@ type job struct {
 	wire.Job
 	Number uint64
 	Table  ordinal
-	// Run rises when the job starts over.
-	Run int
 	// After is the last key that was queued, and Walked is how many were.
 	After  string
 	Walked int
@@ -31,8 +30,8 @@ type job struct {
 	Awaits uint64
 	// Outdated means that the definition has gained something since the walk began.
 	Outdated bool
-	// Strays is set while a repair searches Valkey, which it does beside the walk.
-	Strays *strayCursor
+	// Strays is set until a sweep has searched Valkey for a repair, which it does beside the walk.
+	Strays *sweepTicket
 }
 
 func (j *job) id() wire.DictionaryID {
@@ -63,18 +62,52 @@ func (ed *edit) newJob(d *dictionary, kind string) (*job, error) {
 
 // startPass has every record of d indexed and written anew. A pass that is running starts over.
 func (ed *edit) startPass(d *dictionary, kind string) (*wire.Job, error) {
-	j, err := ed.runningPass(d.id)
-	if j == nil && err == nil {
-		j, err = ed.newJob(d, kind)
-	}
+	running, err := ed.runningPass(d.id)
 	if err != nil {
 		return nil, err
 	}
-	j.Run++
+	return ed.startPassOver(running, d, kind)
+}
+
+// repairAll starts a repair of every dictionary that is in Valkey, and not foreign.
+func (ed *edit) repairAll() error {
+	jobs, jobsErr := runningJobs(ed.tx)
+	foreigners, err := ed.foreigners()
+	if err := errors.Join(jobsErr, err); err != nil {
+		return err
+	}
+	running := map[wire.DictionaryID]*job{}
+	for _, j := range jobs {
+		if j.Kind != wire.JobDrop {
+			running[j.id()] = j
+		}
+	}
+	for _, d := range ed.all {
+		if _, isForeign := foreigners[d.id]; isForeign || !d.inValkey() && running[d.id] == nil {
+			continue
+		}
+		if _, err := ed.startPassOver(running[d.id], d, wire.JobRepair); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startPassOver is startPass with the running pass, or nil, at hand.
+func (ed *edit) startPassOver(j *job, d *dictionary, kind string) (_ *wire.Job, err error) {
+	if j == nil {
+		if j, err = ed.newJob(d, kind); err != nil {
+			return nil, err
+		}
+	}
 	j.Table, j.After, j.Walked, j.Processed, j.AtEnd, j.Outdated = d.Table, "", 0, 0, false, false
 	j.Total = int(readTally(ed.tx, d.Table).records)
 	if kind == wire.JobRepair {
-		j.Kind, j.Strays = kind, &strayCursor{}
+		latest, err := ed.sweep()
+		if err != nil {
+			return nil, err
+		}
+		j.Kind, j.Strays = kind, &sweepTicket{latest.Number + 1}
 	}
 	return &j.Job, ed.saveJob(j)
 }
@@ -140,17 +173,19 @@ func (ed *edit) finishJob(j *job) error {
 	if err := ed.endJob(j, wire.Done); err != nil {
 		return err
 	}
-	others, err := runningJobs(ed.tx)
-	if err != nil {
-		return err
-	}
 	d := ed.byName[j.id()]
 	next := d.state
 	if j.Kind != wire.JobDrop && !j.Outdated {
 		next.BackfillNeeded = false
 	}
-	if !slices.ContainsFunc(others, func(other *job) bool { return other.id() == d.id }) {
-		next.RetiredLocales = nil
+	if len(next.RetiredLocales) > 0 {
+		others, err := runningJobs(ed.tx)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(others, func(other *job) bool { return other.id() == d.id }) {
+			next.RetiredLocales = nil
+		}
 	}
 	if next.BackfillNeeded == d.BackfillNeeded && len(next.RetiredLocales) == len(d.RetiredLocales) {
 		return nil

@@ -35,7 +35,7 @@ var (
 	jobsBucket         = []byte("jobs")              // number → running job
 	finishedBucket     = []byte("finished-jobs")     // sequence → job
 	parkedBucket       = []byte("parked")            // digest → parked set
-	writerBucket       = []byte("writer")            // the write counter; the progress of a heavy message
+	writerBucket       = []byte("writer")            // the write counter; the sweep; foreign dictionaries; progress
 	sourcesBucket      = []byte("sources")           // sourcesKey → the latest reports of 'dict sync'
 )
 

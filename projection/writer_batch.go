@@ -20,13 +20,16 @@ type writeBatch struct {
 	share   budget
 	counter counter
 	tables  map[*dictionary]*tableBatch
+	// onlyRemovals is set while Valkey is full. through is the last queue item that such a batch has covered.
+	onlyRemovals bool
+	through      uint64
 
 	// What the commit needs. None of it points into the snapshot.
 	dequeued     []uint64
 	dequeuedKeys int
 	cascades     []cascadeStep
 	invalidated  map[string]int
-	searches     []strayProgress
+	swept        *sweepStep
 }
 
 // A tableBatch is one dictionary's part in a batch.
@@ -34,9 +37,11 @@ type tableBatch struct {
 	*renderer
 	// prefixes begin the Valkey keys of the dictionary's locales, and retired those of its retired ones.
 	prefixes, retired []string
-	written           map[string]struct{}
-	sizes             []size
-	renderings        []rendering
+	// owned is false if the keys are another deployment's. The store's side is then all that is done.
+	owned      bool
+	written    map[string]struct{}
+	sizes      []size
+	renderings []rendering
 }
 
 func (w *writer) newBatch(ctx context.Context, s snapshot) *writeBatch {
@@ -48,15 +53,27 @@ func (w *writer) newBatch(ctx context.Context, s snapshot) *writeBatch {
 }
 
 func (b *writeBatch) idle() bool {
-	return len(b.dequeued)+len(b.cascades)+len(b.searches) == 0 && !b.out.used
+	return len(b.dequeued)+len(b.cascades) == 0 && b.swept == nil && !b.out.used
 }
 
 func (b *writeBatch) plan(ctx context.Context) error {
+	jobs, jobsErr := runningJobs(b.tx)
+	foreigners, err := b.foreigners()
+	if err := errors.Join(jobsErr, err); err != nil {
+		return err
+	}
+	for id := range b.needingMarks(jobs) {
+		if _, isForeign := foreigners[id]; !isForeign && !b.writer.owned[id] {
+			return errUnclaimed
+		}
+	}
 	b.share = b.writer.share
 	b.takeQueue()
-	b.share = b.writer.share
-	b.takeCascades()
-	return b.removeStrays(ctx)
+	if !b.onlyRemovals {
+		b.share = b.writer.share
+		b.takeCascades()
+	}
+	return b.removeStrays(ctx, jobs)
 }
 
 func (b *writeBatch) full() bool { return b.share.spent() || b.out.failed() }
@@ -64,9 +81,9 @@ func (b *writeBatch) full() bool { return b.share.spent() || b.out.failed() }
 func (b *writeBatch) table(d *dictionary) *tableBatch {
 	table := b.tables[d]
 	if table == nil {
-		table = &tableBatch{
-			renderer: b.newRenderer(d, d.locales()), written: map[string]struct{}{},
-			prefixes: d.keyPrefixes(d.locales()), retired: d.keyPrefixes(d.RetiredLocales),
+		table = &tableBatch{renderer: b.newRenderer(d, d.locales()), written: map[string]struct{}{}, owned: b.writer.owned[d.id]}
+		if table.owned {
+			table.prefixes, table.retired = d.keyPrefixes(d.locales()), d.keyPrefixes(d.RetiredLocales)
 		}
 		b.tables[d] = table
 	}
@@ -82,22 +99,28 @@ func (d *dictionary) keyPrefixes(locales []string) []string {
 }
 
 func (b *writeBatch) takeQueue() {
-	for sequence, raw := range scan(store.BucketOf(b.tx, queueBucket), nil, "") {
+	queue := store.BucketOf(b.tx, queueBucket)
+	for sequence, raw := range scan(queue, nil, string(store.Uint64Key(b.through))) {
 		if b.full() {
 			return
 		}
 		item := decodeQueueItem(raw)
-		table := b.table(b.byName[item.id])
+		table, whole := b.table(b.byName[item.id]), true
 		for dirty := range item.all() {
-			b.sync(table, dirty)
+			whole = b.sync(table, dirty) && whole
 		}
-		b.dequeued = append(b.dequeued, binary.BigEndian.Uint64([]byte(sequence)))
-		b.dequeuedKeys += item.count
+		b.through = binary.BigEndian.Uint64([]byte(sequence))
+		if whole {
+			b.dequeued = append(b.dequeued, b.through)
+			b.dequeuedKeys += item.count
+		}
 	}
+	b.through = queue.Sequence()
 }
 
-// sync makes all that Valkey holds of one key agree with the store.
-func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
+// sync makes all that Valkey holds of one key agree with the store. It is not whole if the batch is of
+// removals, and the key needs more.
+func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) (whole bool) {
 	d, key := table.d, dirty.key
 	var r record
 	if d.projected() {
@@ -110,15 +133,19 @@ func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 	}
 	member := d.id.Dictionary + ":" + key
 	for _, e := range dirty.released {
-		if !r.refersTo(e.target, e.value) {
+		if table.owned && !r.refersTo(e.target, e.value) {
 			b.out.changeSet(set{d, e.target, e.value}, member, false)
 		}
 	}
-	if !b.write(table, key, r) {
-		return
-	}
 	for _, prefix := range table.retired {
 		b.out.remove(prefix + key)
+	}
+	if b.onlyRemovals && r.exists() {
+		b.share.weight--
+		return false
+	}
+	if !b.write(table, key, r) || !table.owned {
+		return true
 	}
 	b.out.changeSet(set{d: d}, member[len(member)-len(key):], r.exists())
 	for _, e := range r.entries {
@@ -126,6 +153,7 @@ func (b *writeBatch) sync(table *tableBatch, dirty dirtyKey) {
 			b.out.changeSet(set{d, e.target, e.value}, member, true)
 		}
 	}
+	return true
 }
 
 // write sets or removes a record's key in each locale, unless the batch has done so already.
@@ -246,7 +274,7 @@ func (b *writeBatch) commit(ed *edit) error {
 			return err
 		}
 	}
-	if err := ed.saveStrayProgress(b.searches); err != nil {
+	if err := ed.saveSweep(b.swept); err != nil {
 		return err
 	}
 	if err := ed.park(b.out.refused); err != nil {

@@ -10,7 +10,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/internal/store"
-	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
 var counterStateKey = []byte("counter")
@@ -56,15 +55,9 @@ func (e *Engine) readShardCounters(ctx context.Context) ([]shardCounter, error) 
 	if err != nil {
 		return nil, err
 	}
-	results, err := valkeyconn.CallEach(ctx, e.config.Valkey, keys, func(b valkey.Builder, key string) valkey.Completed {
-		return b.Get().Key(key).Build()
-	})
-	shardCounters := make([]shardCounter, len(results))
-	for i, result := range results {
-		value, err := result.ToString()
-		if err != nil && !valkey.IsValkeyNil(err) {
-			return nil, err
-		}
+	values, err := e.getAll(ctx, keys...)
+	shardCounters := make([]shardCounter, len(values))
+	for i, value := range values {
 		shardCounters[i] = shardCounter{keys[i], value}
 	}
 	return shardCounters, err
@@ -72,8 +65,9 @@ func (e *Engine) readShardCounters(ctx context.Context) ([]shardCounter, error) 
 
 // advanceScript sets a shard's counter if it has the expected value, and otherwise sets it to "lost".
 // The loss is then still seen after a crash. Writes that arrive late over an abandoned connection
-// are noticed the same way.
+// are noticed the same way. Like swapScript, it works at maxmemory.
 const advanceScript = `local kept = (redis.call('GET', KEYS[1]) or '') == ARGV[1]
+redis.call('DEL', KEYS[1])
 redis.call('SET', KEYS[1], kept and ARGV[2] or 'lost')
 return kept and 1 or 0`
 

@@ -17,6 +17,9 @@ func (b *budget) spent() bool { return b.weight <= 0 || b.bytes <= 0 }
 // nothing until the last page is in Valkey, so a fresh change waits behind one page at most. It begins
 // with the nth job, so that all of them advance.
 func (ed *edit) advanceJobs(n int) error {
+	if err := ed.beginSweep(); err != nil {
+		return err
+	}
 	jobs, err := runningJobs(ed.tx)
 	if err != nil {
 		return err

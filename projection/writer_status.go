@@ -11,6 +11,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
+var errUnsure = errors.New("keys may have been evicted")
+
 var errLost = errors.New("the write counter shows that Valkey has lost data; a repair is about to start")
 
 // Status answers wire.GetProjectionStatus. Before it says that nothing is dirty it asks Valkey,
@@ -18,32 +20,41 @@ var errLost = errors.New("the write counter shows that Valkey has lost data; a r
 func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.ProjectionStatus, err error) {
 	var before counter
 	var inValkey bool
+	// The writer queues what it finds before it says that a pass is over, so this is read before the store.
+	suspected := e.suspected.Load()
 	err = e.view(func(s snapshot) (err error) {
 		before, inValkey = readCounter(s.tx), s.anyInValkey()
 		if status, err = e.backlog(s); err != nil {
 			return err
 		}
-		return s.addHistory(&status)
+		return e.addHistory(s, &status)
 	})
 	fault := e.writing.Err()
-	if err == nil && status.Dirty == 0 && inValkey {
-		if fault = e.probe(ctx, before); fault != nil {
-			status.Dirty = 1
+	if err == nil && status.Dirty == status.ParkedCount && inValkey {
+		if fault = e.probe(ctx, before, suspected); fault != nil {
+			status.Dirty++
 		}
 	}
-	if fault != nil && status.Dirty > 0 {
+	if fault != nil && !errors.Is(fault, errUnsure) && status.Dirty > 0 {
 		status.Error = fault.Error()
 	}
 	status.Sources = e.Sources.Statuses()
 	return status, err
 }
 
-func (e *Engine) probe(ctx context.Context, before counter) error {
+func (e *Engine) probe(ctx context.Context, before counter, suspected *suspicions) error {
 	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout)
 	defer cancel()
 	seen, err := e.readShardCounters(ctx)
 	if err != nil {
 		return err
+	}
+	memory, err := e.readMemory(ctx)
+	if err != nil {
+		return err
+	}
+	if suspected.unsure(memory) {
+		return errUnsure
 	}
 	return e.view(func(s snapshot) error {
 		// The writer may have gone on meanwhile.
@@ -58,7 +69,11 @@ func (e *Engine) probe(ctx context.Context, before counter) error {
 // backlog is the part of the status that the store alone knows and that is quick to get.
 func (e *Engine) backlog(s snapshot) (wire.ProjectionStatus, error) {
 	status := wire.ProjectionStatus{BackfillNeeded: []wire.DictionaryID{}, Jobs: []wire.Job{}, ParkedCount: int(store.Counter(s.tx, countParked))}
-	status.ParkedCount += s.parkedRecordCount()
+	_, withheld, err := e.withheld(s)
+	if err != nil {
+		return status, err
+	}
+	status.ParkedCount += s.parkedRecordCount() + withheld
 	status.Dirty = int(store.Counter(s.tx, countQueued)+store.Counter(s.tx, countCascades)) + status.ParkedCount
 	jobs, err := runningJobs(s.tx)
 	for _, j := range slices.Backward(jobs) {
@@ -89,14 +104,20 @@ func (s snapshot) lag() time.Duration {
 	return time.Duration(now - oldest)
 }
 
-func (s snapshot) addHistory(status *wire.ProjectionStatus) error {
+func (e *Engine) addHistory(s snapshot, status *wire.ProjectionStatus) error {
 	finished, err := readAll[wire.Job](store.BucketOf(s.tx, finishedBucket), "", noLimit)
 	if err != nil {
 		return err
 	}
 	slices.Reverse(finished)
 	status.Jobs = append(status.Jobs, finished...)
+	withheld, _, err := e.withheld(s)
+	if err != nil {
+		return err
+	}
 	status.Parked, err = readAll[wire.ParkedKey](store.BucketOf(s.tx, parkedBucket), "", wire.MaxOutcomeList)
+	status.Parked = slices.Insert(status.Parked, 0, withheld...)
+	status.Parked = status.Parked[:min(len(status.Parked), wire.MaxOutcomeList)]
 	status.Parked = append(status.Parked, s.parkedRecords(wire.MaxOutcomeList-len(status.Parked))...)
 	for i := range status.Parked {
 		status.Parked[i].ValkeyKey = wire.Clip(status.Parked[i].ValkeyKey, 1024)

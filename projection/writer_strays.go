@@ -16,8 +16,6 @@ const (
 	scanKeys = 1000
 	// firstMembers is the page of a set that is read for all of a page's sets at once.
 	firstMembers = 128
-	// straySearchTime is how much of a batch the search for strays may take.
-	straySearchTime = 50 * time.Millisecond
 )
 
 // The phases of a search for strays.
@@ -28,7 +26,7 @@ const (
 	searchDone
 )
 
-// A strayCursor is how far the search of one dictionary's keys has come.
+// A strayCursor is how far a search has come.
 type strayCursor struct {
 	Phase int `json:"phase,omitempty"`
 	// Shard is the counter key of the primary that is being scanned, or of where the next one would sort.
@@ -48,36 +46,62 @@ func (c *strayCursor) done() bool { return c.Phase >= searchDone && len(c.Sets) 
 // belongsTo keeps a cursor that a caller hands back from reading any other set.
 func (c *strayCursor) belongsTo(d *dictionary) bool {
 	return c.Phase >= searchRecords && c.Phase <= searchDone && !slices.ContainsFunc(c.Sets, func(s setCursor) bool {
-		return string(s.Key) != (set{d: d}).key() && !strings.HasPrefix(string(s.Key), straySearch{d: d}.referrersPrefix())
+		return string(s.Key) != (set{d: d}).key() && !strings.HasPrefix(string(s.Key), referrersPrefix(d.id.Bundle))
 	})
 }
 
 // A stray is a key, or a member of a set, that Valkey should not hold.
 type stray struct {
+	of     *dictionary
 	key    string
 	inSet  *set
 	member string
 }
 
-// A straySearch looks at one dictionary's keys and set members, and at no others. Names of bundles
-// and dictionaries hold no character that SCAN would take for a pattern.
+// A straySearch looks at the keys and set members of some dictionaries, and at no others. However many
+// they are, it scans Valkey once for records and once for sets. Names of bundles and dictionaries hold
+// no character that SCAN would take for a pattern.
 type straySearch struct {
 	engine  *Engine
-	d       *dictionary
+	among   map[wire.DictionaryID]*dictionary
+	bundles map[string]bool
+	// The patterns are narrow if there is only one dictionary.
+	recordsPattern, referrersPattern, membersPattern string
+
 	records *rows
 	cursor  *strayCursor
 	found   func(stray)
 }
 
-func (e *Engine) searchStrays(ctx context.Context, s snapshot, d *dictionary, cursor *strayCursor, until time.Time, found func(stray)) error {
+func (e *Engine) searchStrays(
+	ctx context.Context, s snapshot, among []*dictionary, cursor *strayCursor, until time.Time, found func(stray),
+) error {
+	if len(among) == 0 {
+		*cursor = strayCursor{Phase: searchDone}
+		return nil
+	}
+	search := straySearch{
+		engine: e, among: map[wire.DictionaryID]*dictionary{}, bundles: map[string]bool{},
+		recordsPattern: "dict:*", referrersPattern: "fk:*", membersPattern: "*",
+		records: s.rows(), cursor: cursor, found: found,
+	}
+	for _, d := range among {
+		search.among[d.id], search.bundles[d.id.Bundle] = d, true
+	}
+	if id := among[0].id; len(search.among) == 1 {
+		search.recordsPattern, search.referrersPattern = recordsPrefix(id)+"*", referrersPrefix(id.Bundle)+"*"
+		search.membersPattern = id.Dictionary + ":*"
+	}
 	shards, err := e.shards(ctx)
-	search := straySearch{e, d, s.rows(), cursor, found}
 	for more := true; err == nil && more && !cursor.done(); more = time.Now().Before(until) {
 		switch {
 		case len(cursor.Sets) > 0:
 			err = search.readSets(ctx)
 		case cursor.Phase == searchIndex:
-			cursor.Phase, cursor.Sets = searchDone, []setCursor{{Key: []byte(set{d: d}.key())}}
+			cursor.Phase = searchDone
+			for _, d := range search.among {
+				cursor.Sets = append(cursor.Sets, setCursor{Key: []byte(set{d: d}.key())})
+			}
 		default:
 			err = search.readKeys(ctx, shards)
 		}
@@ -85,19 +109,28 @@ func (e *Engine) searchStrays(ctx context.Context, s snapshot, d *dictionary, cu
 	return err
 }
 
-func (s straySearch) recordsPrefix() string {
-	return strings.TrimSuffix(wire.RecordKey(s.d.id.Bundle, s.d.id.Dictionary, "", ""), ":")
+func recordsPrefix(id wire.DictionaryID) string {
+	return strings.TrimSuffix(wire.RecordKey(id.Bundle, id.Dictionary, "", ""), ":")
 }
 
-func (s straySearch) referrersPrefix() string {
-	return strings.TrimSuffix(wire.ReferrersKey(s.d.id.Bundle, "", ""), ":")
+func referrersPrefix(bundle string) string {
+	return strings.TrimSuffix(wire.ReferrersKey(bundle, "", ""), ":")
+}
+
+// splitKey takes apart a key of any of the three kinds, each of which begins with its kind, a bundle and
+// a dictionary's name. It is not whole if nothing follows those.
+func splitKey(key string) (id wire.DictionaryID, rest string, whole bool) {
+	_, rest, _ = strings.Cut(key, ":")
+	id.Bundle, rest, _ = strings.Cut(rest, ":")
+	id.Dictionary, rest, whole = strings.Cut(rest, ":")
+	return id, rest, whole
 }
 
 // readKeys takes one page of a SCAN.
 func (s straySearch) readKeys(ctx context.Context, shards []string) error {
-	c, prefix := s.cursor, s.recordsPrefix()
+	c, pattern := s.cursor, s.recordsPattern
 	if c.Phase == searchReferrers {
-		prefix = s.referrersPrefix()
+		pattern = s.referrersPattern
 	}
 	at, same := slices.BinarySearch(shards, c.Shard)
 	if at == len(shards) {
@@ -108,7 +141,7 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 		c.Shard, c.Scan = shards[at], 0
 	}
 	results, err := valkeyconn.CallEach(ctx, s.engine.config.Valkey, shards[at:at+1], func(b valkey.Builder, shard string) valkey.Completed {
-		return b.Scan().Cursor(c.Scan).Match(prefix + "*").Count(scanKeys).Build().SetSlot(shard)
+		return b.Scan().Cursor(c.Scan).Match(pattern).Count(scanKeys).Build().SetSlot(shard)
 	})
 	if err != nil {
 		return err
@@ -118,11 +151,16 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 		return err
 	}
 	for _, key := range page.Elements {
-		rest, business, whole := strings.Cut(strings.TrimPrefix(key, prefix), ":")
-		if c.Phase == searchReferrers && whole && rest != "" {
+		id, rest, whole := splitKey(key)
+		switch d := s.among[id]; {
+		case !whole:
+		case c.Phase == searchReferrers && s.bundles[id.Bundle] && id.Dictionary != "":
 			c.Sets = append(c.Sets, setCursor{Key: []byte(key)})
-		} else if c.Phase == searchRecords && (!slices.Contains(s.d.locales(), rest) || !s.stored(business).exists()) {
-			s.found(stray{key: key})
+		case c.Phase == searchRecords && d != nil:
+			locale, business, _ := strings.Cut(rest, ":")
+			if !slices.Contains(d.locales(), locale) || !s.stored(d, business).exists() {
+				s.found(stray{of: d, key: key})
+			}
 		}
 	}
 	c.Scan = page.Cursor
@@ -133,22 +171,22 @@ func (s straySearch) readKeys(ctx context.Context, shards []string) error {
 	return s.readSets(ctx)
 }
 
-func (s straySearch) stored(key string) record {
-	if !s.d.projected() {
+func (s straySearch) stored(d *dictionary, key string) record {
+	if !d.projected() {
 		return record{}
 	}
-	return s.records.get(s.d.Table, key, nil)
+	return s.records.get(d.Table, key, nil)
 }
 
 // readSets takes one page of each open set.
 func (s straySearch) readSets(ctx context.Context) error {
-	open, ours := s.cursor.Sets, s.d.id.Dictionary+":"
+	open, pattern, judge := s.cursor.Sets, s.membersPattern, s.judgeReferrer
 	if s.cursor.Phase == searchDone {
-		ours = ""
+		pattern, judge = "*", s.judgeIndexed
 	}
 	count := int64(max(firstMembers, 4*scanKeys/max(1, len(open))))
 	results, err := valkeyconn.CallEach(ctx, s.engine.config.Valkey, open, func(b valkey.Builder, c setCursor) valkey.Completed {
-		return b.Sscan().Key(string(c.Key)).Cursor(c.Scan).Match(ours + "*").Count(count).Build()
+		return b.Sscan().Key(string(c.Key)).Cursor(c.Scan).Match(pattern).Count(count).Build()
 	})
 	s.cursor.Sets = nil
 	for i, result := range results {
@@ -156,17 +194,7 @@ func (s straySearch) readSets(ctx context.Context) error {
 		if err != nil && !valkeyconn.IsWrongType(err) {
 			return err
 		}
-		key, in := string(open[i].Key), set{d: s.d}
-		if ours != "" {
-			in.target, in.value, _ = strings.Cut(strings.TrimPrefix(key, s.referrersPrefix()), ":")
-		}
-		for _, member := range page.Elements {
-			r := s.stored(strings.TrimPrefix(member, ours))
-			// What a damaged record refers to is not known, so it stays in its sets.
-			if !r.exists() || ours != "" && !r.damaged && !r.refersTo(in.target, in.value) {
-				s.found(stray{key, &in, member})
-			}
-		}
+		judge(string(open[i].Key), page.Elements)
 		if page.Cursor != 0 {
 			s.cursor.Sets = append(s.cursor.Sets, setCursor{open[i].Key, page.Cursor})
 		}
@@ -174,59 +202,27 @@ func (s straySearch) readSets(ctx context.Context) error {
 	return err
 }
 
-// A strayProgress is how far one batch has taken a repair's search.
-type strayProgress struct {
-	number  uint64
-	run     int
-	cursor  *strayCursor
-	removed int
+func (s straySearch) judgeIndexed(key string, members []string) {
+	id, _, _ := splitKey(key)
+	d := s.among[id]
+	for _, member := range members {
+		if d != nil && !s.stored(d, member).exists() {
+			s.found(stray{d, key, &set{d: d}, member})
+		}
+	}
 }
 
-// removeStrays removes strays as part of a batch. A record that arrives meanwhile is written in a
-// later batch, so it is safe from this one.
-func (b *writeBatch) removeStrays(ctx context.Context) error {
-	jobs, err := runningJobs(b.tx)
-	until := time.Now().Add(straySearchTime)
-	for i := range jobs {
-		j := jobs[(b.writer.steps+i)%len(jobs)]
-		if j.Strays == nil || time.Now().After(until) {
+func (s straySearch) judgeReferrer(key string, members []string) {
+	target, value, _ := splitKey(key)
+	for _, member := range members {
+		name, business, whole := strings.Cut(member, ":")
+		d := s.among[wire.DictionaryID{Bundle: target.Bundle, Dictionary: name}]
+		if d == nil || !whole {
 			continue
 		}
-		done := strayProgress{number: j.Number, run: j.Run, cursor: j.Strays}
-		err := b.writer.searchStrays(ctx, b.snapshot, b.byName[j.id()], j.Strays, until, func(s stray) {
-			done.removed++
-			if s.inSet == nil {
-				b.out.remove(s.key)
-			} else {
-				b.out.changeSet(*s.inSet, s.member, false)
-			}
-		})
-		if err != nil {
-			return err
-		}
-		b.searches = append(b.searches, done)
-	}
-	return err
-}
-
-func (ed *edit) saveStrayProgress(searches []strayProgress) error {
-	if len(searches) == 0 {
-		return nil
-	}
-	jobs, err := runningJobs(ed.tx)
-	for _, j := range jobs {
-		at := slices.IndexFunc(searches, func(s strayProgress) bool { return s.number == j.Number && s.run == j.Run })
-		if at < 0 {
-			continue
-		}
-		j.Removed += searches[at].removed
-		j.Strays = searches[at].cursor
-		if j.Strays.done() {
-			j.Strays = nil
-		}
-		if err := ed.saveJob(j); err != nil {
-			return err
+		// What a damaged record refers to is not known, so it stays in its sets.
+		if r := s.stored(d, business); !r.damaged && !r.refersTo(target.Dictionary, value) {
+			s.found(stray{d, key, &set{d, target.Dictionary, value}, member})
 		}
 	}
-	return err
 }

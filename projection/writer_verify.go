@@ -29,7 +29,19 @@ type verifyCursor struct {
 type expectation struct {
 	key, value string
 	member     bool
+	// record and serial say whose it is.
+	record string
+	serial serial
 }
+
+// A difference is how Valkey fails an expectation.
+type difference int
+
+const (
+	missing difference = iota
+	stale
+	notASet
+)
 
 // Verify compares a bounded part of a dictionary's keys with the store.
 func (e *Engine) Verify(ctx context.Context, req wire.VerifyRequest) (v wire.Verification, err error) {
@@ -46,6 +58,13 @@ func (e *Engine) Verify(ctx context.Context, req wire.VerifyRequest) (v wire.Ver
 		if cursor.Strays != nil && !cursor.Strays.belongsTo(d) {
 			return errCursor
 		}
+		foreigners, err := s.foreigners()
+		if err != nil {
+			return err
+		}
+		if f, isForeign := foreigners[d.id]; isForeign {
+			return wire.Errorf(wire.Conflict, "%s: %s", d.id, f.reason())
+		}
 		status, err := e.backlog(s)
 		if err != nil {
 			return err
@@ -58,6 +77,10 @@ func (e *Engine) Verify(ctx context.Context, req wire.VerifyRequest) (v wire.Ver
 	})
 	if err != nil {
 		return v, err
+	}
+	if v.Missing.Count > 0 {
+		memory, _ := e.readMemory(ctx)
+		v.NoRoom = isCrowded(memory)
 	}
 	if cursor.Strays == nil || !cursor.Strays.done() {
 		raw, _ := json.Marshal(cursor)
@@ -80,7 +103,14 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 	r := s.newRenderer(d, d.locales())
 	for cursor.Strays == nil {
 		expected, records, last := r.expect(cursor.After, &v.Parked)
-		if err := e.compare(ctx, expected, v); err != nil {
+		err := e.compare(ctx, expected, func(x expectation, how difference) {
+			if how == stale {
+				note(&v.Stale, x)
+			} else {
+				note(&v.Missing, x)
+			}
+		})
+		if err != nil {
 			return err
 		}
 		v.Checked += records
@@ -91,8 +121,8 @@ func (e *Engine) verifyStep(ctx context.Context, s snapshot, d *dictionary, curs
 			return nil
 		}
 	}
-	return e.searchStrays(ctx, s, d, cursor.Strays, until, func(found stray) {
-		note(&v.Stray, expectation{found.key, found.member, found.inSet != nil})
+	return e.searchStrays(ctx, s, []*dictionary{d}, cursor.Strays, until, func(found stray) {
+		note(&v.Stray, expectation{key: found.key, value: found.member, member: found.inSet != nil})
 	})
 }
 
@@ -113,21 +143,21 @@ func (r *renderer) expect(after string, parked *wire.Findings) (expected []expec
 		}
 		for n, prefix := range d.keyPrefixes(r.locales) {
 			value := text(r.appendRecord(make([]byte, 0, len(data)+256), n))
-			expected, bytes = append(expected, expectation{key: prefix + key, value: value}), bytes+len(value)
+			expected, bytes = append(expected, expectation{prefix + key, value, false, key, stored.serial}), bytes+len(value)
 		}
-		expected = append(expected, expectation{set{d: d}.key(), key, true})
+		expected = append(expected, expectation{set{d: d}.key(), key, true, key, stored.serial})
 		listed := map[set]bool{}
 		for _, e := range d.entries(&r.doc, data) {
 			in := set{d, e.target, e.value}
 			if e.target != "" && !listed[in] {
-				expected, listed[in] = append(expected, expectation{in.key(), d.id.Dictionary + ":" + key, true}), true
+				expected, listed[in] = append(expected, expectation{in.key(), d.id.Dictionary + ":" + key, true, key, stored.serial}), true
 			}
 		}
 	}
 	return expected, records, last
 }
 
-func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Verification) error {
+func (e *Engine) compare(ctx context.Context, expected []expectation, differs func(expectation, difference)) error {
 	results, err := valkeyconn.CallEach(ctx, e.config.Valkey, expected, func(b valkey.Builder, x expectation) valkey.Completed {
 		if x.member {
 			return b.Sismember().Key(x.key).Member(x.value).Build()
@@ -139,14 +169,19 @@ func (e *Engine) compare(ctx context.Context, expected []expectation, v *wire.Ve
 		if err != nil && !valkey.IsValkeyNil(err) && !valkeyconn.IsWrongType(err) {
 			return err
 		}
-		if x.member {
+		switch {
+		case x.member && err != nil:
+			differs(x, notASet)
+		case x.member:
 			if present, _ := result.AsBool(); !present {
-				note(&v.Missing, x)
+				differs(x, missing)
 			}
-		} else if valkey.IsValkeyNil(err) {
-			note(&v.Missing, x)
-		} else if value, _ := result.ToString(); err != nil || value != x.value {
-			note(&v.Stale, x)
+		case valkey.IsValkeyNil(err):
+			differs(x, missing)
+		default:
+			if value, _ := result.ToString(); value != x.value {
+				differs(x, stale)
+			}
 		}
 	}
 	return err

@@ -23,12 +23,13 @@ func (w *Worker) wireDictionaries() error {
 	}
 	commands := w.newCheckpointedConsumer(bus.DictStream(), consumer.Config{Store: db, GroupBytes: projection.GroupBytes, RememberOutcomes: true})
 	engine := projection.New(projection.Config{
-		Store: db, Valkey: w.valkey, CaughtUp: commands.CaughtUp(), Log: w.log,
+		Store: db, Valkey: w.valkey, Deployment: w.lease, CaughtUp: commands.CaughtUp(), Log: w.log,
 		// A listener that misses an event has projectionStatus.
 		Announce: func(job wire.Job) { _ = w.bus.Announce(wire.SubjectBackfillEvents, job) },
 	})
 	w.startAsOwner(func(ctx context.Context) error { return commands.Run(ctx, engine) })
 	w.startAsOwner(engine.Write)
+	w.problems.Add(engine.Problems)
 
 	w.declareDictionaryAPI(engine)
 	if err := w.wireSources(engine.Sources); err != nil {

@@ -159,6 +159,7 @@ type BackfillRequest struct {
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
 	Repair     bool   `json:"repair,omitempty" jsonschema:"also search Valkey for stray keys of this dictionary and remove them"`
+	TakeOver   bool   `json:"takeOver,omitempty" jsonschema:"a repair that first takes the keys from the other deployment that projectionStatus names as their owner"`
 }
 
 // BackfillOutcome names the job that has started. It is over when projectionStatus, or an event on
@@ -173,6 +174,7 @@ type DropRequest struct {
 	Request
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
+	Leftovers  bool   `json:"leftovers,omitempty" jsonschema:"if there is no such dictionary, still remove the keys of that name from Valkey, unless another deployment owns them"`
 }
 
 // DropOutcome says whether there was such a dictionary.

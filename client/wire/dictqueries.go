@@ -151,19 +151,21 @@ type ProjectionStatus struct {
 	BackfillNeeded []DictionaryID `json:"backfillNeeded"`
 	Jobs           []Job          `json:"jobs" jsonschema:"running and recently finished jobs, newest first"`
 	ParkedCount    int            `json:"parkedCount"`
-	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 sets that Valkey refuses and records that cannot be rendered"`
+	Parked         []ParkedKey    `json:"parked" jsonschema:"the first 100 dictionaries that are foreign or lack room, sets that Valkey refuses and records that cannot be rendered"`
 	Error          string         `json:"error,omitempty" jsonschema:"why nothing is being written to Valkey"`
 	Sources        []SourceStatus `json:"sources" jsonschema:"how each dictionary that dict sync keeps stands to PostgreSQL"`
 }
 
 // A ParkedKey is a record that cannot be rendered, or a set whose key holds another type, with one record
-// that belongs in it. Either is written once the cause is gone.
+// that belongs in it. Without a key it is a dictionary that another deployment owns, or that Valkey has no
+// room for. Each is written once the cause is gone.
 type ParkedKey struct {
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
 	Key        string `json:"key"`
 	ValkeyKey  string `json:"valkeyKey"`
 	Reason     string `json:"reason"`
+	Owner      string `json:"owner,omitempty" jsonschema:"the host and folder of the other deployment that owns the dictionary's keys"`
 }
 
 // VerifyRequest asks for one step of a verification.
@@ -182,6 +184,7 @@ type Verification struct {
 	Stray      Findings `json:"stray" jsonschema:"keys and set members of this dictionary that Valkey should not hold"`
 	Parked     Findings `json:"parked" jsonschema:"records that cannot be compared, each with the reason; a repair leaves their keys as they are"`
 	Dirty      int      `json:"dirty" jsonschema:"as in projectionStatus; above 0, a finding may be a write that is still on its way"`
+	NoRoom     bool     `json:"noRoom,omitempty" jsonschema:"Valkey is at its maxmemory and evicts, so a repair would only push other keys out"`
 	NextCursor string   `json:"nextCursor,omitempty"`
 }
 
@@ -194,6 +197,7 @@ type Findings struct {
 // Add adds a later step to v.
 func (v *Verification) Add(step Verification) {
 	v.Checked += step.Checked
+	v.NoRoom = v.NoRoom || step.NoRoom
 	v.Total, v.Dirty, v.NextCursor = step.Total, max(v.Dirty, step.Dirty), step.NextCursor
 	v.Missing.add(step.Missing)
 	v.Stale.add(step.Stale)

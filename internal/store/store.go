@@ -110,6 +110,22 @@ func (db *DB) ID() (id string) {
 	return id
 }
 
+var deploymentKey = []byte("deployment")
+
+// Deployment is the id of the deployment that the store last served, or empty. ChangeID leaves it as it is.
+func (db *DB) Deployment() (id string) {
+	_ = db.View(func(tx *bolt.Tx) error {
+		id = string(BucketOf(tx, metaBucket).Get(deploymentKey))
+		return nil
+	})
+	return id
+}
+
+// SetDeployment records whom the store serves, for its backups to tell.
+func (db *DB) SetDeployment(id string) error {
+	return db.Update(func(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(deploymentKey, []byte(id)) })
+}
+
 // Migrated reports whether the file began under an earlier version of its format.
 func (db *DB) Migrated() (migrated bool) {
 	_ = db.View(func(tx *bolt.Tx) error {

@@ -59,9 +59,12 @@ func IsWrongType(err error) bool { return refusedWith(err, "WRONGTYPE") }
 // IsFull reports whether Valkey refused a write because it is at its maxmemory.
 func IsFull(err error) bool { return refusedWith(err, "OOM") }
 
+// IsForbidden reports whether the user's ACL does not allow a command or its key.
+func IsForbidden(err error) bool { return refusedWith(err, "NOPERM") }
+
 // isDenied reports whether the user may not call a command, or the server lacks it or its option.
 func isDenied(err error) bool {
-	return refusedWith(err, "NOPERM") || refusedWith(err, "unknown command") || refusedWith(err, "section")
+	return IsForbidden(err) || refusedWith(err, "unknown command") || refusedWith(err, "section")
 }
 
 func refusedWith(err error, prefix string) bool {

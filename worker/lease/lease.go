@@ -62,6 +62,9 @@ type Lease struct {
 	won    chan struct{}
 	held   atomic.Pointer[hold]
 
+	location   string
+	deployment atomic.Pointer[deployment]
+
 	// Only Run uses these.
 	answering *nats.Subscription
 	// watched is the revision of another worker's record that was first seen at watchedAt.
@@ -80,11 +83,13 @@ type hold struct {
 // New returns a Lease that is not held until Run has won it. Config.Stores may be filled until then.
 func New(config Config) *Lease {
 	host, _ := os.Hostname()
+	self := Record{Partition: config.Partition, Partitions: config.Partitions, Instance: rand.Text(), Host: host, Folder: config.Folder}
 	return &Lease{
-		config: config,
-		health: health.NewMonitor(config.Log, "holding the lease"),
-		self:   Record{Partition: config.Partition, Partitions: config.Partitions, Instance: rand.Text(), Host: host, Folder: config.Folder},
-		won:    make(chan struct{}),
+		config:   config,
+		health:   health.NewMonitor(config.Log, "holding the lease"),
+		self:     self,
+		location: self.location(),
+		won:      make(chan struct{}),
 	}
 }
 
@@ -203,6 +208,8 @@ func (l *Lease) write(ctx context.Context, revision uint64) error {
 			l.self.Stores[stream] = StoreState{ID: id, Applied: position.Applied, Sequence: &position.Sequence}
 		}
 	}
+	// The lease does not depend on a disk that may be full. The next renewal tries again.
+	_ = l.saveDeployment()
 	body, err := wire.Encode(l.self)
 	if err != nil {
 		return err

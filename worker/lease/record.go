@@ -46,6 +46,8 @@ type Record struct {
 	Folder   string `json:"folder"`
 	// Stores is keyed by stream.
 	Stores map[string]StoreState `json:"stores"`
+	// Deployment is set on the first partition, but not by the first release.
+	Deployment *deployment `json:"deployment,omitempty"`
 	// Released says that the owner stopped cleanly. Its stores still own the streams.
 	Released bool `json:"released,omitempty"`
 

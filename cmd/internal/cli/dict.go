@@ -16,7 +16,7 @@ func newDictCommand(a *app) *cobra.Command {
 	cmd := group("dict", "Dictionaries and their projections",
 		d.defineCommand(), d.importCommand(), d.exportCommand(), d.listCommand(), d.getCommand(), d.missesCommand(),
 		d.misfitsCommand(), d.historyCommand(), d.revertCommand(), d.initCommand(), d.syncCommand(),
-		d.backfillCommand(), d.verifyCommand(), d.statusCommand(), d.dropCommand())
+		d.backfillCommand(), d.verifyCommand(), d.statusCommand(), d.takeOverCommand(), d.dropCommand())
 	cmd.Long = `Dictionaries are reference data that the worker writes to Valkey, once per locale, with the labels
 of their foreign keys. Name one as bundle/name, or by its name alone if only one bundle has it.`
 	cmd.Example = `  rp-dag dict define -f space.yaml

@@ -147,7 +147,7 @@ func (r dictDefined) summary() string {
 }
 
 func (d *dictApp) dropCommand() *cobra.Command {
-	var yes bool
+	var yes, leftovers bool
 	cmd := &cobra.Command{
 		Use:     "drop DICTIONARY",
 		Short:   "Remove a dictionary, its records and its keys in Valkey",
@@ -156,7 +156,8 @@ func (d *dictApp) dropCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
-	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+	cmd.Flags().BoolVar(&leftovers, "leftovers", false, "remove from Valkey the keys of a bundle/name that is not defined")
+	dropDefined := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
 		question := fmt.Sprintf("Drop %s with its %s?", t.id, countOf(t.Records, "record"))
 		if !yes && t.Records > 0 && !confirm(cmd, question) {
 			return usageErrorf("%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
@@ -172,5 +173,12 @@ func (d *dictApp) dropCommand() *cobra.Command {
 			_, err := fmt.Fprintf(out, "%s: dropped with %s\n", t.id, countOf(t.Records, "record"))
 			return err
 		})
-	})
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if leftovers {
+			return d.dropLeftovers(cmd, args[0])
+		}
+		return dropDefined(cmd, args)
+	}
+	return cmd
 }

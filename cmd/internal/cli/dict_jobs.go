@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -167,7 +168,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 		t.Row("DICTIONARY", "KEY", "VALKEY KEY", "REASON")
 	}
 	for _, parked := range status.Parked {
-		t.Row(parked.Bundle+"/"+parked.Dictionary, parked.Key, parked.ValkeyKey, parked.Reason)
+		t.Row(parked.Bundle+"/"+parked.Dictionary, cmp.Or(parked.Key, "-"), parked.ValkeyKey, parked.Reason)
 	}
 	addSourceRows(t, status.Sources)
 	return t.Flush()

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -15,51 +17,122 @@ import (
 const dictFindingsShown = 20
 
 type dictVerified struct {
+	wire.DictionaryID
 	wire.Verification
 	// AfterRepair is a second comparison, made if the first led to a repair.
 	AfterRepair *wire.Verification `json:"afterRepair,omitempty"`
+	// Error is why a dictionary, as one of several, could not be compared.
+	Error string `json:"error,omitempty"`
 }
 
 func (d *dictApp) verifyCommand() *cobra.Command {
 	var repair bool
 	cmd := &cobra.Command{
-		Use:   "verify DICTIONARY",
-		Short: "Compare a dictionary's keys in Valkey with the store",
+		Use:   "verify [DICTIONARY]",
+		Short: "Compare dictionaries' keys in Valkey with the store",
 		Long: `Compare a dictionary's keys in Valkey with the store, and list those that are missing, stale or stray.
+Without a name it compares every projected dictionary, or those of --bundle.
 The exit code is 1 if any differs. --repair mends them and compares again; it touches no other keys.`,
-		Example: `  rp-dag dict verify space/spacecraft
+		Example: `  rp-dag dict verify
   rp-dag dict verify space/spacecraft --repair`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().BoolVar(&repair, "repair", false, "rewrite what is missing or stale, and remove what is stray")
-	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) (err error) {
-		var result dictVerified
-		last, advice := &result.Verification, "; mend it with --repair"
-		if *last, err = d.verify(cmd.Context(), t); err != nil {
-			return err
-		}
-		if repair && !last.Clean() {
-			result.AfterRepair = &wire.Verification{}
-			last, advice = result.AfterRepair, " even after a repair; see 'rp-dag dict status'"
-			if _, err = d.backfill(cmd.Context(), t.id, true); err == nil {
-				*last, err = d.verify(cmd.Context(), t)
-			}
-		}
+	verifyNamed := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		result, err := d.verifyAndRepair(cmd.Context(), t, repair)
 		if err == nil {
-			err = d.show(cmd, result, func(out io.Writer) error { return result.print(out, t.id) })
+			err = d.show(cmd, result, result.print)
 		}
-		if err != nil || last.Clean() {
+		return cmp.Or(err, result.verdict())
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return d.verifyAll(cmd, repair)
+		}
+		return verifyNamed(cmd, args)
+	}
+	return cmd
+}
+
+func (d *dictApp) verifyAll(cmd *cobra.Command, repair bool) error {
+	all, err := d.dictionaries(cmd.Context(), listWindow{}, d.bundle, "")
+	if err != nil {
+		return err
+	}
+	if d.bundle != "" && len(all.Items) == 0 {
+		return wire.Errorf(wire.NotFound, "no bundle %s; 'rp-dag dict list' shows those that are defined", d.bundle)
+	}
+	results, faults := []dictVerified{}, []error{}
+	for _, dictionary := range all.Items {
+		if !dictionary.Projection {
+			continue
+		}
+		result, err := d.verifyAndRepair(cmd.Context(), dictTarget{Dictionary: dictionary, id: dictionary.ID()}, repair)
+		switch {
+		case wire.HasCode(err, wire.NotFound): // dropped meanwhile
+			continue
+		case wire.HasCode(err, wire.Conflict):
+			result.Error = err.Error()
+		case err != nil:
 			return err
 		}
-		if last.Parked.Count > 0 {
-			return fmt.Errorf("%s has %s, which Valkey keeps as they were; 'rp-dag dict status' says why",
-				t.id, countOf(last.Parked.Count, "parked record"))
+		results = append(results, result)
+		if fault := result.verdict(); fault != nil {
+			faults = append(faults, fault)
 		}
-		if last.Dirty > 0 {
-			advice = ", but writes were still on their way; see 'rp-dag dict status'"
+	}
+	err = d.show(cmd, wire.Page[dictVerified]{Items: results, TotalCount: len(results)}, func(out io.Writer) (err error) {
+		if len(results) == 0 {
+			_, err = fmt.Fprintln(out, "No dictionary is projected.")
 		}
-		return fmt.Errorf("%s in Valkey differs from the store%s", t.id, advice)
+		for _, result := range results {
+			err = cmp.Or(err, result.print(out))
+		}
+		return err
 	})
+	switch {
+	case err != nil || len(faults) == 0:
+		return err
+	case len(faults) == 1:
+		return faults[0]
+	}
+	return fmt.Errorf("%w; and %d more of the %d dictionaries failed", faults[0], len(faults)-1, len(results))
+}
+
+func (d *dictApp) verifyAndRepair(ctx context.Context, t dictTarget, repair bool) (result dictVerified, err error) {
+	result.DictionaryID = t.id
+	result.Verification, err = d.verify(ctx, t)
+	if err != nil || !repair || result.Clean() || result.NoRoom {
+		return result, err
+	}
+	if _, err := d.backfill(ctx, t.id, true); err != nil {
+		return result, err
+	}
+	after, err := d.verify(ctx, t)
+	result.AfterRepair = &after
+	return result, err
+}
+
+// verdict says what is still wrong, and what to do about it.
+func (v dictVerified) verdict() error {
+	last, advice := &v.Verification, "; mend it with --repair"
+	if v.AfterRepair != nil {
+		last, advice = v.AfterRepair, " even after a repair; see 'rp-dag dict status'"
+	}
+	switch {
+	case v.Error != "":
+		return errors.New(v.Error)
+	case last.Clean():
+		return nil
+	case last.Parked.Count > 0:
+		return fmt.Errorf("%s has %s, which Valkey keeps as they were; 'rp-dag dict status' says why",
+			v.DictionaryID, countOf(last.Parked.Count, "parked record"))
+	case last.NoRoom:
+		advice = ", and a repair would only evict other keys; give Valkey more memory, and the worker puts them back"
+	case last.Dirty > 0:
+		advice = ", but writes were still on their way; see 'rp-dag dict status'"
+	}
+	return fmt.Errorf("%s in Valkey differs from the store%s", v.DictionaryID, advice)
 }
 
 // verify compares again, once Valkey has caught up, if a finding may be a write on its way.
@@ -87,8 +160,12 @@ func (d *dictApp) compare(ctx context.Context, t dictTarget) (sum wire.Verificat
 	}
 }
 
-func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
+func (v dictVerified) print(out io.Writer) error {
 	t := term.NewTable(out)
+	if v.Error != "" {
+		t.Row(v.Error)
+		return t.Flush()
+	}
 	list := func(kind string, findings wire.Findings) {
 		shown := findings.Samples[:min(len(findings.Samples), dictFindingsShown)]
 		for _, key := range shown {
@@ -112,7 +189,7 @@ func (v dictVerified) print(out io.Writer, id wire.DictionaryID) error {
 	list("stale", v.Stale)
 	list("stray", v.Stray)
 	list("parked", v.Parked)
-	summarize(id.String(), &v.Verification)
+	summarize(v.String(), &v.Verification)
 	if v.AfterRepair != nil {
 		summarize("after the repair", v.AfterRepair)
 	}
