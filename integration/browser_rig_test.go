@@ -2,11 +2,7 @@ package integration
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"os"
-	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 
@@ -14,24 +10,14 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
-// startBrowser starts a headless Chromium. Without one the test is skipped, unless RPDAG_REQUIRE_BROWSER=1.
+// startBrowser starts a headless Chromium.
 func startBrowser(t *testing.T) context.Context {
 	t.Helper()
-	var program string
-	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil && program == "" {
-			program = path
-		}
-	}
-	if program == "" {
-		require.NotEqual(t, "1", os.Getenv("RPDAG_REQUIRE_BROWSER"), "RPDAG_REQUIRE_BROWSER is set, and there is no chromium on PATH")
-		t.Skipf("%s needs chromium on PATH", t.Name())
-	}
+	program := findBrowser(t, "chromium", "chromium-browser", "google-chrome")
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(program), chromedp.WindowSize(1280, 900), chromedp.DisableGPU, chromedp.WSURLReadTimeout(testenv.Patience),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
@@ -43,11 +29,10 @@ func startBrowser(t *testing.T) context.Context {
 	return browser
 }
 
-// A browserTab fails its test if a script throws or the content security policy refuses anything.
+// A browserTab is a tab of Chromium. It fails its test if a script throws or the content security policy refuses anything.
 type browserTab struct {
-	t    testing.TB
-	ctx  context.Context
-	base string
+	*anyTab
+	ctx context.Context
 }
 
 func openTab(r *rig.Rig, browser context.Context, path string) *browserTab {
@@ -69,7 +54,8 @@ func openTab(r *rig.Rig, browser context.Context, path string) *browserTab {
 		closeTab()
 		listening.Wait()
 	})
-	tab := &browserTab{t: r.T, ctx: ctx, base: "http://" + r.HTTPAddr}
+	tab := &browserTab{ctx: ctx}
+	tab.anyTab = &anyTab{t: r.T, base: "http://" + r.HTTPAddr, driver: tab}
 	tab.visit(path)
 	return tab
 }
@@ -93,11 +79,6 @@ func (tab *browserTab) load(steps ...chromedp.Action[chromedp.Void]) {
 	require.NoError(tab.t, err)
 }
 
-func (tab *browserTab) visit(path string) {
-	tab.t.Helper()
-	tab.do(chromedp.Navigate(tab.base + path))
-}
-
 func clickOn(selector string) chromedp.Action[chromedp.Void] {
 	return chromedp.Click(chromedp.CSS(selector))
 }
@@ -113,38 +94,14 @@ func (tab *browserTab) press(key string) {
 	require.NoError(tab.t, err)
 }
 
-func (tab *browserTab) await(expression string, check func(value string) bool) {
-	tab.t.Helper()
-	testenv.Eventually(tab.t, func() error {
-		value, err := chromedp.Run(tab.patience(), chromedp.Evaluate[string]("String("+expression+")"))
-		if err == nil && !check(value) {
-			err = fmt.Errorf("%s is %q", expression, wire.Clip(value, 3000))
-		}
-		return err
-	})
+func (tab *browserTab) navigate(url string) error {
+	return chromedp.Do(tab.patience(), chromedp.Navigate(url))
 }
 
-// holds waits until a JavaScript expression is true.
-func (tab *browserTab) holds(expression string) {
-	tab.t.Helper()
-	tab.await(expression, func(value string) bool { return value == "true" })
+func (tab *browserTab) evaluate(expression string) (string, error) {
+	return chromedp.Run(tab.patience(), chromedp.Evaluate[string](expression))
 }
 
-// shows waits until the text that a reader sees in an element holds each of these.
-func (tab *browserTab) shows(selector string, texts ...string) {
-	tab.t.Helper()
-	for _, text := range texts {
-		tab.await(visibleText(selector), func(value string) bool { return strings.Contains(value, text) })
-	}
-}
-
-// hides waits until a reader no longer sees a text in an element.
-func (tab *browserTab) hides(selector, text string) {
-	tab.t.Helper()
-	tab.await(visibleText(selector), func(value string) bool { return !strings.Contains(value, text) })
-}
-
-func visibleText(selector string) string {
-	quoted, _ := json.Marshal(selector)
-	return "document.querySelector(" + string(quoted) + ").innerText"
+func (tab *browserTab) sendKeys(keys string) error {
+	return chromedp.Do(tab.patience(), chromedp.KeyEvent(keys))
 }

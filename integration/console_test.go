@@ -208,11 +208,11 @@ func TestConsolePagesThroughALargeRun(t *testing.T) {
 		timedNode("outer", 2, "open-step", wire.Running, start, 1, 0, ""),
 	)
 	requireTexts(t, pageText(r, 200, "/runs/outer"), "Now in open-step", "Follow", "step-1.")
-	requireTexts(t, pageText(r, 200, "/runs/outer?follow=1"), "following", "Node 2 of outer")
+	requireTexts(t, pageText(r, 200, "/runs/outer?follow=1"), "Stop following", "Node 2 of outer")
 
 	r.Commit(timedNode("headless", 1, "first", wire.Done, start, 0, 300, `,"childExecutionId":"long"`), timedNode("headless", 2, "last", wire.Done, start, 300, 900, ""))
 	requireTexts(t, pageText(r, 200, "/runs/headless"), "Took – Nodes")
-	requireTexts(t, pageText(r, 200, "/runs/headless?timing=1"), "Took 900 ms")
+	requireTexts(t, pageText(r, 200, "/runs/headless?timing=1"), "Took 900 ms or more")
 }
 
 func TestConsoleTriggerForms(t *testing.T) {

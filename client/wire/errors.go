@@ -63,3 +63,11 @@ func Clip(s string, n int) string {
 	}
 	return strings.ToValidUTF8(s[:n], "") + "…"
 }
+
+// ClipMiddle cuts s to n bytes and an ellipsis, and keeps both its ends: the cause of an error may be at either.
+func ClipMiddle(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	return Clip(s, n/2) + strings.ToValidUTF8(s[len(s)-n/2:], "")
+}

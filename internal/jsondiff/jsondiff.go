@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -66,4 +67,18 @@ func Lines(path string, before, after []byte) (lines []string) {
 		lines = append(lines, Text(change))
 	}
 	return lines
+}
+
+// Excerpts cuts two texts to about n bytes each. Where their beginnings would look the same, both start
+// shortly before the first byte in which they differ.
+func Excerpts(before, after string, n int) (string, string) {
+	shared := 0
+	for shared < min(len(before), len(after)) && before[shared] == after[shared] {
+		shared++
+	}
+	if max(len(before), len(after)) <= n || shared < n/2 {
+		return wire.Clip(before, n), wire.Clip(after, n)
+	}
+	excerpt := func(text string) string { return "…" + strings.ToValidUTF8(wire.Clip(text[shared-n/4:], n), "") }
+	return excerpt(before), excerpt(after)
 }

@@ -61,7 +61,7 @@ func abridge(object string) Abridged {
 			abridged.omit(wire.Clip(name.Str, maxOmittedName), len(value.Raw))
 		}
 		if name.Str == "error" {
-			cut := wire.AppendJSONString(nil, wire.Clip(value.String(), maxError))
+			cut := wire.AppendJSONString(nil, wire.ClipMiddle(value.String(), maxError))
 			kept[name.Str] = field{name.Raw, string(cut), value.Index}
 		}
 		return true

@@ -1,8 +1,7 @@
 package console
 
 import (
-	"encoding/json"
-	"html/template"
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,9 +19,11 @@ type comparePage struct {
 	analysis.Diff
 	ID, With string
 	// Missing says why there is no run to compare with.
-	Missing     string
-	Sides       [2]comparedRun
-	Params      []difference
+	Missing string
+	Sides   [2]comparedRun
+	// Values are the differences between the runs' own entries.
+	Values      []difference
+	Failure     *nodeLink
 	Rows        []comparedRow
 	OnlyChanges bool
 	ToggleURL   string
@@ -35,20 +36,16 @@ type comparedRun struct {
 }
 
 type comparedRow struct {
-	Name, Change, Summary, Class string
-	Sides                        [2]*comparedNode
-	Delta, Trend                 string
-	Differences                  []difference
-	Open                         bool
+	Anchor, Name, Change, Summary, Class string
+	Sides                                [2]*comparedNode
+	Delta, Trend                         string
+	Differences                          []difference
+	// Payloads are those of a node that only one run has.
+	Payloads []payload
+	Open     bool
 }
 
-type comparedNode struct{ State, Took, URL string }
-
-// A difference is one field in both runs.
-type difference struct {
-	Field         string
-	Before, After template.HTML
-}
+type comparedNode struct{ State, Took, Error, URL string }
 
 func (c *Console) compare(r *request) (page, error) {
 	data := &comparePage{ID: r.get("run"), With: strings.TrimSpace(r.get("with")), OnlyChanges: r.get("changes") != ""}
@@ -64,10 +61,15 @@ func (c *Console) compare(r *request) (page, error) {
 	} else if err != nil {
 		return page{}, err
 	}
+	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
+		return page{}, err
+	}
+	defer c.wholeTrees.Release(1)
 	if data.Diff, err = c.diff(r, before, after); err != nil {
 		return page{}, err
 	}
-	return p, data.fill(r)
+	data.describeRuns(r)
+	return p, c.addComparedRows(r, data, after.Failure)
 }
 
 // baseline returns the head of the named run's tree, or of the last good run's.
@@ -86,10 +88,6 @@ func (c *Console) diff(r *request, before, after wire.Tree) (d analysis.Diff, er
 	if rows := max(before.TotalRows, after.TotalRows); rows > maxComparedRows {
 		return d, wire.Errorf(wire.TooLarge, "One of these runs has %s nodes, and the console compares up to %s. Use rp-dag runs diff instead.", count(rows), count(maxComparedRows))
 	}
-	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
-		return d, err
-	}
-	defer c.wholeTrees.Release(1)
 	if before, err = c.log.WholeTree(r.ctx, before.Execution.ID); err != nil {
 		return d, err
 	}
@@ -99,28 +97,64 @@ func (c *Console) diff(r *request, before, after wire.Tree) (d analysis.Diff, er
 	return c.log.Compare(r.ctx, before, after, r.now)
 }
 
-func (p *comparePage) fill(r *request) error {
-	offset, err := r.number("offset")
-	if err != nil {
-		return err
-	}
+func (p *comparePage) describeRuns(r *request) {
 	p.Sides = [2]comparedRun{{newRunRow(&p.Before, r.now), "Compared with"}, {newRunRow(&p.After, r.now), "This run"}}
 	if p.With == "" {
 		p.Sides[0].Role = "Last good run"
 	}
-	if !wire.SameJSON(p.Before.Params, p.After.Params) {
-		p.Params = []difference{newDifference("params", formatJSON(p.Before.Params), formatJSON(p.After.Params))}
+	p.Values = newDifferences(analysis.RunValueDiffs(&p.Before, &p.After), wire.RunKey(p.Before.ID), wire.RunKey(p.After.ID))
+}
+
+// ValuesTitle says what differs between the runs' own entries.
+func (p *comparePage) ValuesTitle() string {
+	var fields []string
+	for _, d := range p.Values {
+		fields = append(fields, d.Field)
+	}
+	if !slices.Contains(fields, "params") {
+		return "The runs differ in " + strings.Join(fields, ", ")
+	}
+	if others := slices.DeleteFunc(fields, func(field string) bool { return field == "params" }); len(others) > 0 {
+		return "The parameters differ, and " + strings.Join(others, ", ")
+	}
+	return "The parameters differ"
+}
+
+func (c *Console) addComparedRows(r *request, p *comparePage, failure *wire.TreeFailure) error {
+	offset, err := r.number("offset")
+	if err != nil {
+		return err
+	}
+	isFailure := func(n analysis.NodeDiff) bool {
+		return failure != nil && n.After != nil && n.After.Key() == failure.Key()
 	}
 	nodes := p.Nodes
 	p.ToggleURL = r.with("changes", "1", "offset", "")
 	if p.OnlyChanges {
 		p.ToggleURL = r.with("changes", "", "offset", "")
-		nodes = slices.DeleteFunc(nodes, func(n analysis.NodeDiff) bool { return n.Change == analysis.Same })
+		nodes = slices.DeleteFunc(nodes, func(n analysis.NodeDiff) bool { return n.Change == analysis.Same && !isFailure(n) })
+	}
+	if i := slices.IndexFunc(nodes, isFailure); i >= 0 {
+		p.Failure = &nodeLink{Node: nodeName(failure.Node, failure.Seq), Error: failure.Error, URL: "#" + anchor(failure.Key())}
+		if i < offset || i >= offset+rowsPerPage {
+			p.Failure.URL = r.with("offset", strconv.Itoa(i/rowsPerPage*rowsPerPage)) + p.Failure.URL
+		}
 	}
 	shown := nodes[min(offset, len(nodes)):min(offset+rowsPerPage, len(nodes))]
 	p.Pager = newPager(r, offset, len(shown), rowsPerPage, len(nodes))
 	for _, n := range shown {
-		p.Rows = append(p.Rows, p.newRow(n))
+		row := p.newRow(n)
+		diffs, err := c.log.WholeValueDiffs(r.ctx, n)
+		if err != nil {
+			return err
+		}
+		if len(diffs) > 0 {
+			row.Differences = newDifferences(diffs, n.Before.Key(), n.After.Key())
+		}
+		if isFailure(n) {
+			row.Class, row.Open = row.Class+" major cause", true
+		}
+		p.Rows = append(p.Rows, row)
 	}
 	return nil
 }
@@ -128,11 +162,19 @@ func (p *comparePage) fill(r *request) error {
 func (p *comparePage) newRow(n analysis.NodeDiff) comparedRow {
 	node := n.Row()
 	row := comparedRow{
-		Name: nodeName(node.Node, node.Seq), Change: n.Change, Summary: strings.Join(n.Fields, ", "),
-		Class: n.Change + " d" + strconv.Itoa(min(node.Depth, maxIndentClass)),
-		Sides: [2]*comparedNode{newComparedNode(p.Before.ID, n.Before, n.BeforeMs), newComparedNode(p.After.ID, n.After, n.AfterMs)},
+		Name: nodeName(node.Node, node.Seq), Change: n.Change,
+		Summary: cmp.Or(strings.Join(slices.Concat(n.Fields, n.OwnFields), ", "), n.Change),
+		Class:   n.Change + " d" + strconv.Itoa(min(node.Depth, maxIndentClass)),
+		Sides:   [2]*comparedNode{newComparedNode(p.Before.ID, n.Before, n.BeforeMs), newComparedNode(p.After.ID, n.After, n.AfterMs)},
+	}
+	if n.After != nil {
+		row.Anchor = anchor(node.Key())
+	}
+	if n.After != nil && n.After.State == wire.Failed && n.Change != analysis.Same {
+		row.Class, row.Open = row.Class+" broke", node.Child() == ""
 	}
 	if n.Before == nil || n.After == nil {
+		row.Payloads = payloadsOf(node.Key(), node.Written, node.Omitted, node.Malformed)
 		return row
 	}
 	if delta := time.Duration(n.AfterMs-n.BeforeMs) * time.Millisecond; delta > 0 {
@@ -142,12 +184,6 @@ func (p *comparePage) newRow(n analysis.NodeDiff) comparedRow {
 	}
 	if !slices.Contains(n.Fields, analysis.FieldDuration) {
 		row.Trend = ""
-	}
-	for _, field := range n.Fields {
-		if before, shown := nodeField(n.Before, field); shown {
-			after, _ := nodeField(n.After, field)
-			row.Differences = append(row.Differences, newDifference(field, before, after))
-		}
 	}
 	// Payloads differ between most runs, so a changed state stands out from them.
 	if slices.Contains(n.Fields, analysis.FieldState) {
@@ -162,49 +198,9 @@ func newComparedNode(root string, row *wire.Row, ms int64) *comparedNode {
 	if row == nil {
 		return nil
 	}
-	return &comparedNode{State: present.RowState(row), Took: millis(ms), URL: nodeURL(root, row.Key())}
-}
-
-// nodeField formats a field that is shown side by side, and reports false for one that the row shows itself.
-func nodeField(row *wire.Row, field string) (template.HTML, bool) {
-	switch field {
-	case analysis.FieldError:
-		return template.HTML(template.HTMLEscapeString(row.Error)), true
-	case analysis.FieldInput:
-		return fieldHTML(row.Input, row.Omitted[field]), true
-	case analysis.FieldResult:
-		return fieldHTML(row.Result, row.Omitted[field]), true
+	took := "–"
+	if ms > 0 || row.EndedAt != nil {
+		took = millis(ms)
 	}
-	return "", false
-}
-
-func fieldHTML(value json.RawMessage, omittedBytes int) template.HTML {
-	if omittedBytes > 0 {
-		return template.HTML("<em>" + size(int64(omittedBytes)) + ", shown on the run's own page</em>")
-	}
-	return formatJSON(value)
-}
-
-// newDifference highlights the lines that only one side has. No element spans two lines of either.
-func newDifference(field string, before, after template.HTML) difference {
-	return difference{field, highlightLines(string(before), string(after), "del"), highlightLines(string(after), string(before), "ins")}
-}
-
-func highlightLines(side, other, element string) template.HTML {
-	if side == "" {
-		return "<em>none</em>"
-	}
-	shared := map[string]int{}
-	for line := range strings.SplitSeq(other, "\n") {
-		shared[strings.TrimSuffix(line, ",")]++
-	}
-	lines := strings.Split(side, "\n")
-	for i, line := range lines {
-		bare := strings.TrimSuffix(line, ",")
-		shared[bare]--
-		if shared[bare] < 0 {
-			lines[i] = "<" + element + ">" + line + "</" + element + ">"
-		}
-	}
-	return template.HTML(strings.Join(lines, "\n"))
+	return &comparedNode{State: present.RowState(row), Took: took, Error: row.Error, URL: nodeURL(root, row.Key())}
 }

@@ -91,6 +91,9 @@ type request struct {
 
 func (r *request) get(name string) string { return r.Form.Get(name) }
 
+// isRefresh reports a request of the script's for a page that is already shown.
+func (r *request) isRefresh() bool { return r.Header.Get(liveHeader) != "" }
+
 func (r *request) canWrite() bool { return access.RoleOf(r.ctx) >= access.Writer }
 
 // number reads a parameter that counts something. An absent one is zero.
@@ -177,7 +180,7 @@ func (c *Console) handle(pattern string, role access.Role, fn func(http.Response
 // show routes to a page that only reads.
 func (c *Console) show(pattern string, v view) {
 	c.handle(pattern, access.Reader, func(w http.ResponseWriter, r *request) error {
-		if r.Header.Get(liveHeader) != "" {
+		if r.isRefresh() {
 			c.live.serve(w, r, func(r *request) rendering { return c.render(r, pageOf(r, v)) })
 			return nil
 		}

@@ -28,7 +28,7 @@ func TestFormattedJSONIsIndentedAndOtherwiseUntouched(t *testing.T) {
 	} {
 		var want bytes.Buffer
 		require.NoError(t, json.Indent(&want, []byte(raw), "", "  "))
-		text := colouring.ReplaceAllString(string(formatJSON([]byte(raw))), "")
+		text := colouring.ReplaceAllString(string(formatSource([]byte(raw))), "")
 		require.NotContains(t, text, "<")
 		require.Equal(t, want.String(), html.UnescapeString(text))
 	}

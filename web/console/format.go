@@ -102,9 +102,12 @@ func coordinate[N int | int64](part, whole N) string {
 
 // A pager leads through a list that is longer than its page.
 type pager struct {
-	From, To, Total             int
+	From, To, Shown, Total      int
 	First, Previous, Next, Last string
 }
+
+// PastEnd reports a page that is empty because the list ends before it, not because the list is empty.
+func (p pager) PastEnd() bool { return p.First != "" && p.Shown == 0 && p.Total > 0 }
 
 // newPager describes the shown items from an offset on. Parameters in drop name a position in the list,
 // and so do not carry over to other pages.
@@ -119,7 +122,7 @@ func newPager(r *request, offset, shown, pageSize, total int, drop ...string) pa
 		}
 		return r.with(changes...)
 	}
-	p := pager{From: offset + min(shown, 1), To: offset + shown, Total: total}
+	p := pager{From: offset + min(shown, 1), To: offset + shown, Shown: shown, Total: total}
 	if offset > 0 {
 		p.First, p.Previous = at(0), at(min(offset, total)-pageSize)
 	}

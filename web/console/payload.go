@@ -2,11 +2,16 @@ package console
 
 import (
 	"bytes"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
 	"html/template"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/web/api"
@@ -19,8 +24,33 @@ const (
 	maxIndent = 24
 )
 
-// formatJSON indents and colours valid JSON. It copies each token, so numbers keep every digit.
-func formatJSON(raw []byte) template.HTML {
+// formatJSON indents and colours valid JSON, with its strings as the text that they hold.
+func formatJSON(raw []byte) template.HTML { return indentJSON(raw, asText) }
+
+// formatSource is formatJSON for what people copy into a file: it stays JSON.
+func formatSource(raw []byte) template.HTML {
+	return indentJSON(raw, func(token []byte) []byte { return token })
+}
+
+// asText resolves the escapes of a string token. A character that cannot be seen, or that would change how
+// others are shown, stays an escape. Any other token is copied, so numbers keep every digit.
+func asText(token []byte) []byte {
+	var text string
+	if !bytes.ContainsRune(token, '\\') || json.Unmarshal(token, &text) != nil {
+		return token
+	}
+	shown := []byte{'"'}
+	for _, c := range strings.ReplaceAll(text, "\r\n", "\n") {
+		if unicode.IsGraphic(c) || c == '\n' || c == '\t' || unicode.Is(unicode.Join_Control, c) {
+			shown = utf8.AppendRune(shown, c)
+		} else {
+			shown = fmt.Appendf(shown, `\u%04x`, c)
+		}
+	}
+	return append(shown, '"')
+}
+
+func indentJSON(raw []byte, spell func(token []byte) []byte) template.HTML {
 	var out strings.Builder
 	depth := 0
 	newline := func() {
@@ -50,7 +80,7 @@ func formatJSON(raw []byte) template.HTML {
 		case ':':
 			out.WriteString(": ")
 		default:
-			writeValue(&out, token, len(raw) > 0 && raw[0] == ':')
+			writeValue(&out, spell(token), len(raw) > 0 && raw[0] == ':')
 		}
 	}
 	if out.Len() >= maxFormatted {
@@ -98,6 +128,8 @@ type payload struct {
 	HTML template.HTML
 	Size int64
 	URL  string
+	// Version changes when the entry is written anew, so that what was loaded from URL is loaded again.
+	Version string
 }
 
 // The fields that a run's page shows in places of their own.
@@ -121,9 +153,16 @@ func payloadsOf(key wire.Key, written []byte, omitted map[string]int, malformed 
 		}
 	}
 	for _, name := range sortedKeys(omitted) {
-		payloads = append(payloads, payload{Name: name, Size: int64(omitted[name]), URL: link("/payload", "key", key.String(), "field", name)})
+		payloads = append(payloads, payload{
+			Name: name, Size: int64(omitted[name]), URL: payloadURL(key, name),
+			Version: fmt.Sprintf("%d-%x", omitted[name], crc32.ChecksumIEEE(written)),
+		})
 	}
 	return payloads
+}
+
+func payloadURL(key wire.Key, field string) string {
+	return link("/payload", "key", key.String(), "field", field)
 }
 
 type payloadPage struct {

@@ -27,7 +27,9 @@ type recordsView struct {
 	Rows           []recordRow
 	Pager          pager
 	// Chosen is the record that is shown whole.
-	Chosen              *wire.Record
+	Chosen *wire.Record
+	// Absent is the key that was chosen, if no record has it.
+	Absent              string
 	ValkeyKey, CloseURL string
 }
 
@@ -57,7 +59,12 @@ func (c *Console) records(r *request, schema *dictschema.Schema, paging wire.Pag
 	v.tabulate(list.Items, schema)
 	if key := r.get("key"); key != "" {
 		record, err := query.Ask(r.ctx, c.Table, wire.GetRecord, wire.RecordRequest{Bundle: d.Bundle, Dictionary: d.Name, Key: key, Locale: v.Locale})
-		if v.Chosen = &record; d.Projection && slices.Contains(d.Locales, v.Locale) {
+		if wire.HasCode(err, wire.NotFound) {
+			v.Absent = key
+			return v, nil
+		}
+		v.Chosen = &record
+		if d.Projection && slices.Contains(d.Locales, v.Locale) {
 			v.ValkeyKey = wire.RecordKey(d.Bundle, d.Name, v.Locale, key)
 		}
 		return v, err

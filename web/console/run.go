@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
@@ -24,18 +26,21 @@ type runPage struct {
 	Open              bool
 	FaultNotes        []string
 	Labels            []choice
-	Payloads          []payload
-	EntryURL          string
-	Trigger           string
-	ParentURL         string
+	// Outcome is the run's result and the rest of a long error, which are shown unfolded. Payloads are its other fields.
+	Outcome, Payloads []payload
+	// Attempt is the run's own field of that name, if it has one.
+	Attempt   int64
+	EntryURL  string
+	Trigger   string
+	ParentURL string
 
 	Failure, Current *nodeLink
 	// Waits says that the run, or the node that it is in, is waiting, and Until for how long if that is known.
 	Waits bool
 	Until time.Time
-	// Following says that the page turns to wherever the run is now. FollowURL starts that.
-	Following bool
-	FollowURL string
+	// Following says that the page keeps the newest node in sight. UnfollowURL stays on this page instead.
+	Following   bool
+	UnfollowURL string
 
 	Waterfall waterfall
 	Pager     pager
@@ -70,9 +75,10 @@ func (c *Console) run(r *request) (page, error) {
 	}
 	data := newRunPage(r, tree, timings, timed)
 	p := page{template: "run", Title: data.Name + " · " + id, Section: "runs", Data: data, LiveURL: r.with()}
-	if !timed && tree.TotalRows <= autoTimedRows {
-		p.LiveURL = r.with("timing", "1")
-	} else if !timed && tree.TotalRows <= maxTimedRows {
+	if data.Following {
+		p.LiveURL = r.with("offset", strconv.Itoa(tree.Offset))
+	}
+	if tree.TotalRows > autoTimedRows && tree.TotalRows <= maxTimedRows {
 		data.TimingURL = r.with("timing", "1")
 	}
 	return p, nil
@@ -95,14 +101,10 @@ func (c *Console) treePage(r *request, id string) (tree wire.Tree, err error) {
 		req.At = nil
 		tree, err = c.log.Tree(r.ctx, req)
 	}
-	if err != nil || r.get("follow") == "" || tree.TotalRows <= rowsPerPage {
+	if err != nil || !r.following() {
 		return tree, err
 	}
-	req.At, req.Offset = nil, tree.TotalRows-rowsPerPage
-	if tree.Current != nil {
-		req.At, req.Offset = &wire.RowRef{ExecutionID: tree.Current.ExecutionID, Seq: tree.Current.Seq}, 0
-	}
-	return c.log.Tree(r.ctx, req)
+	return c.follow(r, tree)
 }
 
 func chosenRow(r *request) (*wire.RowRef, error) {
@@ -116,7 +118,8 @@ func chosenRow(r *request) (*wire.RowRef, error) {
 // timings returns those of the page's rows, and whether they were worked out from the whole tree.
 func (c *Console) timings(r *request, tree wire.Tree) (_ analysis.Timings, timed bool, _ error) {
 	whole := len(tree.Rows) == tree.TotalRows
-	if whole || r.get("timing") == "" || tree.TotalRows > maxTimedRows {
+	wanted := r.get("timing") != "" || r.isRefresh() && tree.TotalRows <= autoTimedRows
+	if whole || !wanted || tree.TotalRows > maxTimedRows {
 		return analysis.Time(tree, r.now), whole, nil
 	}
 	if err := c.wholeTrees.Acquire(r.ctx, 1); err != nil {
@@ -131,16 +134,26 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 	run := &tree.Execution
 	p := &runPage{
 		Run: *run, Name: workflowOf(run), State: present.RunState(run), Took: "–", Started: present.Moment(run.StartedAt),
-		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Payloads: payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted, run.Malformed),
+		Labels: labelsOf(run), Trigger: run.Labels["trigger"], Attempt: gjson.GetBytes(run.Written, "attempt").Int(),
 		EntryURL: link("/entry", "key", wire.RunKey(run.ID).String()), ParentURL: parentURL(run),
 		Waterfall: newWaterfall(r, tree, timings, timed),
 		Pager:     newPager(r, tree.Offset, len(tree.Rows), rowsPerPage, tree.TotalRows, "at", "seq", "follow"),
-		Following: r.get("follow") != "",
-		Open:      wire.IsOpen(run.Status), FaultNotes: present.FaultNotes(run.Faults),
+		Following: r.following(), UnfollowURL: r.with("follow", "", "offset", strconv.Itoa(tree.Offset)),
+		Open: wire.IsOpen(run.Status), FaultNotes: present.FaultNotes(run.Faults),
 		Waits: run.Status == wire.Waiting, Until: present.WakeAt(run.WakeAt),
 	}
-	if analysis.HasSpan(run) || timed && timings.Run.Start != 0 {
-		p.Took = present.Duration(timings.Run.Duration())
+	for _, field := range payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted, run.Malformed) {
+		if field.Name == analysis.FieldResult || field.Name == analysis.FieldError {
+			p.Outcome = append(p.Outcome, field)
+		} else {
+			p.Payloads = append(p.Payloads, field)
+		}
+	}
+	if took := timings.Run.Duration(); analysis.HasSpan(run) {
+		p.Took = present.Duration(took)
+	} else if timed && took > 0 {
+		// Only its nodes tell.
+		p.Took = present.Duration(took) + " or more"
 	}
 	if f := tree.Failure; f != nil && f.Seq != wire.RunSeq {
 		p.Failure = locate(tree, f.Key())
@@ -154,9 +167,6 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 		}
 		if now.Waiting && !p.Waits {
 			p.Waits, p.Until = true, present.WakeAt(now.WakeAt)
-		}
-		if tree.TotalRows > rowsPerPage {
-			p.FollowURL = runURL(run.ID, "follow", "1")
 		}
 	}
 	return p

@@ -97,11 +97,12 @@ type statusTab struct {
 }
 
 type runRow struct {
-	ID, URL, Workflow, State, Fault, Error, Took string
-	Child                                        bool
-	Started                                      time.Time
-	Labels                                       []choice
-	MoreLabels                                   int
+	ID, URL, Workflow, State, Fault, Took string
+	Error                                 []string
+	Child                                 bool
+	Started                               time.Time
+	Labels                                []choice
+	MoreLabels                            int
 }
 
 func (c *Console) runs(r *request) (page, error) {
@@ -227,7 +228,7 @@ func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Pa
 func newRunRow(run *wire.Run, now time.Time) runRow {
 	labels := labelsOf(run)
 	row := runRow{
-		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: present.RunState(run), Error: wire.Clip(run.Error, 200),
+		ID: run.ID, URL: runURL(run.ID), Workflow: wire.Clip(workflowOf(run), 200), State: present.RunState(run), Error: errorGist(run.Error),
 		Child: run.ParentExecutionID != "", Started: present.Moment(run.StartedAt), Took: "–", Fault: present.FaultWord(run.Faults),
 		Labels: labels[:min(len(labels), shownLabels)], MoreLabels: max(len(labels)-shownLabels, 0),
 	}

@@ -26,6 +26,8 @@ type waterfall struct {
 type nodeRow struct {
 	Anchor, Class, Depth string
 	Name, State, Icon    string
+	// Attempt is set from the second on.
+	Attempt int
 	// Tag is a word beside the name on what is unusual, and Notes explain it.
 	Tag   string
 	Notes []string
@@ -76,6 +78,9 @@ func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bo
 		}
 		n.Open = n.Open || chosen != nil && *chosen == wire.RowRef{ExecutionID: row.ExecutionID, Seq: row.Seq}
 	}
+	if newest, _ := newestRow(tree); r.following() && newest >= 0 {
+		w.Rows[newest].Class += " followed"
+	}
 	return w
 }
 
@@ -107,7 +112,7 @@ func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
 		n.Notes = append(n.Notes, "It waits until "+utc(until)+".")
 	}
 	if row.Attempt > 1 {
-		n.Name += " (attempt " + strconv.Itoa(row.Attempt) + ")"
+		n.Attempt = row.Attempt
 	}
 	n.Tag = cmp.Or(present.FaultWord(row.Faults), n.Tag)
 	n.Notes = append(n.Notes, present.FaultNotes(row.Faults)...)
@@ -160,8 +165,11 @@ func (n *nodeRow) drawBar(row *wire.Row, t analysis.Timing, axis analysis.Span, 
 	length := axis.End - axis.Start
 	// Even a node that took no time gets a sliver of the axis.
 	n.X, n.Width = coordinate(t.Start-axis.Start, length), coordinate(max(400*(t.End-t.Start), length, 1), 400*max(length, 1))
-	n.Took = present.Duration(t.Duration())
 	n.Facts += " · started " + utc(present.Moment(t.Start))
+	if t.Duration() == 0 && (row.EndedAt == nil || len(row.Malformed) > 0) {
+		return
+	}
+	n.Took = present.Duration(t.Duration())
 	if timed {
 		n.Self, n.Critical = present.Duration(t.Self), t.Critical
 	}

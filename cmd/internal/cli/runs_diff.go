@@ -24,8 +24,8 @@ func newRunsDiffCommand(a *app) *cobra.Command {
 		Use:   "diff A [B]",
 		Short: "Compare two runs, or one with the last good run of its workflow",
 		Long: `Show what changed from run A to run B: parameters, nodes that were added (+) or are gone (-), and changed (~)
-states, errors, durations, inputs and results. With A alone, show what changed from the last good
-run of its workflow to A.`,
+states, errors, durations, inputs, results and the runtime's own fields. With A alone, show what changed
+from the last good run of its workflow to A.`,
 		Example: `  rp-dag runs diff exec-1a04d1ad80a-1
   rp-dag runs diff exec-1a04d1ad80a-1 exec-1a04d1b2f33-7 --all`,
 		Args: runIDArgs(1), ValidArgsFunction: a.completeRunIDs(2),
@@ -69,8 +69,10 @@ func printRunDiff(out io.Writer, diff analysis.Diff, all bool) error {
 		heading.Row(term.Faint.Of([]string{"Before", "After"}[i]), run.ID, runSummary(run), run.Workflow, term.Faint.Of(pairsText(run.Labels)))
 	}
 	t := term.NewTable(out)
-	for _, change := range fewChanges(jsondiff.Lines("params", diff.Before.Params, diff.After.Params), "params", all) {
-		t.Row(term.Faint.Of(clipUnless(all, change)))
+	for _, value := range analysis.RunValueDiffs(&diff.Before, &diff.After) {
+		for _, change := range changeLines(value, all) {
+			t.Row(term.Faint.Of(clipUnless(all, change)))
+		}
 	}
 	t.Row()
 	if nodes := nodesWorthShowing(diff.Nodes, all); len(nodes) > 0 {
@@ -128,23 +130,30 @@ func addNodeDiff(t *term.Table, n analysis.NodeDiff, all bool) {
 	if n.After != nil && n.After.Error != "" {
 		note(term.Red, "error: "+n.After.Error)
 	}
-	for _, field := range n.Fields {
-		// Between two runs nearly every input differs, which would bury the rest.
-		if field == analysis.FieldInput && !all {
-			continue
-		}
-		for _, change := range fewChanges(payloadChanges(field, n.Before, n.After), field, all) {
-			note(term.Faint, change)
+	if n.Change != analysis.Changed {
+		return
+	}
+	for _, value := range analysis.NodeValueDiffs(n.Before, n.After) {
+		switch {
+		case value.Field == analysis.FieldInput && !all:
+			// Between two runs nearly every input differs, which would bury the rest.
+		case value.Omitted():
+			note(term.Faint, value.Field+" differs and is large; see "+entryCommand(n.After.Key()))
+		default:
+			for _, change := range changeLines(value, all) {
+				note(term.Faint, change)
+			}
 		}
 	}
 }
 
-func fewChanges(changes []string, field string, all bool) []string {
+func changeLines(value analysis.ValueDiff, all bool) []string {
 	const shown = 3
+	changes := jsondiff.Lines(value.Field, value.Before.JSON, value.After.JSON)
 	if all || len(changes) <= shown+1 {
 		return changes
 	}
-	return append(changes[:shown], fmt.Sprintf("… and %d more in its %s", len(changes)-shown, field))
+	return append(changes[:shown], fmt.Sprintf("… and %d more in its %s", len(changes)-shown, value.Field))
 }
 
 func clipUnless(all bool, text string) string {
@@ -167,18 +176,4 @@ func otherChanges(n analysis.NodeDiff) string {
 		words = append(words, "other input")
 	}
 	return strings.Join(words, ", ")
-}
-
-// payloadChanges names the values of an input or result that differ.
-func payloadChanges(field string, before, after *wire.Row) []string {
-	a, b := before.Input, after.Input
-	if field == analysis.FieldResult {
-		a, b = before.Result, after.Result
-	} else if field != analysis.FieldInput {
-		return nil
-	}
-	if before.Omitted[field] > 0 || after.Omitted[field] > 0 {
-		return []string{field + " differs and is large; see " + entryCommand(after.Key())}
-	}
-	return jsondiff.Lines(field, a, b)
 }

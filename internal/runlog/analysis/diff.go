@@ -16,7 +16,7 @@ const (
 	Gone    = "gone"
 )
 
-// What can differ between two paired nodes. Duration counts when one took at least half as long
+// What can differ between two paired nodes, besides the fields of a runtime's own. Duration counts when one took at least half as long
 // again as the other, and at least 100 ms more.
 const (
 	FieldState    = "state"
@@ -41,12 +41,14 @@ type Diff struct {
 
 // A NodeDiff is one node in both runs. Before is nil if it was added, and After if it is gone.
 type NodeDiff struct {
-	Change   string    `json:"change"`
-	Fields   []string  `json:"fields,omitempty"`
-	Before   *wire.Row `json:"before,omitempty"`
-	After    *wire.Row `json:"after,omitempty"`
-	BeforeMs int64     `json:"beforeMs"`
-	AfterMs  int64     `json:"afterMs"`
+	Change string   `json:"change"`
+	Fields []string `json:"fields,omitempty"`
+	// OwnFields are the runtime's own fields that differ. One may have any name, "duration" too.
+	OwnFields []string  `json:"ownFields,omitempty"`
+	Before    *wire.Row `json:"before,omitempty"`
+	After     *wire.Row `json:"after,omitempty"`
+	BeforeMs  int64     `json:"beforeMs"`
+	AfterMs   int64     `json:"afterMs"`
 }
 
 // Row is the node as it is now, or as it was if it is gone.
@@ -87,25 +89,47 @@ func (s Source) Compare(ctx context.Context, before, after wire.Tree, now time.T
 func (s Source) compareFields(ctx context.Context, n *NodeDiff) (err error) {
 	a, b := *n.Before, *n.After
 	if needsWhole(a.Omitted, b.Omitted) {
-		if a, err = s.WholeRow(ctx, a); err != nil {
-			return err
-		}
-		if b, err = s.WholeRow(ctx, b); err != nil {
+		if a, b, err = s.wholePair(ctx, *n); err != nil {
 			return err
 		}
 	}
 	note := func(field string, same bool) {
-		if !same || a.Omitted[field] != b.Omitted[field] {
+		if !same {
 			n.Change, n.Fields = Changed, append(n.Fields, field)
 		}
 	}
 	shorter, longer := min(n.BeforeMs, n.AfterMs), max(n.BeforeMs, n.AfterMs)
 	note(FieldState, a.State == b.State && a.Interrupted == b.Interrupted)
-	note(FieldError, a.Error == b.Error)
-	note(FieldInput, wire.SameJSON(a.Input, b.Input))
-	note(FieldResult, wire.SameJSON(a.Result, b.Result))
+	note(FieldError, a.Error == b.Error && a.Omitted[FieldError] == b.Omitted[FieldError])
+	for _, diff := range NodeValueDiffs(&a, &b) {
+		if diff.Field == FieldInput || diff.Field == FieldResult {
+			note(diff.Field, false)
+		} else {
+			n.Change, n.OwnFields = Changed, append(n.OwnFields, diff.Field)
+		}
+	}
 	note(FieldDuration, longer-shorter < max(100, shorter/2))
 	return nil
+}
+
+// WholeValueDiffs lists the values in which a pair of nodes differs, with none left out.
+func (s Source) WholeValueDiffs(ctx context.Context, n NodeDiff) ([]ValueDiff, error) {
+	if n.Change != Changed {
+		return nil, nil
+	}
+	a, b, err := s.wholePair(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	return NodeValueDiffs(&a, &b), nil
+}
+
+func (s Source) wholePair(ctx context.Context, n NodeDiff) (before, after wire.Row, err error) {
+	if before, err = s.WholeRow(ctx, *n.Before); err != nil {
+		return before, after, err
+	}
+	after, err = s.WholeRow(ctx, *n.After)
+	return before, after, err
 }
 
 func needsWhole(a, b map[string]int) bool {

@@ -1,4 +1,4 @@
-// Every page works without this script. It adds live updates, folding, shortcuts and the theme switch.
+// Every page works without this script. It adds folding, shortcuts and the theme switch, and starts the others.
 "use strict";
 
 const root = document.documentElement;
@@ -14,79 +14,6 @@ function switchTheme() {
   root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
   if (root.dataset.theme === system) localStorage.removeItem("theme");
   else localStorage.theme = root.dataset.theme;
-}
-
-// Live updates
-
-// These attributes hold what the reader has done to the page, which the server knows nothing of.
-const readersOwn = new Set(["open", "hidden", "aria-expanded"]);
-
-// morph makes a node like its fresh copy and touches only what differs, so that focus, selection,
-// scroll positions and unfolded parts stay.
-function morph(node, fresh) {
-  if (node.nodeType !== Node.ELEMENT_NODE) {
-    if (node.data !== fresh.data) node.data = fresh.data;
-    return;
-  }
-  if (node.hasAttribute("data-loaded") || node.isEqualNode(fresh)) return;
-  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (readersOwn.has(name) || value === node.getAttribute(name)) continue;
-    if (value === null) node.removeAttribute(name);
-    else node.setAttribute(name, value);
-  }
-  morphChildren(node, fresh);
-}
-
-function morphChildren(parent, fresh) {
-  const identity = (node) => node.nodeName + "#" + (node.getAttribute?.("id") ?? "");
-  const old = new Map();
-  for (const child of parent.childNodes) {
-    if (!old.has(identity(child))) old.set(identity(child), []);
-    old.get(identity(child)).push(child);
-  }
-  const wanted = [...fresh.childNodes].map((child) => {
-    const kept = old.get(identity(child))?.shift();
-    if (kept) morph(kept, child);
-    return kept ?? child;
-  });
-  for (const gone of [...old.values()].flat()) gone.remove();
-  wanted.forEach((child, i) => {
-    if (parent.childNodes[i] !== child) parent.insertBefore(child, parent.childNodes[i] ?? null);
-  });
-}
-
-const live = { paused: false, etag: "", aimedAt: -Infinity };
-
-function showLive(state) {
-  byId("live").textContent = state;
-  byId("live").dataset.state = state;
-}
-
-async function refresh() {
-  const response = await fetch(document.body.dataset.refresh, { headers: { "X-Live": "1", "If-None-Match": live.etag } });
-  if (response.status === 401) return location.assign(document.body.dataset.refresh);
-  if (response.status === 304) return showLive("Live");
-  if (!response.ok) return showLive(response.status === 404 ? "Removed" : "Retrying");
-  const page = parse(await response.text());
-  // Rows do not move under a pointer that is aiming at one.
-  if (live.paused || performance.now() - live.aimedAt < 1500) return;
-  live.etag = response.headers.get("ETag");
-  for (const region of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(region.id);
-    if (fresh) morph(region, fresh);
-  }
-  // A run that outgrows one page names another address to be refreshed from.
-  document.body.dataset.refresh = page.body.dataset.refresh ?? document.body.dataset.refresh;
-  applyFolds();
-  showLive("Live");
-}
-
-async function stayLive() {
-  for (let wait = 200; ; wait = 1000) {
-    await new Promise((resolve) => setTimeout(resolve, wait));
-    if (!live.paused && !document.hidden) await refresh().catch(() => showLive("Offline"));
-  }
 }
 
 // The tree
@@ -112,31 +39,51 @@ function reveal(id) {
   const node = byId(id);
   if (!node?.matches(".node")) return;
   if (node.hidden) fold(document.querySelectorAll(".folder"), true);
-  if (!node.offsetParent) byId("critical").checked = false;
+  if (!node.offsetParent && byId("critical")) byId("critical").checked = false;
   node.querySelector("details").open = true;
   node.querySelector("summary").focus({ preventScroll: true });
   node.scrollIntoView({ block: "center" });
 }
 
-async function loadPayload(link) {
+// Large fields
+
+// fetchPayload gives the field that a .payload stands for, marked with the version of its entry, or null.
+async function fetchPayload(holder) {
+  const { source, version } = holder.dataset;
+  const html = await fetch(source).then((response) => response.text(), () => "");
+  const payload = parse(html).getElementById("payload");
+  payload?.removeAttribute("id");
+  payload?.setAttribute("data-loaded", version);
+  return payload;
+}
+
+async function openPayload(link) {
+  const holder = link.closest(".payload");
   link.textContent = "Loading…";
-  const payload = await fetch(link.href).then((response) => response.text()).then((html) => parse(html).getElementById("payload"), () => null);
+  const payload = await fetchPayload(holder);
   if (!payload) return location.assign(link.href);
-  payload.removeAttribute("id");
-  link.parentElement.dataset.loaded = "";
-  link.replaceWith(payload);
+  holder.querySelector("[data-load]")?.replaceWith(payload);
   payload.focus({ preventScroll: true });
+}
+
+// reloadChangedPayloads fetches again what was loaded from an entry that has since been written anew.
+function reloadChangedPayloads() {
+  for (const shown of document.querySelectorAll("[data-loaded]")) {
+    const { version } = shown.parentElement.dataset;
+    if (shown.dataset.loaded === version) continue;
+    fetchPayload(shown.parentElement).then((payload) => payload && morph(shown, payload));
+  }
 }
 
 // Pointer and keyboard
 
 const clicks = {
   "#theme": switchTheme,
-  "#live": () => showLive((live.paused = !live.paused) ? "Paused" : "Live"),
+  "#live": () => togglePause(),
   "#fold-all": () => fold(document.querySelectorAll(".folder"), !anyUnfolded()),
   ".folder": (folder) => fold([folder], folder.getAttribute("aria-expanded") === "false"),
   "#jump[href^='#']": (link) => reveal(link.hash.slice(1)),
-  "[data-load]": loadPayload,
+  "[data-load]": openPayload,
   "[data-script]": (button) => {
     byId("script").value = button.dataset.script;
     byId("script").focus();
@@ -179,9 +126,6 @@ addEventListener("change", ({ target }) => {
   if (target.matches("[data-submit-on-change] :is(select, [type=checkbox])")) target.form.requestSubmit();
 });
 
-// A form loads a new page, on which the keyboard carries on where it was.
-addEventListener("submit", () => (sessionStorage.focus = document.activeElement.id));
-
 // Addresses stay short enough to paste into a chat.
 addEventListener("formdata", ({ target, formData }) => {
   if (target.method !== "get") return;
@@ -189,10 +133,9 @@ addEventListener("formdata", ({ target, formData }) => {
 });
 
 addEventListener("DOMContentLoaded", () => {
-  if (sessionStorage.focus && sessionStorage.focus !== "find") byId(sessionStorage.focus)?.focus();
-  sessionStorage.removeItem("focus");
+  arrive();
   if (location.hash) reveal(location.hash.slice(1));
-  if (byId("notice")) {
+  if (new URLSearchParams(location.search).has("done")) {
     const address = new URL(location);
     address.searchParams.delete("done");
     history.replaceState(null, "", address);
