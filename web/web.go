@@ -3,6 +3,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -30,9 +31,7 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 
 // Config is the parts of the server, and who may reach them.
 type Config struct {
-	Tokens access.Tokens
-	// Loopback says that the server listens on loopback only, where no other Host can be meant.
-	Loopback bool
+	Gate *access.Gate
 
 	// Ready says why the worker is not ready, or is nil.
 	Ready            func() error
@@ -66,11 +65,11 @@ func (c Config) guard(next http.Handler) http.Handler {
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
-		if err := c.check(r, origins); err != nil {
+		role, err := c.admit(r, origins)
+		if err != nil {
 			c.API.Refuse(w, r, err)
 			return
 		}
-		role := c.Tokens.Identify(r)
 		ctx := access.WithRole(r.Context(), role)
 		if role == access.Writer {
 			ctx = query.WithReveal(ctx)
@@ -81,17 +80,23 @@ func (c Config) guard(next http.Handler) http.Handler {
 	})
 }
 
-func (c Config) check(r *http.Request, origins *http.CrossOriginProtection) error {
-	if err := access.CheckHost(r.Host); c.Loopback && err != nil {
-		return err
+func (c Config) admit(r *http.Request, origins *http.CrossOriginProtection) (access.Role, error) {
+	// A page that points its own name at this machine gets no cookie, so with a token any Host is safe.
+	if err := access.CheckHost(r.Host); !c.Gate.Required() && err != nil {
+		return access.Stranger, err
 	}
-	if origins.Check(r) != nil {
-		return wire.Errorf(access.Forbidden, "a %s from another site is refused", r.Method)
+	if origins.Check(r) != nil && origins.Check(beforeProxy(r)) != nil {
+		return access.Stranger, wire.Errorf(access.Forbidden, "a %s from another site is refused", r.Method)
 	}
 	if r.ContentLength > maxBody {
-		return api.BodyError(&http.MaxBytesError{Limit: maxBody})
+		return access.Stranger, api.BodyError(&http.MaxBytesError{Limit: maxBody})
 	}
-	return nil
+	return c.Gate.Identify(r)
+}
+
+// beforeProxy is the request with the Host that the browser asked for. No other site can make it send that header.
+func beforeProxy(r *http.Request) *http.Request {
+	return &http.Request{Method: r.Method, URL: r.URL, Header: r.Header, Host: cmp.Or(r.Header.Get("X-Forwarded-Host"), r.Host)}
 }
 
 func (c Config) forReaders(next http.Handler) http.Handler {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -32,7 +33,8 @@ func (w *Worker) wireHTTP() error {
 	if err != nil {
 		return err
 	}
-	pages := console.New(console.Config{Table: w.table, Outbox: commands, Tokens: w.config.tokens(), Problems: w.problems.All})
+	gate := access.NewGate(w.config.tokens(), filepath.Join(w.config.Data, "sessions.json"))
+	pages := console.New(console.Config{Table: w.table, Outbox: commands, Gate: gate, Problems: w.problems.All})
 	// These come over the bus, so that a change on any partition refreshes this worker's live views.
 	for _, subject := range []string{wire.SubjectRunEvents, wire.SubjectBackfillEvents, wire.SubjectTriggersChanged} {
 		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {
@@ -40,12 +42,11 @@ func (w *Worker) wireHTTP() error {
 		}
 	}
 	handler := web.Handler(web.Config{
-		Tokens:   w.config.tokens(),
-		Loopback: access.IsLoopback(w.HTTPAddr()),
-		Ready:    w.Ready,
-		Metrics:  promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
-		API:      api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler(), Skip: sender.Skip}),
-		Console:  pages,
+		Gate:    gate,
+		Ready:   w.Ready,
+		Metrics: promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
+		API:     api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler(), Skip: sender.Skip}),
+		Console: pages,
 	})
 	w.startAtOnce(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })
 	return nil

@@ -7,10 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
-	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -19,6 +16,7 @@ import (
 const (
 	Unauthorized wire.Code = "unauthorized"
 	Forbidden    wire.Code = "forbidden"
+	TooManyTries wire.Code = "too_many_tries"
 )
 
 // A Role is what a caller may do.
@@ -29,11 +27,6 @@ const (
 	Stranger Role = iota
 	Reader
 	Writer
-)
-
-const (
-	sessionCookie = "rpdag_session"
-	sessionLife   = 12 * time.Hour
 )
 
 // Tokens are the secrets that callers present. Without any, every caller is a Writer.
@@ -54,78 +47,27 @@ func (t Tokens) check() error {
 	return nil
 }
 
-// Identify returns the role that a request's bearer token or, without one, its session gives it.
-func (t Tokens) Identify(r *http.Request) Role {
-	if !t.Required() {
+// roleOf returns the role of the token that fits.
+func (t Tokens) roleOf(fits func(token string) bool) Role {
+	switch {
+	case t.Write != "" && fits(t.Write):
 		return Writer
-	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return t.roleOfToken(token)
-	}
-	if cookie, err := r.Cookie(sessionCookie); err == nil {
-		return t.roleOfSession(cookie.Value, time.Now())
+	case t.Read != "" && fits(t.Read):
+		return Reader
 	}
 	return Stranger
 }
 
 func (t Tokens) roleOfToken(presented string) Role {
 	// Signatures have one length, so comparing them does not give the token's away.
-	return t.roleOfSignature(sign(strings.TrimSpace(presented), ""), "")
-}
-
-func (t Tokens) roleOfSession(session string, now time.Time) Role {
-	expiry, signature, _ := strings.Cut(session, ".")
-	if seconds, err := strconv.ParseInt(expiry, 10, 64); err != nil || now.Unix() > seconds {
-		return Stranger
-	}
-	return t.roleOfSignature(signature, expiry)
-}
-
-func (t Tokens) roleOfSignature(signature, text string) Role {
-	signedBy := func(token string) bool {
-		return token != "" && hmac.Equal([]byte(signature), []byte(sign(token, text)))
-	}
-	switch {
-	case signedBy(t.Write):
-		return Writer
-	case signedBy(t.Read):
-		return Reader
-	}
-	return Stranger
+	signature := []byte(sign(strings.TrimSpace(presented), ""))
+	return t.roleOf(func(token string) bool { return hmac.Equal(signature, []byte(sign(token, ""))) })
 }
 
 func sign(token, text string) string {
 	mac := hmac.New(sha256.New, []byte(token))
 	mac.Write([]byte("rp-dag session " + text))
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-}
-
-// newSession is an expiry signed with the token. The browser never holds the token itself, the
-// worker stores nothing, and changing a token ends its sessions.
-func newSession(token string, now time.Time) string {
-	expiry := strconv.FormatInt(now.Add(sessionLife).Unix(), 10)
-	return expiry + "." + sign(strings.TrimSpace(token), expiry)
-}
-
-// SignIn gives the browser a session, and reports false if the token is neither of the two.
-func (t Tokens) SignIn(w http.ResponseWriter, r *http.Request, token string) bool {
-	if t.roleOfToken(token) == Stranger {
-		return false
-	}
-	setSession(w, r, newSession(token, time.Now()), int(sessionLife.Seconds()))
-	return true
-}
-
-// SignOut makes the browser forget its session.
-func SignOut(w http.ResponseWriter, r *http.Request) { setSession(w, r, "", -1) }
-
-func setSession(w http.ResponseWriter, r *http.Request, value string, maxAge int) {
-	http.SetCookie(w, &http.Cookie{
-		Name: sessionCookie, Value: value, Path: "/", MaxAge: maxAge, HttpOnly: true,
-		// Lax lets a link in an alert open its run. No GET changes anything.
-		SameSite: http.SameSiteLaxMode,
-		Secure:   strings.HasPrefix(r.Header.Get("Origin"), "https://"),
-	})
 }
 
 type roleKey struct{}

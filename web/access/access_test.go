@@ -1,12 +1,19 @@
 package access
 
 import (
+	"net/http"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 func TestOnlyLoopbackIsServedWithoutAToken(t *testing.T) {
@@ -33,20 +40,54 @@ func TestTokensThatProtectNothingAreRefused(t *testing.T) {
 }
 
 func TestASessionLastsUntilItExpiresOrItsTokenChanges(t *testing.T) {
-	tokens, now := Tokens{Write: "full", Read: "view"}, time.Now()
-	session := newSession("full", now)
-	require.Equal(t, Writer, tokens.roleOfSession(session, now))
-	require.Equal(t, Reader, tokens.roleOfSession(newSession("view", now), now))
+	file, now := filepath.Join(t.TempDir(), "sessions"), time.Now()
+	gate := NewGate(Tokens{Write: "full", Read: "view"}, file)
+	cookie := gate.newSession(Writer, now)
+	require.Equal(t, Writer, gate.roleOfSession(cookie, now))
+	require.Equal(t, Reader, gate.roleOfSession(gate.newSession(Reader, now), now))
+	require.Equal(t, Stranger, gate.roleOfSession(cookie, now.Add(sessionLife+time.Second)))
+	require.Equal(t, Stranger, NewGate(Tokens{Write: "new"}, file).roleOfSession(cookie, now))
 
-	late := now.Add(sessionLife + time.Second)
-	require.Equal(t, Stranger, tokens.roleOfSession(session, late))
-	_, signature, _ := strings.Cut(session, ".")
-	require.Equal(t, Stranger, tokens.roleOfSession(strconv.FormatInt(late.Unix(), 10)+"."+signature, late))
-	require.Equal(t, Stranger, Tokens{Write: "new"}.roleOfSession(session, now))
+	other := NewGate(gate.Tokens, filepath.Join(t.TempDir(), "sessions"))
+	require.Equal(t, Stranger, other.roleOfSession(cookie, now))
+	require.NotEqual(t, gate.sessions.CookieName, other.sessions.CookieName)
 }
 
 func TestAnUnsetReadTokenIsNotTheEmptyToken(t *testing.T) {
-	tokens := Tokens{Write: "full"}
-	require.Equal(t, Stranger, tokens.roleOfToken(""))
-	require.Equal(t, Stranger, tokens.roleOfSession(newSession("", time.Now()), time.Now()))
+	require.Equal(t, Stranger, Tokens{Write: "full"}.roleOfToken(""))
+}
+
+func TestWrongTokensAreSlowedDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		long := strings.Repeat("x", unguessableLength)
+		gate := NewGate(Tokens{Write: long, Read: "view"}, "")
+		check := func(from, token string) (time.Duration, error) {
+			start := time.Now()
+			_, err := gate.Check(&http.Request{RemoteAddr: from}, token)
+			return time.Since(start), err
+		}
+		var answered atomic.Int32
+		var guessers sync.WaitGroup
+		for i := range 100 {
+			guessers.Go(func() {
+				if _, err := check("[2001:db8::"+strconv.Itoa(i)+"]:1", "wrong"); err == nil {
+					answered.Add(1)
+				}
+			})
+		}
+		synctest.Wait()
+		require.EqualValues(t, freeGuesses, answered.Load())
+		_, err := check("[2001:db8::1]:1", "view")
+		require.True(t, wire.HasCode(err, TooManyTries), "a short token must not be told from a wrong one by its speed")
+		for from, token := range map[string]string{"[2001:db8::1]:1": long, "192.0.2.1:1": "view"} {
+			waited, err := check(from, token)
+			require.NoError(t, err)
+			require.Zero(t, waited)
+		}
+		guessers.Wait()
+		require.EqualValues(t, freeGuesses+longestWait/guessInterval, answered.Load())
+		waited, err := check("[2001:db8::1]:1", "view")
+		require.NoError(t, err)
+		require.Equal(t, guessInterval, waited)
+	})
 }

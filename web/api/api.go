@@ -203,6 +203,7 @@ var statuses = map[wire.Code]int{
 	wire.BadRequest:     http.StatusBadRequest,
 	access.Unauthorized: http.StatusUnauthorized,
 	access.Forbidden:    http.StatusForbidden,
+	access.TooManyTries: http.StatusTooManyRequests,
 	wire.NotFound:       http.StatusNotFound,
 	wire.Conflict:       http.StatusConflict,
 	wire.TooLarge:       http.StatusRequestEntityTooLarge,

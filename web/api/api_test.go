@@ -40,7 +40,7 @@ func newServer(tokens access.Tokens) server {
 	})
 	query.Describe(table, wire.CreateTrigger)
 	return server{web.Handler(web.Config{
-		Tokens: tokens, API: api.New(api.Config{Table: table}), Console: http.NotFoundHandler(),
+		Gate: access.NewGate(tokens, ""), API: api.New(api.Config{Table: table}), Console: http.NotFoundHandler(),
 	})}
 }
 
@@ -50,7 +50,7 @@ func (r reply) field(path string) string { return gjson.Get(r.Body.String(), pat
 
 // send makes a request with headers given as name, value, name, value.
 func (s server) send(method, path, body string, headers ...string) reply {
-	req := httptest.NewRequest(method, api.Prefix+path, strings.NewReader(body))
+	req := httptest.NewRequest(method, "http://localhost"+api.Prefix+path, strings.NewReader(body))
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}

@@ -27,7 +27,7 @@ import (
 type Config struct {
 	Table  *query.Table
 	Outbox *outbox.Outbox
-	Tokens access.Tokens
+	Gate   *access.Gate
 	// Problems are those of this worker, which every page shows.
 	Problems func() []wire.Problem
 }
@@ -50,8 +50,9 @@ func New(config Config) *Console {
 		templates: parseTemplates(), live: liveViews{views: map[liveKey]*liveView{}}, wholeTrees: semaphore.NewWeighted(2),
 	}
 	c.HandleFunc("GET /static/{file}", serveStatic)
+	c.HandleFunc("GET /signin", c.showSignIn)
 	c.HandleFunc("POST /signin", c.signIn)
-	c.HandleFunc("POST /signout", signOut)
+	c.HandleFunc("POST /signout", c.signOut)
 
 	c.show("GET /{$}", c.overview)
 	c.show("GET /rejects", c.rejects)
@@ -224,7 +225,7 @@ var errorTitles = map[wire.Code]string{
 func errorPage(r *request, err error) page {
 	failure := wire.AsError(err)
 	if failure.Code == access.Unauthorized {
-		return signInPage(r.Request, false)
+		return signInPage(r.Request)
 	}
 	return page{template: "error", Title: errorTitles[failure.Code], Data: failure, failure: failure}
 }
@@ -237,7 +238,7 @@ type rendering struct {
 
 func (c *Console) render(r *request, p page) rendering {
 	role, status := access.RoleOf(r.ctx), http.StatusOK
-	f := frame{page: p, SignedIn: role >= access.Reader, CanWrite: r.canWrite(), CanSignOut: c.Tokens.Required()}
+	f := frame{page: p, SignedIn: role >= access.Reader, CanWrite: r.canWrite(), CanSignOut: c.Gate.Required()}
 	if f.SignedIn {
 		f.Notice = notices[r.get(noticeParameter)]
 		if f.Problems == nil {
