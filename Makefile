@@ -33,11 +33,13 @@ lint: ## Run go vet and golangci-lint, tests included
 	@PATH="$(PATH)" golangci-lint run
 
 bench: servers ## Run the benchmarks; BENCH=Drain picks some
+	@.ci/need valkey-older
 	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -skip Peer -benchtime 1x -timeout 90m
 
-bench-peers: servers ## Compare with Jaeger on Badger
+bench-peers: servers ## Compare with Jaeger and VictoriaLogs; RPDAG_BENCH_ENTRIES=1000000 sets the sizes
 	@.ci/need jaeger-all-in-one
-	go test ./integration/bench -run '^$$' -bench Peer -benchtime 1x -timeout 60m
+	@.ci/need victoria-logs
+	go test ./integration/bench -run '^$$' -bench Peer -benchtime 1x -timeout 120m
 
 soak: servers ## Kill the worker 1,000 times, then saturate it for ten minutes
 	go test ./integration/chaos -tags soak -run Soak -v -timeout 120m

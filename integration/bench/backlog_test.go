@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func loadBacklog(r *rig.Rig, w rig.Workload) {
 		return err
 	})
 	r.Feed(b.JetStream, w)
-	if w.Live {
+	if w.Live && !w.Packs {
 		r.LeftOpen = r.Cached() - int64(w.Entries)
 	}
 }
@@ -44,13 +45,18 @@ type drained struct {
 // drain calls launch and waits for the worker that it starts to empty Valkey.
 func drain(r *rig.Rig, launch func()) drained {
 	r.T.Helper()
-	ctx := context.Background()
-	require.NoError(r.T, r.KV.Do(ctx, r.KV.B().ConfigResetstat().Build()).Error())
+	var servers []*rig.Rig
+	for _, node := range r.KV.Nodes() {
+		servers = append(servers, &rig.Rig{T: r.T, KV: node})
+		require.NoError(r.T, node.Do(context.Background(), node.B().ConfigResetstat().Build()).Error())
+	}
+	wasRead := func(s *rig.Rig) bool { return s.ValkeyInfo("stats", "keyspace_hits") > 0 }
+	isFull := func(s *rig.Rig) bool { return s.Cached() > r.LeftOpen }
 	syscall.Sync()
 	launch()
 	stopWatching := rig.WatchMemory(r.T, r.Worker.PID())
-	r.Poll(time.Millisecond, func() bool { return r.ValkeyInfo("stats", "keyspace_hits") > 0 })
-	took := rig.Timed(func() { r.Poll(10*time.Millisecond, func() bool { return r.Cached() <= r.LeftOpen }) })
+	r.Poll(time.Millisecond, func() bool { return slices.ContainsFunc(servers, wasRead) })
+	took := rig.Timed(func() { r.Poll(10*time.Millisecond, func() bool { return !slices.ContainsFunc(servers, isFull) }) })
 	return drained{took, stopWatching()}
 }
 

@@ -22,11 +22,14 @@ type drainFigures struct{ rate, megabytes, diskPerEntry []float64 }
 
 // add drains a workload on fresh servers.
 func (f *drainFigures) add(b *testing.B, w rig.Workload, launch func(*rig.Rig)) {
-	r := rig.New(b)
+	f.addOn(rig.New(b), w, launch)
+}
+
+func (f *drainFigures) addOn(r *rig.Rig, w rig.Workload, launch func(*rig.Rig)) {
 	defer discard(r)
 	loadBacklog(r, w)
 	d := drain(r, func() { launch(r) })
-	f.record(w, d, diskBytes(b, filepath.Join(r.Data, "log.db")))
+	f.record(w, d, diskBytes(r.T, filepath.Join(r.Data, "log.db")))
 }
 
 func (f *drainFigures) record(w rig.Workload, d drained, disk int64) {
@@ -75,15 +78,21 @@ func BenchmarkDrainShapes(b *testing.B) {
 		{"randomIDs", func(w *rig.Workload) { w.RandomIDs = true }},
 	} {
 		b.Run(shape.name, func(b *testing.B) {
-			var plain, ours drainFigures
+			var plain, ours, packed drainFigures
 			w := rig.UsualWorkload(drainEntries)
 			shape.change(&w)
 			ours.add(b, w, withFlags())
+			inPacks := w
+			inPacks.Packs, inPacks.KeysPerMessage = true, min(w.KeysPerMessage, max(1, 1<<20/w.EntryBytes))
+			packed.add(b, inPacks, withFlags())
 			w.Entries = min(w.Entries, 1000*w.KeysPerMessage+4000)
 			plain.add(b, w, launchPlain)
 			b.ReportMetric(ours.rate[0], "entries/s")
 			b.ReportMetric(ours.rate[0]/plain.rate[0], "x-plain")
 			b.ReportMetric(ours.megabytes[0], "peak-MB")
+			b.ReportMetric(packed.rate[0], "packs-entries/s")
+			b.ReportMetric(packed.rate[0]/plain.rate[0], "packs-x-plain")
+			b.ReportMetric(packed.megabytes[0], "packs-peak-MB")
 		})
 	}
 }
