@@ -53,7 +53,8 @@ func TriggerStream() jetstream.StreamConfig {
 		Description: "rp-dag: trigger commands",
 		Subjects: []string{
 			wire.CreateTrigger.Subject, wire.UpdateTrigger.Subject, wire.DeleteTrigger.Subject,
-			wire.FireTrigger.Subject, wire.RetryFirings.Subject, wire.DiscardFirings.Subject, wire.ReleaseSubject.Subject,
+			wire.FireTrigger.Subject, wire.RetryFirings.Subject, wire.DiscardFirings.Subject, wire.EraseFirings.Subject,
+			wire.ReleaseSubject.Subject,
 		},
 		Metadata: map[string]string{OldRulesUntil: "0"},
 		Discard:  jetstream.DiscardNew,

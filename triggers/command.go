@@ -39,6 +39,8 @@ func parse(subject string, body []byte) (any, error) {
 		return decode(body, checkFire)
 	case wire.RetryFirings.Subject, wire.DiscardFirings.Subject:
 		return decode(body, checkFailedFirings)
+	case wire.EraseFirings.Subject:
+		return decode(body, checkErasure)
 	case wire.ReleaseSubject.Subject:
 		return decode(body, checkRelease)
 	}
@@ -58,7 +60,7 @@ func checkCreate(c *wire.NewTrigger) error {
 	if c.ID != "" {
 		badID = CheckField("id", c.ID)
 	}
-	return cmp.Or(badID, CheckField("name", c.Name), CheckCause(c.Topic, c.Durability), CheckField("script", c.Script),
+	return cmp.Or(badID, CheckField("name", c.Name), checkCause(c.Topic, c.Durability), CheckField("script", c.Script),
 		checkParams(c.Params), checkEnvelope(c.Request, c.Attribution))
 }
 
@@ -73,10 +75,10 @@ func checkUpdate(u *wire.TriggerUpdate) error {
 	assignDurability(&given, u)
 	badTopic := ifSet("topic", u.Topic)
 	if given.Schedule != "" && u.Topic != nil {
-		badTopic = checkEither(*u.Topic, given.Schedule)
+		badTopic = CheckEither(*u.Topic, given.Schedule)
 	}
 	return cmp.Or(checkTarget(u.ID), ifSet("name", u.Name), badTopic, ifSet("script", u.Script),
-		checkParams(u.Params), checkDurability(given), checkEnvelope(u.Request, u.Attribution))
+		checkParams(u.Params), CheckDurability(given), checkEnvelope(u.Request, u.Attribution))
 }
 
 func checkDelete(d *wire.TriggerDeletion) error {
@@ -105,6 +107,13 @@ func checkFailedFirings(f *wire.FailedFirings) error {
 		return wire.Errorf(wire.BadRequest, `field "ids" has %d firings and may have %d`, len(f.IDs), wire.MaxLimit)
 	}
 	return checkEnvelope(f.Request, f.Attribution)
+}
+
+func checkErasure(e *wire.FiringErasure) error {
+	if len(e.IDs) == 0 || len(e.IDs) > wire.MaxLimit {
+		return wire.Errorf(wire.BadRequest, `field "ids" must have from 1 to %d firings, not %d`, wire.MaxLimit, len(e.IDs))
+	}
+	return checkEnvelope(e.Request, wire.Attribution{})
 }
 
 func checkRelease(r *wire.SubjectRelease) error {

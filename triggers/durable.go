@@ -17,15 +17,24 @@ const (
 	maxConcurrency    = 10_000
 )
 
-// CheckCause returns a bad_request unless a topic and the durable fields make up what fires a trigger.
-func CheckCause(topic string, d wire.Durability) error {
+// ErrAlwaysDurable refuses a trigger that is said not to be durable, and has a field which implies that it is.
+var ErrAlwaysDurable = wire.Errorf(wire.BadRequest, "a trigger with a condition, a schedule or a concurrency is always durable")
+
+// NeedsCapture reports whether an edit has the worker begin to keep a topic's events for a trigger.
+func NeedsCapture(before, after wire.Trigger) bool {
+	return after.Durable && after.Topic != "" && (!before.Durable || before.Topic != after.Topic)
+}
+
+// checkCause returns a bad_request unless a topic and the durable fields make up what fires a trigger.
+func checkCause(topic string, d wire.Durability) error {
 	if d.TimeZone != "" && d.Schedule == "" {
 		return wire.Errorf(wire.BadRequest, `field "timeZone" needs a schedule`)
 	}
-	return cmp.Or(checkEither(topic, d.Schedule), checkDurability(d))
+	return cmp.Or(CheckEither(topic, d.Schedule), CheckDurability(d))
 }
 
-func checkEither(topic, schedule string) error {
+// CheckEither returns a bad_request unless there is either a valid topic or a schedule.
+func CheckEither(topic, schedule string) error {
 	if schedule == "" {
 		return CheckField("topic", topic)
 	}
@@ -35,8 +44,8 @@ func checkEither(topic, schedule string) error {
 	return nil
 }
 
-// checkDurability checks each field that is set, apart from the others.
-func checkDurability(d wire.Durability) error {
+// CheckDurability checks each field that is set, apart from the others.
+func CheckDurability(d wire.Durability) error {
 	switch {
 	case d.Concurrency < 0 || d.Concurrency > maxConcurrency:
 		return wire.Errorf(wire.BadRequest, `field "concurrency" must be from 1 to %d, not %d`, maxConcurrency, d.Concurrency)
@@ -108,7 +117,7 @@ func Updated(t wire.Trigger, u *wire.TriggerUpdate) (wire.Trigger, error) {
 	case t.TimeZone != "" && t.Schedule == "":
 		return t, wire.Errorf(wire.BadRequest, `field "timeZone" needs a schedule`)
 	case t.Implied() && u.Durable != nil && !*u.Durable:
-		return t, wire.Errorf(wire.BadRequest, "a trigger with a condition, a schedule or a concurrency is always durable")
+		return t, ErrAlwaysDurable
 	}
 	t.Durable = t.Durable || t.Implied()
 	return t, nil

@@ -55,6 +55,9 @@ func (b *batch) apply(tx *consumer.Tx) error {
 			return e.update(c, m)
 		case *wire.TriggerDeletion:
 			return e.delete(c, m)
+		case *wire.FiringErasure:
+			// Unlike the other commands on firings, this must be carried out again in a restored store.
+			return b.Firings.Erase(e.tx, c)
 		}
 		return b.act(e, b.commands[i], m)
 	})

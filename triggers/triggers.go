@@ -13,6 +13,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -33,6 +34,7 @@ type Config struct {
 	Announce func(wire.TriggersChanged)
 	// Catalogue decides which scripts are flagged in listings.
 	Catalogue wire.Catalogue
+	Mask      *mask.Masker
 
 	// The rest is for the firing engine, whose Config describes it.
 	Timing      firing.Timing
@@ -65,7 +67,7 @@ func New(config Config) *Service {
 		s.scripts[workflow.Script] = true
 	}
 	s.Firings = firing.New(firing.Config{
-		Timing: config.Timing, Store: config.Store, Triggers: storedTriggers{}, Bus: config.Bus, Log: config.Log,
+		Timing: config.Timing, Store: config.Store, Triggers: storedTriggers{}, Bus: config.Bus, Log: config.Log, Mask: config.Mask,
 		NewConsumer: config.NewConsumer, Owner: config.Owner, Announce: s.Announce, RuntimeTakesFirings: s.runtimes.anyTakesFirings,
 	})
 	s.current.Store(&set{})

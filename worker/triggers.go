@@ -34,7 +34,7 @@ func (w *Worker) wireTriggers() error {
 	commands := w.newConsumer(bus.TriggerStream(), consumer.Config{Store: db, GroupBytes: triggers.GroupBytes, RememberOutcomes: true})
 	service := triggers.New(triggers.Config{
 		Store: db, Bus: w.bus, Log: w.log, CaughtUp: commands.CaughtUp(), Announce: w.announceTriggers, Catalogue: catalogue,
-		Timing: w.config.Firings, Owner: w.lease.Err, NewConsumer: w.newEventConsumer,
+		Mask: w.config.Mask, Timing: w.config.Firings, Owner: w.lease.Err, NewConsumer: w.newEventConsumer,
 	})
 	w.problems.Add(service.Firings.Problems)
 	w.problems.Add(service.RuntimeProblems)
@@ -82,6 +82,7 @@ func (w *Worker) declareTriggerAPI(service *triggers.Service) {
 	query.Describe(w.table, wire.FireTrigger)
 	query.Describe(w.table, wire.RetryFirings)
 	query.Describe(w.table, wire.DiscardFirings)
+	query.Describe(w.table, wire.EraseFirings)
 	query.Describe(w.table, wire.ReleaseSubject)
 }
 

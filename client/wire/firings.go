@@ -75,6 +75,10 @@ var (
 		Name: "discardFirings", Subject: "dag.triggers.discard",
 		Doc: "Give failed firings up.",
 	}
+	EraseFirings = Command[FiringErasure, FiringErasureOutcome]{
+		Name: "eraseFirings", Subject: "dag.triggers.erase",
+		Doc: "Remove the events from the records of firings. They can then be neither retried nor rerun.",
+	}
 	ReleaseSubject = Command[SubjectRelease, SubjectReleaseOutcome]{
 		Name: "releaseSubject", Subject: "dag.triggers.release",
 		Doc: "Stop capturing a subject for a minute, so that a stream of yours can take it over.",
@@ -185,6 +189,18 @@ type FailedFiringsOutcome struct {
 	Result
 	Count int  `json:"count"`
 	More  bool `json:"more,omitempty" jsonschema:"the trigger has further failed firings"`
+}
+
+// FiringErasure is the body of EraseFirings.
+type FiringErasure struct {
+	Request
+	IDs []string `json:"ids" jsonschema:"up to 1000 firings; one that has no record is passed over"`
+}
+
+// FiringErasureOutcome counts the firings that had an event.
+type FiringErasureOutcome struct {
+	Result
+	Erased int `json:"erased"`
 }
 
 // SubjectRelease is the body of ReleaseSubject.

@@ -26,6 +26,9 @@ func (e *Engine) Fire(tx *bolt.Tx, req *wire.FireRequest, m *consumer.Message, f
 		if err != nil {
 			return outcome, err
 		}
+		if first.reason == reasonErased {
+			return outcome, wire.Errorf(wire.Conflict, "the event of %s was erased", first.id)
+		}
 		if len(first.body) < first.size {
 			return outcome, wire.Errorf(wire.Conflict, "only the first %d bytes of the event of %s were kept", len(first.body), first.id)
 		}

@@ -76,6 +76,9 @@ func (r *reports) receive(msg *nats.Msg) {
 	r.errors[wire.Clip(failure.Firing, 64)] = wire.Clip(failure.Error, 500)
 }
 
+// handlerError is the latest error of a firing's handler, or "" if none is known.
+func (e *Engine) handlerError(id string) string { return e.config.Mask.Message(e.tracking.errorOf(id)) }
+
 func (r *reports) errorOf(id string) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -192,8 +195,12 @@ func (e *Engine) markFailed(tx *bolt.Tx, msg *jetstream.RawStreamMsg) error {
 	if !wire.IsName(id) || r.phase != queued || r.sequence != msg.Sequence {
 		return nil
 	}
+	if r.reason == reasonErased {
+		r.phase = skipped
+		return e.putRecords(tx, r)
+	}
 	r.phase, r.reason = failed, fmt.Sprintf("it was delivered %d times and never acknowledged", maxDeliveries)
-	if cause := e.tracking.errorOf(id); cause != "" {
+	if cause := e.handlerError(id); cause != "" {
 		r.reason = fmt.Sprintf("it failed %d times, last with: %s", maxDeliveries, cause)
 	}
 	return e.putRecords(tx, r)

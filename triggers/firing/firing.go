@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/health"
@@ -68,6 +69,8 @@ type Config struct {
 	Triggers Triggers
 	Bus      *bus.Bus
 	Log      zerolog.Logger
+	// Mask hides secrets in the events that queries show. Runtimes get them whole.
+	Mask *mask.Masker
 	// NewConsumer completes the settings of a reader's loop.
 	NewConsumer func(consumer.Config) *consumer.Consumer
 	// Owner says why the worker may change nothing in NATS, or is nil.

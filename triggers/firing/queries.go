@@ -75,7 +75,7 @@ func (s states) whyWaiting(r *record) string {
 	if s.engine.tracking.view.Load().queues[r.queue].isUntaken() {
 		return "no runtime takes its trigger's firings"
 	}
-	if cause := s.engine.tracking.errorOf(r.id); cause != "" {
+	if cause := s.engine.handlerError(r.id); cause != "" {
 		return "its handler last failed with: " + cause
 	}
 	return ""
@@ -139,11 +139,12 @@ func (e *Engine) Get(ctx context.Context, req wire.FiringRequest) (detail wire.F
 	}
 	s, err := e.readStates(ctx, r.queue)
 	s.rules = current
-	detail = wire.FiringDetail{Firing: s.describe(r), Headers: r.header, Size: r.size}
-	if len(r.body) == r.size && json.Valid(r.body) && utf8.Valid(r.body) {
-		detail.Data = r.body
+	detail = wire.FiringDetail{Firing: s.describe(r), Headers: e.maskedHeader(r.header), Size: r.size}
+	shown := e.config.Mask.JSON(r.body)
+	if len(r.body) == r.size && json.Valid(shown) && utf8.Valid(shown) {
+		detail.Data = shown
 	} else {
-		detail.Bytes = r.body
+		detail.Bytes = shown
 	}
 	return detail, err
 }

@@ -118,7 +118,7 @@ func (e *Engine) recoverLost(last uint64) error {
 			return false
 		}
 		r.phase = due
-		if known.finished(r) {
+		if known.finished(r) || r.reason == reasonErased {
 			r.phase = done
 		}
 		return true

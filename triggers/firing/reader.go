@@ -15,6 +15,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
+	"github.com/rp-dag/rp-dag/internal/failpoint"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/triggers/condition"
@@ -257,6 +258,7 @@ func (b *batcher) flush(ctx context.Context) error {
 	b.records, b.weight, b.completes = nil, 0, 0
 	// What cannot be published now is stored as due, and dispatch says why.
 	epoch, _ := e.publish(ctx, records)
+	failpoint.Reach(wire.StreamFirings, "after-publish")
 	return b.emit(consumer.Batch{Completes: completes, Apply: func(tx *consumer.Tx) error {
 		return e.putPublished(tx.Tx, epoch, records)
 	}})
@@ -273,6 +275,9 @@ func (e *Engine) decide(v *version, ev *condition.Event, at time.Time, origin st
 		if !v.rule.skips[cause].Allow() || !e.metrics.allSkips.Allow() {
 			return nil
 		}
+	}
+	if cause == conditionFailed {
+		reason = e.explainError(v, ev)
 	}
 	r := newRecord(v.ID, v.rule.queue, at, origin, event{subject: ev.Subject, header: ev.Header, body: ev.Body})
 	if cause != fires {

@@ -211,6 +211,8 @@ func (e *Engine) Judge(t wire.Trigger, ev *condition.Event) (wire.Verdict, error
 	switch {
 	case cause == conditionFailed && ev.Body == nil:
 		cause, reason = fires, "the condition depends on the event's data"
+	case cause == conditionFailed:
+		reason = e.explainError(v, ev)
 	case cause == fires && t.When != "":
 		reason = "the condition is true"
 	}

@@ -20,6 +20,11 @@ func WhereNull(field, op string) json.RawMessage {
 	return condition
 }
 
+// StartedBy spells the filter of the runs that a firing started. It is the inverse of wire.FiringOf.
+func StartedBy(firing string) json.RawMessage {
+	return Or(Where("id", "eq", firing), Where("labels."+wire.LabelFiring, "eq", firing))
+}
+
 // And spells the filter that all of these, which must be valid JSON, hold. It is nil if there is none.
 func And(filters ...json.RawMessage) json.RawMessage { return join("AND", filters) }
 
