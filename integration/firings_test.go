@@ -245,3 +245,28 @@ func TestAConversionLosesNoEvent(t *testing.T) {
 	fired, _ = collectFirings(r)
 	expectBodies(t, fired, "waits through the way back")
 }
+
+func TestARunLeadsToItsFiringAndBack(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	r.AddDurable("signup", "signup", wire.Durability{})
+	fired, _ := collectFirings(r)
+	const body = `{"name":"Ana","password":"hunter2"}`
+	require.NoError(t, r.NC.PublishMsg(&nats.Msg{Subject: "signup", Header: nats.Header{"Authorization": {"hunter2"}}, Data: []byte(body)}))
+	id := testenv.Receive(t, fired).ID
+	r.Publish(wire.SubjectLogCommit, rig.SortedJSON(wire.Announcement{Keys: r.Set(
+		rig.Entry{Key: "dag:log:root:exec", Value: `{"workflow":"wf.js","status":"done","startedAt":1788000000000,"labels":{"firing":"` + id + `"}}`},
+		rig.Entry{Key: "dag:log:child:exec", Value: `{"workflow":"wf.js","status":"done","startedAt":1788000000001,"parentExecutionId":"root"}`},
+	)}))
+	r.AwaitDrained()
+	require.Contains(t, r.MustCLI("runs", "show", "root"), "rp-dag firings show "+id)
+	shown := r.MustCLI("firings", "show", id)
+	require.Regexp(t, `Run +root .*\n(.*\n)*Body .*Ana`, shown)
+	require.NotContains(t, shown, "hunter2")
+
+	r.MustCLI("runs", "rerun", "child")
+	expectBodies(t, fired, body)
+	r.MustCLI("firings", "erase", id)
+	require.NotContains(t, r.MustCLI("firings", "show", id), "Ana")
+	require.Contains(t, r.CLI("runs", "rerun", "root").Stderr, "was erased")
+}

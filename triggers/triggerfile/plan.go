@@ -31,17 +31,39 @@ type Plan struct {
 	Unchanged int
 	// Undeclared are the stored triggers that the file does not name and that stay.
 	Undeclared []string
+	// UsesDefault says that Options.DurableByDefault decided for some new trigger.
+	UsesDefault bool
+	// NewlyCaptured are the topics whose events the worker is to begin keeping for a trigger.
+	NewlyCaptured []string
 }
 
-// NewPlan compares a file with what is stored. With prune it deletes what the file does not name.
-func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Plan, err error) {
-	counterparts, err := pair(declared, stored, prune)
+// Options are what a file does not say.
+type Options struct {
+	// Prune deletes the triggers that the file does not name.
+	Prune bool
+	// DurableByDefault is what a new trigger is if the file does not say.
+	DurableByDefault bool
+}
+
+// NewPlan compares a file with what is stored.
+func NewPlan(declared []Declaration, stored []wire.Trigger, options Options) (plan Plan, err error) {
+	counterparts, err := pair(declared, stored, options.Prune)
 	if err != nil {
 		return plan, err
 	}
 	var shrinking, growing []Step
 	named := map[string]bool{}
 	for i, d := range declared {
+		before := wire.Trigger{}
+		if counterparts[i] != nil {
+			before = *counterparts[i]
+			d.keepUnnamed(before)
+		} else if !d.NamesDurable {
+			d.Durable, plan.UsesDefault = options.DurableByDefault, true
+		}
+		if triggers.NeedsCapture(before, d.Trigger) {
+			plan.NewlyCaptured = append(plan.NewlyCaptured, d.Topic)
+		}
 		step := stepTo(d.Trigger, counterparts[i])
 		named[step.Trigger.ID] = true
 		switch {
@@ -58,7 +80,7 @@ func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Pl
 		size += triggers.Size(t)
 		switch {
 		case named[t.ID]:
-		case prune:
+		case options.Prune:
 			plan.Steps = append(plan.Steps, Step{Action: wire.ActionDelete, Trigger: t, growth: -triggers.Size(t)})
 		default:
 			plan.Undeclared = append(plan.Undeclared, t.ID)
@@ -73,6 +95,17 @@ func NewPlan(declared []Declaration, stored []wire.Trigger, prune bool) (plan Pl
 		return Plan{}, wire.Errorf(wire.TooLarge, "all triggers together would take %d bytes and may take %d", size, wire.MaxTriggerSetBytes)
 	}
 	return plan, nil
+}
+
+// keepUnnamed makes sure that a file which is silent on them neither switches on what someone has switched off, nor
+// undoes a conversion.
+func (d *Declaration) keepUnnamed(stored wire.Trigger) {
+	if !d.NamesEnabled {
+		d.Enabled = stored.Enabled
+	}
+	if !d.NamesDurable {
+		d.Durable = stored.Durable
+	}
 }
 
 // pair finds the stored trigger of each declaration, or nil: by id, and else by name among those
@@ -130,7 +163,8 @@ func (s Step) Command(by wire.Attribution) (subject string, body client.Message)
 	switch s.Action {
 	case wire.ActionCreate:
 		return wire.CreateTrigger.Subject, &wire.NewTrigger{
-			ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: t.Params, Enabled: &t.Enabled, Attribution: by,
+			ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: t.Params, Enabled: &t.Enabled,
+			Durability: t.Durability, Attribution: by,
 		}
 	case wire.ActionDelete:
 		return wire.DeleteTrigger.Subject, &wire.TriggerDeletion{ID: t.ID, IfRevision: &t.Revision, Attribution: by}
@@ -139,6 +173,8 @@ func (s Step) Command(by wire.Attribution) (subject string, body client.Message)
 		t.Params = json.RawMessage("null")
 	}
 	return wire.UpdateTrigger.Subject, &wire.TriggerUpdate{
-		ID: t.ID, Name: &t.Name, Topic: &t.Topic, Script: &t.Script, Params: t.Params, Enabled: &t.Enabled, IfRevision: &t.Revision, Attribution: by,
+		ID: t.ID, Name: &t.Name, Topic: &t.Topic, Script: &t.Script, Params: t.Params, Enabled: &t.Enabled,
+		Durable: &t.Durable, When: &t.When, Schedule: &t.Schedule, TimeZone: &t.TimeZone, Concurrency: &t.Concurrency,
+		IfRevision: &t.Revision, Attribution: by,
 	}
 }

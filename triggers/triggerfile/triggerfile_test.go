@@ -79,6 +79,8 @@ func TestAnExportReadsBackAsItWas(t *testing.T) {
 		params := fmt.Appendf(nil, `{%s:[%s,"",{},[],null,1e999,1.50,123456789012345678901234567890]}`, quoted, quoted)
 		stored = append(stored, wire.Trigger{ID: fmt.Sprintf("%03d", i), Name: text, Topic: "*.a", Script: "1.50", Params: params, Enabled: i%2 == 0})
 	}
+	stored[0].Durability = wire.Durability{Durable: true, When: "data.a == 'b: c'\n&& true", Concurrency: 3}
+	stored[1].Topic, stored[1].Durability = "", wire.Durability{Durable: true, Schedule: "@daily", TimeZone: "Europe/Lisbon"}
 	text, err := yamlfile.Marshal(Export(stored))
 	require.NoError(t, err)
 	declared, err := Read(bytes.NewReader(text))
@@ -99,7 +101,7 @@ func TestPlanPairsByIDAndThenByName(t *testing.T) {
 - {name: New, topic: t, script: s}
 - {id: a, name: A, topic: t, script: s, params: {y: é, x: 1}}
 - {name: A, topic: u, script: s}`)
-	plan, err := NewPlan(declared, stored, true)
+	plan, err := NewPlan(declared, stored, Options{Prune: true})
 	require.NoError(t, err)
 	var commands []string
 	for _, step := range plan.Steps {
@@ -109,16 +111,17 @@ func TestPlanPairsByIDAndThenByName(t *testing.T) {
 	}
 	require.Equal(t, []string{
 		`dag.triggers.delete {"id":"gone","ifRevision":0}`,
-		`dag.triggers.update {"id":"trg-1","name":"A","topic":"u","script":"s","params":null,"enabled":true,"ifRevision":7}`,
+		`dag.triggers.update {"id":"trg-1","name":"A","topic":"u","script":"s","params":null,"enabled":true,` +
+			`"durable":false,"when":"","schedule":"","timeZone":"","concurrency":0,"ifRevision":7}`,
 		`dag.triggers.create {"name":"New","topic":"t","script":"s","enabled":true}`,
 	}, commands)
 	require.Equal(t, 1, plan.Unchanged)
 
-	_, err = NewPlan(declared[2:], stored, false)
+	_, err = NewPlan(declared[2:], stored, Options{})
 	require.ErrorContains(t, err, `line 4: the triggers a and trg-1 are both named "A"`)
-	_, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored, false)
+	_, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored, Options{})
 	require.ErrorContains(t, err, `line 1: the id "GONE" differs from the stored "gone" only in letter case`)
-	plan, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored[2:], true)
+	plan, err = NewPlan(mustRead(t, "{id: GONE, name: n, topic: t, script: s}"), stored[2:], Options{Prune: true})
 	require.NoError(t, err)
 	require.Equal(t, []string{"delete", "create"}, []string{plan.Steps[0].Action, plan.Steps[1].Action})
 }
@@ -127,8 +130,8 @@ func TestPlanRefusesASetThatWouldNotFit(t *testing.T) {
 	large := strings.Repeat("x", 400<<10)
 	stored := []wire.Trigger{{ID: "old", Name: large}}
 	declared := []Declaration{{Trigger: wire.Trigger{ID: "new", Name: large}}}
-	_, err := NewPlan(declared, stored, false)
+	_, err := NewPlan(declared, stored, Options{})
 	require.True(t, wire.HasCode(err, wire.TooLarge), err)
-	_, err = NewPlan(declared, stored, true)
+	_, err = NewPlan(declared, stored, Options{Prune: true})
 	require.NoError(t, err)
 }

@@ -150,6 +150,7 @@ Open the console, or try these in another terminal:
 		{"stats", "the last 30 days"},
 		{"dict get spacecraft ISS --locale en", "a record with the labels of its foreign keys"},
 		{"triggers list", "what starts the runs"},
+		{"firings list", "what each event came to, and why"},
 		{"triggers disable " + demo.OrderTrigger, "no new order is fulfilled until you enable it"},
 	} {
 		// The name that started the demo also works where rp-dag is not on PATH.

@@ -243,6 +243,10 @@ func (v *treeView) conclude() error {
 		v.Row(term.Yellow.Of("Stalled" + where))
 		v.Row("  The run is open, but nothing in it has been written for the worker's --stall-after.")
 	}
+	if firing := wire.FiringOf(run); firing != "" {
+		v.Row()
+		v.Row(term.Faint.Of("The event that started it: rp-dag firings show " + shellWord(firing)))
+	}
 	if run.Status == wire.Unknown && !run.Damaged {
 		v.Row()
 		v.Row(term.Yellow.Of("The run's own entry has not arrived, so its status is unknown."))

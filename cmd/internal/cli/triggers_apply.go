@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -68,13 +70,20 @@ type stepReport struct {
 	Name   string `json:"name"`
 	editReport
 	Changes []wire.FieldChange `json:"changes,omitempty"`
+	// SwitchedOff is the change that the step undoes by switching the trigger on.
+	SwitchedOff *switchOff `json:"switchedOff,omitempty"`
+}
+
+type switchOff struct {
+	wire.Attribution
+	Time time.Time `json:"time"`
 }
 
 func newTriggersApplyCommand(a *app) *cobra.Command {
 	var (
-		path          string
-		dryRun, prune bool
-		edit          editFlags
+		path                    string
+		dryRun, prune, exitCode bool
+		edit                    editFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
@@ -92,7 +101,8 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 			report := applyReport{DryRun: dryRun, Steps: []stepReport{}, Unchanged: plan.Unchanged, Undeclared: append([]string{}, plan.Undeclared...)}
 			var edited []wire.Trigger
 			for _, step := range plan.Steps {
-				report.Steps = append(report.Steps, stepReport{step.Action, step.Trigger.Name, editReport{Status: stepPlanned, ID: step.Trigger.ID}, step.Changes})
+				planned := editReport{Status: stepPlanned, ID: step.Trigger.ID}
+				report.Steps = append(report.Steps, stepReport{step.Action, step.Trigger.Name, planned, step.Changes, a.undoneSwitchOff(cmd, step)})
 				if step.Action != wire.ActionDelete {
 					edited = append(edited, step.Trigger)
 				}
@@ -102,12 +112,16 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 			if !dryRun {
 				failure = a.carryOut(cmd.Context(), plan, edit.by, report.Steps)
 			}
+			if failure == nil && exitCode && len(plan.Steps) > 0 {
+				failure = fmt.Errorf("the file and the stored triggers differed in %s", countOf(len(plan.Steps), "trigger"))
+			}
 			return cmp.Or(a.show(cmd, report, func(out io.Writer) error { return printApplyReport(out, plan, report) }), failure)
 		},
 	}
 	cmd.Flags().StringVarP(&path, "file", "f", "", "the file, or - for standard input")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the difference and change nothing")
 	cmd.Flags().BoolVar(&prune, "prune", false, "also delete the triggers that the file does not name")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 1 if there is a difference; with --dry-run, a check for drift")
 	addAttribution(cmd, &edit.by)
 	_ = cmd.MarkFlagRequired("file")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
@@ -128,10 +142,33 @@ func (a *app) planTriggerFile(cmd *cobra.Command, path string, prune bool) (plan
 	if err != nil {
 		return plan, fmt.Errorf("the file is valid, but cannot be compared with the stored triggers: %w", err)
 	}
-	if plan, err = triggerfile.NewPlan(declared, stored.Items, prune); err != nil {
+	byDefault := a.askDurableDefault(cmd)
+	plan, err = triggerfile.NewPlan(declared, stored.Items, triggerfile.Options{Prune: prune, DurableByDefault: byDefault.durable})
+	if err == nil && plan.UsesDefault {
+		byDefault.explain(cmd, "'durable: false'")
+	}
+	if err == nil {
+		err = a.checkCapture(cmd, plan.NewlyCaptured...)
+	}
+	if err != nil {
 		return plan, reportFileFaults(cmd, file.name, err)
 	}
 	return plan, nil
+}
+
+// undoneSwitchOff returns who switched off the trigger that a step switches on, or nil if the recent history has no such change.
+func (a *app) undoneSwitchOff(cmd *cobra.Command, step triggerfile.Step) *switchOff {
+	switches := func(change wire.FieldChange) bool { return change.Field == "enabled" }
+	if !step.Trigger.Enabled || !slices.ContainsFunc(step.Changes, switches) {
+		return nil
+	}
+	history, _ := ask(cmd.Context(), a, wire.TriggerHistory, wire.HistoryRequest{ID: step.Trigger.ID, Paging: wire.Paging{Limit: new(wire.MaxLimit)}})
+	for _, change := range history.Items {
+		if change.Action == wire.ActionCreate || slices.ContainsFunc(change.Changes, switches) {
+			return &switchOff{change.Attribution, change.Time}
+		}
+	}
+	return nil
 }
 
 // reportFileFaults gives each of several faults its own line.
@@ -183,6 +220,10 @@ func printApplyReport(out io.Writer, plan triggerfile.Plan, report applyReport) 
 		details := fieldChangeTexts(step.Changes)
 		if len(details) == 0 {
 			details = []string{triggerSummary(plan.Steps[i].Trigger)}
+		}
+		if off := step.SwitchedOff; off != nil {
+			details = append(details, fmt.Sprintf("it was switched off by %s at %s: %s",
+				cmp.Or(wire.Clip(off.Actor, 40), "someone"), momentText(off.Time), cmp.Or(wire.Clip(off.Reason, 200), "no reason given")))
 		}
 		if step.Error != nil {
 			details = append(details, step.Error.Message)

@@ -51,7 +51,7 @@ func (a *app) editTrigger(ctx context.Context, id, subject string, command clien
 	case wire.HasCode(err, wire.Unavailable):
 		report.Status, report.Error = editUnconfirmed, wire.AsError(err)
 	case err != nil:
-		report.Status, report.Error, report.err = editRefused, wire.AsError(err), fmt.Errorf("refused: %w", err)
+		report = refusedEdit(id, err)
 	case outcome.Unchanged, outcome.Deleted != nil && !*outcome.Deleted:
 		report.Status = editUnchanged
 	}
@@ -61,12 +61,20 @@ func (a *app) editTrigger(ctx context.Context, id, subject string, command clien
 	return report
 }
 
-func (a *app) submitChecked(ctx context.Context, subject string, command client.Message, outcome any) error {
+func refusedEdit(id string, cause error) editReport {
+	return editReport{Status: editRefused, ID: id, Error: wire.AsError(cause), err: fmt.Errorf("refused: %w", cause)}
+}
+
+func checkCommand(subject string, command client.Message) error {
 	body, err := wire.Encode(command)
 	if err != nil {
 		return err
 	}
-	if err := triggers.Validate(subject, body); err != nil {
+	return triggers.Validate(subject, body)
+}
+
+func (a *app) submitChecked(ctx context.Context, subject string, command client.Message, outcome any) error {
+	if err := checkCommand(subject, command); err != nil {
 		return err
 	}
 	return a.withWorker(ctx, func(ctx context.Context, c *client.Client) error { return c.Submit(ctx, subject, command, outcome) })
@@ -74,7 +82,10 @@ func (a *app) submitChecked(ctx context.Context, subject string, command client.
 
 // runEdit sends one command and reports it. An edit that did not go through is the command's error.
 func (a *app) runEdit(cmd *cobra.Command, id, subject string, command client.Message) error {
-	report := a.editTrigger(cmd.Context(), id, subject, command)
+	return a.showEdit(cmd, a.editTrigger(cmd.Context(), id, subject, command))
+}
+
+func (a *app) showEdit(cmd *cobra.Command, report editReport) error {
 	return errors.Join(report.err, a.show(cmd, report, func(out io.Writer) error {
 		var state string
 		switch t := report.Trigger; {
@@ -156,7 +167,10 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
 }
 
 // triggerFields are the flags that create and update share.
-type triggerFields struct{ name, topic, script, params string }
+type triggerFields struct {
+	name, topic, script, params string
+	wire.Durability
+}
 
 func (f *triggerFields) add(a *app, cmd *cobra.Command) {
 	flags := cmd.Flags()
@@ -165,6 +179,12 @@ func (f *triggerFields) add(a *app, cmd *cobra.Command) {
 	flags.StringVar(&f.topic, "topic", "", "NATS subject pattern; quote it, since a shell acts on * and >")
 	flags.StringVar(&f.script, "script", "", "the workflow to start")
 	flags.StringVar(&f.params, "params", "", "a JSON object for the workflow, or null for none")
+	flags.StringVar(&f.When, "when", "", "fire only if this CEL condition holds, such as 'data.total > 100'")
+	flags.StringVar(&f.Schedule, "schedule", "", "in place of --topic: five cron fields, @daily and its like, or '@every 90s'")
+	flags.StringVar(&f.TimeZone, "time-zone", "", "the schedule's IANA zone, such as Europe/Lisbon; UTC unless set")
+	flags.IntVar(&f.Concurrency, "concurrency", 0, "how many of its firings may be under way at once")
+	flags.BoolVar(&f.Durable, "durable", false, "keep its events until a runtime has handled them; --durable=false is best effort")
+	cmd.MarkFlagsMutuallyExclusive("topic", "schedule")
 	_ = cmd.RegisterFlagCompletionFunc("script", a.completeFromWorker(scriptCompletions))
 }
 
@@ -186,28 +206,55 @@ func newTriggersCreateCommand(a *app) *cobra.Command {
 		disabled bool
 	)
 	cmd := &cobra.Command{
-		Use:     "create --name NAME --topic TOPIC --script SCRIPT",
-		Short:   "Add a trigger",
-		Example: `  rp-dag triggers create --id invoice --name "Invoice paid orders" --topic 'order.paid.>' --script workflows/wf-invoice.js --params '{"currency":"EUR"}'`,
-		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "create --name NAME {--topic TOPIC | --schedule SCHEDULE} --script SCRIPT",
+		Short: "Add a trigger",
+		Example: `  rp-dag triggers create --id invoice --name "Invoice paid orders" --topic 'order.paid.>' --script workflows/wf-invoice.js --params '{"currency":"EUR"}'
+  rp-dag triggers create --id review --name "Review large orders" --topic 'order.paid.>' --when 'data.total > 1000' --script workflows/wf-review.js
+  rp-dag triggers create --id nightly --name "Reconcile" --schedule '30 2 * * *' --time-zone Europe/Lisbon --script workflows/wf-reconcile.js`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			params, err := fields.checkedParams()
 			if err != nil {
 				return err
 			}
-			return a.runEdit(cmd, id, wire.CreateTrigger.Subject, &wire.NewTrigger{
-				ID: id, Name: fields.name, Topic: fields.topic, Script: fields.script, Params: params, Enabled: new(!disabled), Attribution: edit.by,
-			})
+			create := &wire.NewTrigger{
+				ID: id, Name: fields.name, Topic: fields.topic, Script: fields.script, Params: params, Enabled: new(!disabled),
+				Durability: fields.Durability, Attribution: edit.by,
+			}
+			return a.createTrigger(cmd, create)
 		},
 	}
 	fields.add(a, cmd)
 	cmd.Flags().StringVar(&id, "id", "", "what commands call it; the worker picks one unless set")
 	cmd.Flags().BoolVar(&disabled, "disabled", false, "create it switched off")
 	addAttribution(cmd, &edit.by)
-	for _, flag := range []string{"name", "topic", "script"} {
+	for _, flag := range []string{"name", "script"} {
 		_ = cmd.MarkFlagRequired(flag)
 	}
+	cmd.MarkFlagsOneRequired("topic", "schedule")
 	return cmd
+}
+
+// createTrigger makes the trigger durable by default, if runtimes are ready for that.
+func (a *app) createTrigger(cmd *cobra.Command, create *wire.NewTrigger) error {
+	chosen := cmd.Flags().Changed("durable")
+	if chosen && !create.Durable && create.Implied() {
+		return triggers.ErrAlwaysDurable
+	}
+	// A faulty command is refused below, with nothing else said.
+	if checkCommand(wire.CreateTrigger.Subject, create) == nil {
+		if !chosen && !create.Implied() {
+			byDefault := a.askDurableDefault(cmd)
+			byDefault.explain(cmd, "--durable=false")
+			create.Durable = byDefault.durable
+		}
+		if create.Durable || create.Implied() {
+			if err := a.checkCapture(cmd, create.Topic); err != nil {
+				return a.showEdit(cmd, refusedEdit(create.ID, err))
+			}
+		}
+	}
+	return a.runEdit(cmd, create.ID, wire.CreateTrigger.Subject, create)
 }
 
 func newTriggersUpdateCommand(a *app) *cobra.Command {
@@ -224,15 +271,22 @@ func newTriggersUpdateCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.runEdit(cmd, args[0], wire.UpdateTrigger.Subject, &wire.TriggerUpdate{
+			update := &wire.TriggerUpdate{
 				ID: args[0], Name: ifGiven(cmd, "name", fields.name), Topic: ifGiven(cmd, "topic", fields.topic),
 				Script: ifGiven(cmd, "script", fields.script), Params: params, IfRevision: edit.ifRevision(cmd), Attribution: edit.by,
-			})
+				Durable: ifGiven(cmd, "durable", fields.Durable), When: ifGiven(cmd, "when", fields.When),
+				Schedule: ifGiven(cmd, "schedule", fields.Schedule), TimeZone: ifGiven(cmd, "time-zone", fields.TimeZone),
+				Concurrency: ifGiven(cmd, "concurrency", fields.Concurrency),
+			}
+			if err := a.checkUpdate(cmd, update); err != nil {
+				return a.showEdit(cmd, refusedEdit(update.ID, err))
+			}
+			return a.runEdit(cmd, update.ID, wire.UpdateTrigger.Subject, update)
 		},
 	}
 	fields.add(a, cmd)
 	edit.add(cmd)
-	cmd.MarkFlagsOneRequired("name", "topic", "script", "params")
+	cmd.MarkFlagsOneRequired("name", "topic", "script", "params", "durable", "when", "schedule", "time-zone", "concurrency")
 	return cmd
 }
 

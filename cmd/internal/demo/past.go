@@ -61,11 +61,11 @@ func (p *past) gap() time.Duration {
 
 func (p *past) sellOne() {
 	p.orders++
-	if id := playOrder(p.recorder, orderPaid, newOrder(p.orders), p.pass); p.orders == FailedOrder {
+	if id := playOrder(p.recorder, client.Firing{Trigger: orderPaid}, newOrder(p.orders), p.pass); p.orders == FailedOrder {
 		p.failedRun = id
 	}
 	if returned(p.orders) {
-		playOrder(p.recorder, orderReturned, newOrder(p.orders-returnDelay), p.pass)
+		playOrder(p.recorder, client.Firing{Trigger: orderReturned}, newOrder(p.orders-returnDelay), p.pass)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client"
@@ -13,11 +14,21 @@ import (
 // OrderTrigger is the id of the trigger that starts most runs.
 const OrderTrigger = "order-paid"
 
+// runsAtOnce is each trigger's concurrency. A handler plays its run to the end, which takes longer than the next order.
+const runsAtOnce = 32
+
 // The shop's triggers.
 var (
 	orderPaid     = wire.Trigger{ID: OrderTrigger, Name: "Fulfil paid orders", Topic: "order.paid.>", Script: scriptOrder, Enabled: true}
 	orderReturned = wire.Trigger{ID: "order-returned", Name: "Refund returned orders", Topic: "order.returned.>", Script: scriptRefund, Enabled: true}
-	invoiceCopy   = wire.Trigger{ID: "invoice-copy", Name: "Second invoice for Portugal", Topic: "order.paid.PT", Script: scriptInvoice}
+	invoiceCopy   = wire.Trigger{
+		ID: "invoice-copy", Name: "Second invoice for Portugal", Topic: "order.paid.>", Script: scriptInvoice, Enabled: true,
+		Durability: wire.Durability{When: `data.country == "PT"`},
+	}
+	nightly = wire.Trigger{
+		ID: "nightly", Name: "Reconcile the ledger", Script: scriptReconcile, Enabled: true,
+		Durability: wire.Durability{Schedule: "30 2 * * *", TimeZone: "Europe/Lisbon"},
+	}
 )
 
 var catalogue = []struct {
@@ -44,9 +55,10 @@ func Getenv(name string) string {
 }
 
 func createTriggers(ctx context.Context, c *client.Client) error {
-	for _, t := range []wire.Trigger{orderPaid, orderReturned, invoiceCopy} {
+	for _, t := range []wire.Trigger{orderPaid, orderReturned, invoiceCopy, nightly} {
+		t.Durable, t.Concurrency = true, runsAtOnce
 		_, err := client.Send(ctx, c, wire.CreateTrigger, wire.NewTrigger{
-			ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Enabled: &t.Enabled,
+			ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Enabled: &t.Enabled, Durability: t.Durability,
 			Attribution: wire.Attribution{Actor: "demo", Reason: "set up the sample shop"},
 		})
 		if err != nil {
@@ -58,14 +70,8 @@ func createTriggers(ctx context.Context, c *client.Client) error {
 
 // obeyTriggers returns once events fire triggers, the user's own included.
 func (rt *Runtime) obeyTriggers() error {
-	// A trigger may be pointed at any traffic, so the runs under way are bounded.
-	slots := make(chan struct{}, 256)
-	cache := rt.client.NewTriggerCache(client.TriggerCacheConfig{Handler: func(firing client.Firing) {
-		slots <- struct{}{}
-		rt.playing.Go(func() {
-			playOrder(rt.recorder, firing.Trigger, orderIn(firing.Event.Data), rt.pass)
-			<-slots
-		})
+	cache := rt.client.NewTriggerCache(client.TriggerCacheConfig{Name: "sample-shop", Handler: func(firing client.Firing) {
+		playOrder(rt.recorder, firing, orderIn(firing.Event.Data), rt.pass)
 	}})
 	// Run fails only on a connection that is closed.
 	rt.playing.Go(func() { _ = cache.Run(rt.ctx) })
@@ -89,11 +95,12 @@ func begin(recorder *client.Recorder, script string, options client.RunOptions, 
 }
 
 // playOrder plays the run that a trigger starts for an order, to its end.
-func playOrder(recorder *client.Recorder, trigger wire.Trigger, o order, pass func(time.Duration) error) (id string) {
-	labels := o.labels()
-	labels["trigger"] = trigger.ID
-	f := begin(recorder, trigger.Script, client.RunOptions{Params: o, Labels: labels}, o.Number, pass)
-	workflowOf(trigger.Script)(f, o)
+func playOrder(recorder *client.Recorder, firing client.Firing, o order, pass func(time.Duration) error) (id string) {
+	options := firing.RunOptions()
+	options.Params = o
+	maps.Copy(options.Labels, o.labels())
+	f := begin(recorder, firing.Trigger.Script, options, o.Number, pass)
+	workflowOf(firing.Trigger.Script)(f, o)
 	f.run.Close(f.err)
 	return f.run.ID()
 }
