@@ -63,6 +63,24 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} enabled triggers name a script that the catalogue lacks"}
+      - alert: RpDagFiringsWaiting
+        expr: rpdag_firings_oldest_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A firing has waited for {{ $value | humanizeDuration }}"}
+      - alert: RpDagFiringsFailed
+        expr: rpdag_firings_failed > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} firings have failed and wait for a retry"}
+      - alert: RpDagTriggerUntaken
+        expr: rpdag_triggers_untaken > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No runtime takes the firings of {{ $value }} durable triggers"}
+      - alert: RpDagEventsMissed
+        expr: rpdag_triggers_refused > 0 or increase(rpdag_event_losses_total[15m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Events of durable triggers are not kept, or have expired unread"}
 
   - name: rp-dag-projections
     rules:
