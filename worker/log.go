@@ -90,12 +90,7 @@ func (w *Worker) registerLogGauges(log *runlog.Log) {
 	}
 	gauge("rpdag_log_runs", "Runs in the store.", func(s *runlog.Snapshot) int64 { return int64(s.RunCount()) })
 	gauge("rpdag_log_live_bytes", "Size of the stored entries before compression.", (*runlog.Snapshot).LiveBytes)
-	gauge("rpdag_log_stalled_runs", "Open runs that have been silent for --stall-after.", func(s *runlog.Snapshot) (n int64) {
-		for run := range s.OpenRuns() {
-			if s.Stalled(run) {
-				n++
-			}
-		}
-		return n
+	gauge("rpdag_log_stalled_runs", "Open runs that have been silent for --stall-after.", func(s *runlog.Snapshot) int64 {
+		return int64(s.StalledCount())
 	})
 }

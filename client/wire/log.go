@@ -141,9 +141,13 @@ func (r *Row) Key() Key { return Key{r.ExecutionID, r.Seq} }
 type ListExecutionsRequest struct {
 	Paging
 	Filter json.RawMessage `json:"filter,omitempty" jsonschema:"conditions on run fields, as {\"field\":{\"op\":value}}"`
+	Words  string          `json:"words,omitempty" jsonschema:"whole words that a run must all hold, in the fields that search looks in; found by index"`
 	Search string          `json:"search,omitempty" jsonschema:"a substring of any field but times and states, in any letter case and Unicode normal form"`
 	Cursor string          `json:"cursor,omitempty" jsonschema:"the nextCursor of the page before, in place of offset"`
 }
+
+// Searches reports whether the request looks for text.
+func (r ListExecutionsRequest) Searches() bool { return r.Words != "" || r.Search != "" }
 
 // TreeRequest asks for one page of a run's tree. At most one of Cursor, Offset and At may be set.
 type TreeRequest struct {

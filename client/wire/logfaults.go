@@ -4,7 +4,10 @@ import "encoding/json"
 
 // IsUnixMillis reports whether a time can be Unix milliseconds: it lies between the years 1973 and 5138.
 // Today in seconds lies below that, and in microseconds above.
-func IsUnixMillis(t int64) bool { return 1e11 <= t && t < 1e14 }
+func IsUnixMillis(t int64) bool { return MinUnixMillis <= t && t < 1e14 }
+
+// MinUnixMillis is the earliest such time.
+const MinUnixMillis = 1e11
 
 // InOtherUnit reports whether a time looks like Unix seconds, microseconds or nanoseconds, so that not
 // even a duration can be taken from it. A smaller one may be milliseconds since the runtime started.

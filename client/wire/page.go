@@ -33,6 +33,7 @@ type Page[T any] struct {
 	Items      []T    `json:"items"`
 	TotalCount int    `json:"totalCount"`
 	Partial    bool   `json:"partial,omitempty" jsonschema:"a search ran out of time; totalCount is a lower bound"`
+	SearchedTo int64  `json:"searchedTo,omitempty" jsonschema:"the startedAt back to which a partial search has read, in Unix milliseconds"`
 	NextCursor string `json:"nextCursor,omitempty" jsonschema:"where the next page starts, if the query takes a cursor and the list goes on"`
 }
 

@@ -38,7 +38,7 @@ func Check(tx *bolt.Tx) error {
 			return fmt.Errorf("the counter %s says %d, but the runs have %d", name, counted, found[name])
 		}
 	}
-	if err := s.checkForest(found); err != nil {
+	if err := cmp.Or(s.checkForest(found), s.checkCounts(found)); err != nil {
 		return err
 	}
 	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket}

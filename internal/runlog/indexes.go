@@ -105,6 +105,7 @@ func (w *Writer) reindex(before, after *Summary) {
 		}
 		w.move(w.index(i), from, to)
 	}
+	w.counts.change(before, after)
 	moved := before == nil || after == nil || before.StartedAt != after.StartedAt
 	if before != nil {
 		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)

@@ -19,6 +19,7 @@ func mend(db *store.DB, lost func(what string)) error {
 		w.mendRunRows(lost)
 		w.mendIndexes()
 		w.mendEntries(lost)
+		w.countAnew()
 		w.forest.damaged = true
 	})
 	if err != nil {

@@ -36,7 +36,7 @@ var (
 var buckets = append([][]byte{
 	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
-	removedBucket, removedChildrenBucket, storedPacksBucket,
+	removedBucket, removedChildrenBucket, storedPacksBucket, countsBucket,
 }, treeBuckets...)
 
 // Format is the log's file.

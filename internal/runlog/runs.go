@@ -91,6 +91,15 @@ func (s *Snapshot) runsFrom(start func(*store.Cursor) (key, value []byte)) iter.
 	}
 }
 
+// FirstStartFrom returns the lowest startedAt of a run that is at least this one, or zero.
+func (s *Snapshot) FirstStartFrom(startedAt int64) int64 {
+	key, _ := s.runs.KeyCursor().Seek(runKey(startedAt, nil))
+	if key == nil {
+		return 0
+	}
+	return startedAtIn(key)
+}
+
 // OpenRuns yields the open runs, by id.
 func (s *Snapshot) OpenRuns() iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {

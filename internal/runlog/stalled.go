@@ -16,6 +16,16 @@ func (s *Snapshot) Stalled(run *Summary) bool {
 	return run.Open() && !s.isActive(run, since) && !s.activeBelow(run, since)
 }
 
+// StalledCount is the number of runs that are Stalled. It reads every open one.
+func (s *Snapshot) StalledCount() (stalled int) {
+	for run := range s.OpenRuns() {
+		if s.Stalled(run) {
+			stalled++
+		}
+	}
+	return stalled
+}
+
 func (s *Snapshot) isActive(run *Summary, since int64) bool {
 	return run.WrittenAt > since || s.waitOf(run).wakeAt > since
 }

@@ -22,6 +22,7 @@ type Writer struct {
 
 	looseWrites           looseWrites
 	forest                forest
+	counts                countRows
 	removed               store.Bucket
 	addedRuns, addedBytes int
 }
@@ -38,7 +39,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
-	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch)}
+	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch), counts: countRows{}}
 	w.removed = w.bucket(removedBucket)
 	w.openForest()
 	for _, appended := range []store.Bucket{
@@ -55,6 +56,7 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	fn(w)
 	w.trimLoose()
 	w.closeForest()
+	w.saveCounts()
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))

@@ -99,9 +99,9 @@ func findWindow(
 	if plan.Limit == 0 {
 		offset = 0
 	}
-	selected := logread.Selection{Filter: req.Filter, Search: req.Search, From: plan.From}
+	selected := logread.Selection{Filter: req.Filter, Words: req.Words, Search: req.Search, From: plan.From}
 	next := logread.SortKeysRequest{Selection: selected, Stride: 1, Count: offset + wanted}
-	if offset > sampleBeyond && req.Search == "" {
+	if offset > sampleBeyond && !req.Searches() {
 		stride := max(1, int(math.Sqrt(float64(offset/partitions))))
 		parts, err := askAll(logread.SortKeysRequest{Selection: selected, Stride: stride, Count: offset / stride})
 		sample := mergeSortKeys(parts)

@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +24,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 		window    listWindow
 		onlyIDs   bool
 		cursor    string
+		words     string
 	)
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
@@ -31,7 +32,8 @@ func newRunsListCommand(a *app) *cobra.Command {
 		Long:  "List runs, newest first. A run has to meet every flag; the values of a repeated flag are alternatives.\nChild runs are marked with ↳.",
 		Example: `  rp-dag runs list --status failed,stalled --since 2h
   rp-dag runs list --label order=42
-  rp-dag runs list --search "card declined" --roots
+  rp-dag runs list --words "card declined" --roots
+  rp-dag runs list --search "declin" --since 7d
   rp-dag runs list --filter '{"durationMs":{"gt":5000}}' --limit 0 --json`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -43,13 +45,16 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			req := wire.ListExecutionsRequest{Filter: filter, Search: selection.search, Cursor: cursor}
+			req := wire.ListExecutionsRequest{Filter: filter, Words: words, Search: selection.search, Cursor: cursor}
 			page, err := fetchRuns(cmd, c, req, window)
 			if err != nil {
 				return err
 			}
 			if page.Partial && !a.json {
 				cmd.PrintErrln("Older runs were not searched, so more may match. A higher --limit goes on.")
+			}
+			if words != "" && selection.search == "" && !a.json && !onlyIDs {
+				defer cmd.PrintErrf("These were whole words. To look inside words too, which reads every run: --search %s\n", shellWord(words))
 			}
 			if onlyIDs {
 				return a.show(cmd, page, func(out io.Writer) error { return printIDs(out, page.Items, runID) })
@@ -62,6 +67,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVar(&words, "words", "", "whole words that a run must all hold, found at once by index")
 	selection.addFlags(a, cmd)
 	window.addFlags(cmd, 20)
 	cmd.Flags().StringVar(&cursor, "cursor", "", "go on from the nextCursor that --json gave")
@@ -74,9 +80,6 @@ func fetchRuns(
 	cmd *cobra.Command, c *client.Client, req wire.ListExecutionsRequest, window listWindow,
 ) (wire.Page[wire.Run], error) {
 	runs := []wire.Run{}
-	sayItGoesOn := sync.OnceFunc(func() {
-		cmd.PrintErrln("Searching further back. --since or --workflow makes a search quicker.")
-	})
 	req.Offset = int(window.offset)
 	for {
 		req.Limit = new(window.pageLimit(len(runs)))
@@ -87,7 +90,8 @@ func fetchRuns(
 			return page, err
 		}
 		if page.Partial {
-			sayItGoesOn()
+			cmd.PrintErrf("Searched back to %s, and found %s so far. --since makes it quicker.\n",
+				momentText(time.UnixMilli(page.SearchedTo)), countText(page.TotalCount))
 		}
 		req.Cursor, req.Offset = page.NextCursor, 0
 	}

@@ -23,7 +23,7 @@ func (s *runSelection) addFlags(a *app, cmd *cobra.Command) {
 	flags.StringArrayVarP(&s.Labels, "label", "l", nil, "name=value, or only a name that the run must have")
 	flags.Var(&s.since, "since", "started at or after: 90m, 7d, 2026-08-29 or '2026-08-29 14:00'")
 	flags.Var(&s.until, "until", "started before, written as for --since")
-	flags.StringVar(&s.search, "search", "", "text in any field but times and states")
+	flags.StringVar(&s.search, "search", "", "any text, also a part of a word; it reads every run")
 	flags.BoolVar(&s.Roots, "roots", false, "leave out child runs")
 	flags.StringVar(&s.rawFilter, "filter", "", "a JSON filter, as the listExecutions query takes it")
 	_ = cmd.RegisterFlagCompletionFunc("status", cobra.FixedCompletions(present.SelectableStates, cobra.ShellCompDirectiveNoFileComp))

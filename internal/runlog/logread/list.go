@@ -43,7 +43,7 @@ func ListLane(req wire.ListExecutionsRequest) query.Lane {
 	switch {
 	case req.Search != "":
 		return query.Search
-	case !filter.IsEmpty(req.Filter) || req.Offset > maxCheapOffset:
+	case req.Words != "" || !filter.IsEmpty(req.Filter) || req.Offset > maxCheapOffset:
 		return query.Scan
 	}
 	return query.Cheap
@@ -77,7 +77,7 @@ func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire
 		end.Passed++
 		return true
 	}
-	tally, err := r.match(ctx, Selection{Filter: req.Filter, Search: req.Search, From: plan.From}, take)
+	tally, err := r.match(ctx, Selection{Filter: req.Filter, Words: req.Words, Search: req.Search, From: plan.From}, take)
 	end.Last = SortKey(last)
 	page := plan.Page(tally, end)
 	page.Items = items
@@ -87,6 +87,7 @@ func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire
 // A Selection is the runs that pass a filter and hold a text, from a position on.
 type Selection struct {
 	Filter json.RawMessage `json:"filter,omitempty"`
+	Words  string          `json:"words,omitempty"`
 	Search string          `json:"search,omitempty"`
 	From   Position        `json:"from,omitzero"`
 }
@@ -113,7 +114,7 @@ func (r *Reader) match(
 	}
 	l := &listing{take: take}
 	switch {
-	case selected.Search != "":
+	case selected.Search != "" || selected.Words != "":
 		err = r.search(ctx, selected, passes, l)
 	case filter.IsEmpty(selected.Filter):
 		err = r.log.View(func(s *runlog.Snapshot) error {

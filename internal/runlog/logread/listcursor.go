@@ -75,7 +75,7 @@ type ListPlan struct {
 
 // PlanList reads a request's paging. An error is a bad_request.
 func PlanList(req wire.ListExecutionsRequest) (plan ListPlan, err error) {
-	plan.searches = req.Search != ""
+	plan.searches = req.Searches()
 	plan.Offset, plan.Limit, err = req.Window()
 	switch {
 	case err != nil || req.Cursor == "":
@@ -100,6 +100,9 @@ type PageEnd struct {
 // Page returns a page without its items.
 func (p ListPlan) Page(tally Tally, end PageEnd) wire.Page[wire.Run] {
 	page := wire.Page[wire.Run]{Items: []wire.Run{}, TotalCount: tally.Total, Partial: tally.StoppedAt != nil}
+	if page.Partial {
+		page.SearchedTo, _ = splitSortKey(tally.StoppedAt.Key)
+	}
 	next := ListPlan{Offset: max(0, p.Offset-end.Passed)}
 	if p.searches {
 		page.TotalCount += p.found

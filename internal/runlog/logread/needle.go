@@ -3,23 +3,9 @@ package logread
 import (
 	"bytes"
 
-	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/textfold"
 )
-
-// isSearched reports whether a search looks in an entry's field. It leaves out times and states, and
-// the id and seq, for which the key counts.
-func isSearched(field string, ofRun bool) bool {
-	switch field {
-	case "startedAt", "endedAt", "wakeAt":
-		return false
-	case "status", "id":
-		return !ofRun
-	case "state", "seq":
-		return ofRun
-	}
-	return true
-}
 
 // foldWindow is how much of an entry is folded at a time, so that a large one needs no large buffer.
 const foldWindow = 32 << 10
@@ -43,13 +29,7 @@ func (n *needle) inEntry(entry []byte, ofRun bool) bool {
 	if !n.inJSON(entry) {
 		return false
 	}
-	for name, value := range wire.Fields(entry) {
-		if value[0] == 'n' || !isSearched(name, ofRun) {
-			continue
-		}
-		if value[0] == '"' {
-			value = value[1 : len(value)-1]
-		}
+	for value := range runlog.SearchedValues(entry, ofRun) {
 		if n.inJSON(value) {
 			return true
 		}

@@ -3,22 +3,47 @@ package logread
 import (
 	"bytes"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
 	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/textfold"
 )
 
 // maxSearchBytes bounds the text of a search.
 const maxSearchBytes = 4 << 10
+
+// maxWords bounds the look-ups that one request asks of the index.
+const maxWords = 50
+
+// splitWords returns the distinct folded words of a request, which is nil if it asks for none.
+func splitWords(text string) ([][]byte, error) {
+	if len(text) > maxSearchBytes {
+		return nil, wire.Errorf(wire.BadRequest, "words may have %d bytes, got %d", maxSearchBytes, len(text))
+	}
+	words := slices.SortedFunc(textfold.Words(textfold.Append(nil, []byte(text))), bytes.Compare)
+	words = slices.CompactFunc(words, bytes.Equal)
+	switch {
+	case len(words) > maxWords:
+		return nil, wire.Errorf(wire.BadRequest, "words may have %d words, got %d", maxWords, len(words))
+	case len(words) == 0 && text != "":
+		return nil, wire.Errorf(wire.BadRequest, "words has no letter or digit in %q; search finds any text", wire.Clip(text, 60))
+	}
+	return words, nil
+}
 
 // search reads through the log in many short snapshots, newest run first, until its time is up.
 func (r *Reader) search(ctx context.Context, selected Selection, passes filter.Predicate[candidate], l *listing) error {
 	if size := len(selected.Search); size > maxSearchBytes {
 		return wire.Errorf(wire.BadRequest, "search may have %d bytes, got %d", maxSearchBytes, size)
 	}
-	sc := &scan{needle: newNeedle(selected.Search), passes: passes, listing: l, next: selected.From}
+	words, err := splitWords(selected.Words)
+	if err != nil {
+		return err
+	}
+	sc := &scan{needle: newNeedle(selected.Search), words: words, passes: passes, listing: l, next: selected.From}
 	deadline := time.Now().Add(r.searchBudget)
 	for {
 		done, err := r.searchOneSlice(ctx, sc)
@@ -49,6 +74,8 @@ func (r *Reader) searchOneSlice(ctx context.Context, sc *scan) (done bool, err e
 // A scan is a search under way.
 type scan struct {
 	needle  *needle
+	words   [][]byte
+	reader  runlog.WordReader
 	passes  filter.Predicate[candidate]
 	listing *listing
 	buffer  []byte
@@ -70,6 +97,12 @@ func (sc *scan) advance(s *runlog.Snapshot, until time.Time) (done bool) {
 		sc.unclocked += summaryCost
 		if !sc.passes(candidate{run, s}) {
 			continue
+		}
+		if sc.words != nil {
+			sc.unclocked += int(run.Bytes)
+			if !sc.reader.Holds(s, run, sc.words) {
+				continue
+			}
 		}
 		if sc.needle.inText(run.ID) {
 			sc.listing.add(s, run)

@@ -66,7 +66,7 @@ type SortKeysRequest struct {
 // Lane is that of the list that the keys are for.
 func (req SortKeysRequest) Lane() query.Lane {
 	reach := wire.Paging{Offset: req.Stride*req.Count - wire.MaxLimit}
-	return ListLane(wire.ListExecutionsRequest{Paging: reach, Filter: req.Filter, Search: req.Search})
+	return ListLane(wire.ListExecutionsRequest{Paging: reach, Filter: req.Filter, Words: req.Words, Search: req.Search})
 }
 
 // A SortKeysReply counts the runs that match, and has the sort keys of some.

@@ -46,12 +46,7 @@ func workflowName(workflow string) string { return strings.ToValidUTF8(workflow,
 // A workflowCounter counts runs by their workflow. It allocates only for a new name.
 type workflowCounter struct {
 	indexOf map[string]int
-	counts  []workflowCount
-}
-
-type workflowCount struct {
-	workflow string
-	runs     int
+	counts  []runlog.WorkflowCount
 }
 
 func (c *workflowCounter) add(workflow []byte) {
@@ -62,51 +57,45 @@ func (c *workflowCounter) add(workflow []byte) {
 		}
 		name := string(workflow)
 		i = len(c.counts)
-		c.indexOf[name], c.counts = i, append(c.counts, workflowCount{workflow: name})
+		c.indexOf[name], c.counts = i, append(c.counts, runlog.WorkflowCount{Workflow: name})
 	}
-	c.counts[i].runs++
+	c.counts[i].Runs++
 }
 
-// busiest returns the n workflows with the most runs, and whether there are others. It ends the counting.
-func (c *workflowCounter) busiest(n int) (counts []workflowCount, others bool) {
-	if len(c.counts) <= n {
-		return c.counts, false
+// busiest returns the n workflows with the most runs, and whether there are others. It reorders counts.
+func busiest(counts []runlog.WorkflowCount, n int) (_ []runlog.WorkflowCount, others bool) {
+	if len(counts) <= n {
+		return counts, false
 	}
-	slices.SortFunc(c.counts, func(a, b workflowCount) int {
-		if a.runs != b.runs {
-			return b.runs - a.runs
+	slices.SortFunc(counts, func(a, b runlog.WorkflowCount) int {
+		if a.Runs != b.Runs {
+			return b.Runs - a.Runs
 		}
-		return strings.Compare(a.workflow, b.workflow)
+		return strings.Compare(a.Workflow, b.Workflow)
 	})
-	return c.counts[:n], true
+	return counts[:n], true
 }
 
-// Stats counts the runs by status, by the day on which they started and by workflow.
-func (r *Reader) Stats(ctx context.Context, _ wire.Empty) (wire.Stats, error) {
+// Stats counts the runs by status, by the day on which they started and by workflow. The log keeps these
+// counts as entries arrive. Only the open runs are read, to see which have stalled.
+func (r *Reader) Stats(_ context.Context, _ wire.Empty) (wire.Stats, error) {
 	stats := wire.Stats{Daily: make([]wire.DayCounts, statsDays), ByWorkflow: map[string]int{}}
-	err := r.scanRuns(ctx, func(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) {
-		first := s.Now.UTC().Truncate(day).AddDate(0, 0, 1-statsDays)
+	err := r.log.View(func(s *runlog.Snapshot) error {
+		counts := s.Counts()
+		stats.Executions = counts.All
+		stats.Executions.Stalled = s.StalledCount()
 		for i := range stats.Daily {
-			stats.Daily[i].Date = first.AddDate(0, 0, i).Format(time.DateOnly)
-		}
-		from, until := first.UnixMilli(), first.AddDate(0, 0, statsDays).UnixMilli()
-		var workflows workflowCounter
-		for run := range runs {
-			one := count(s, run)
-			stats.Executions.Add(one)
-			if len(run.Workflow) > 0 {
-				workflows.add(run.Workflow)
-			}
-			if from <= run.StartedAt && run.StartedAt < until {
-				onDay := wire.DayCounts{Total: 1, Done: one.Done, Failed: one.Failed, Cancelled: one.Cancelled}
-				stats.Daily[(run.StartedAt-from)/day.Milliseconds()].Add(onDay)
+			date := s.Now.UTC().Truncate(day).AddDate(0, 0, i+1-statsDays)
+			on := counts.ByDay[date.UnixMilli()]
+			stats.Daily[i] = wire.DayCounts{
+				Date: date.Format(time.DateOnly), Total: on.Total, Done: on.Done, Failed: on.Failed, Cancelled: on.Cancelled,
 			}
 		}
-		var busiest []workflowCount
-		busiest, stats.Partial = workflows.busiest(maxCountedWorkflows)
-		for _, w := range busiest {
-			stats.ByWorkflow[workflowName(w.workflow)] += w.runs
+		counts.ByWorkflow, stats.Partial = busiest(counts.ByWorkflow, maxCountedWorkflows)
+		for _, w := range counts.ByWorkflow {
+			stats.ByWorkflow[workflowName(w.Workflow)] += w.Runs
 		}
+		return nil
 	})
 	return stats, err
 }
@@ -115,6 +104,7 @@ func (r *Reader) Stats(ctx context.Context, _ wire.Empty) (wire.Stats, error) {
 func (r *Reader) WorkflowStats(ctx context.Context, req wire.WorkflowStatsRequest) (wire.WorkflowStats, error) {
 	d := describer{since: req.Since, workflows: map[string]*wire.WorkflowStat{}}
 	err := r.scanRuns(ctx, func(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) {
+		d.oldest = oldestStart(s)
 		if !d.describe(s, runs) {
 			d.keepBusiest(runs)
 			d.describe(s, runs)
@@ -127,6 +117,17 @@ func (r *Reader) WorkflowStats(ctx context.Context, req wire.WorkflowStatsReques
 	stats := wire.WorkflowStats{Workflows: []wire.WorkflowStat{}}
 	stats.Merge(found)
 	return stats, err
+}
+
+// oldestStart passes over the runs without a start, and those whose times are in another unit.
+func oldestStart(s *runlog.Snapshot) int64 {
+	for _, from := range []int64{1, wire.MinUnixMillis} {
+		first := s.FirstStartFrom(from)
+		if !wire.InOtherUnit(first) {
+			return first
+		}
+	}
+	return 0
 }
 
 // A describer gathers the figures of WorkflowStats.
@@ -144,8 +145,8 @@ func (d *describer) includes(run *runlog.Summary) bool {
 // describe gives up, and reports false, once it meets too many workflows.
 func (d *describer) describe(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) bool {
 	for run := range runs {
-		if run.StartedAt > 0 && !wire.InOtherUnit(run.StartedAt) {
-			d.oldest = run.StartedAt
+		if d.since != 0 && run.StartedAt < d.since {
+			break
 		}
 		stat := d.workflows[string(run.Workflow)]
 		if !d.includes(run) || stat == nil && d.onlyKnown {
@@ -179,9 +180,9 @@ func (d *describer) keepBusiest(runs iter.Seq[*runlog.Summary]) {
 		}
 	}
 	clear(d.workflows)
-	busiest, _ := counter.busiest(maxDescribedWorkflows)
-	for _, w := range busiest {
-		d.start(w.workflow)
+	kept, _ := busiest(counter.counts, maxDescribedWorkflows)
+	for _, w := range kept {
+		d.start(w.Workflow)
 	}
 	d.onlyKnown = true
 }
