@@ -105,7 +105,7 @@ func TestPostgresInitGivesDefinitionsThatWorkAsTheyAre(t *testing.T) {
 		create type size as enum ('S', 'yes');
 		create domain price as numeric not null;
 		create table owners (id int primary key, full_name text, password_hash text);
-		create table countries (id int primary key, iso char(3) unique, name_en text not null, name_ru text);
+		create table countries (id int primary key, iso char(3) unique, "Name" text not null, name_ru text, grid int[][] default '{{1},{2}}');
 		create schema "My ""Shop""";
 		create table "My ""Shop"""."Goods; --" (
 			"Maker" text, no numeric, title jsonb, extra jsonb, size size, sizes size[], price price, made timestamptz,

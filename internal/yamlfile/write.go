@@ -19,6 +19,7 @@ func Marshal(v any) ([]byte, error) {
 	}
 	node := jsonNode(text)
 	unquote(node)
+	joinShortLists(node)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
@@ -38,5 +39,19 @@ func unquote(node *yaml.Node) {
 	hidden := strings.ContainsFunc(node.Value, func(r rune) bool { return !unicode.IsPrint(r) })
 	if !hidden && !IsNumber(node.Value) && node.Value != "<<" {
 		node.Style = 0
+	}
+}
+
+// joinShortLists puts a list of a few plain values on one line.
+func joinShortLists(node *yaml.Node) {
+	const maxLine = 80
+	length, plain := 0, true
+	for _, member := range node.Content {
+		joinShortLists(member)
+		length += len(member.Value) + len(", ")
+		plain = plain && member.Kind == yaml.ScalarNode
+	}
+	if node.Kind == yaml.SequenceNode && plain && length <= maxLine {
+		node.Style = yaml.FlowStyle
 	}
 }

@@ -15,6 +15,8 @@ type tableColumn struct {
 	Name, Comment string
 	NotNull       bool
 	IsArray       bool
+	// IsNested tells of an array that was declared with several dimensions.
+	IsNested bool
 	// Type and Category are pg_type's typname and typcategory: of the elements, for an array.
 	Type, Category string
 	Enum           []string
@@ -37,7 +39,7 @@ func columnsOf(ctx context.Context, conn *pgx.Conn, t table) ([]tableColumn, err
 			select attnum, case when typtype = 'd' then typbasetype else typelem end, is_array or typtype <> 'd',
 				not_null or typnotnull and not is_array, depth + 1
 			from types join pg_type on oid = type where typtype = 'd' or typcategory = 'A')
-		select distinct on (a.attnum) a.attname::text, coalesce(col_description(a.attrelid, a.attnum), ''), not_null, is_array,
+		select distinct on (a.attnum) a.attname::text, coalesce(col_description(a.attrelid, a.attnum), ''), not_null, is_array, a.attndims > 1,
 			t.typname::text, t.typcategory::text,
 			array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder),
 			coalesce(k.confrelid, 0), coalesce(target.attname::text, '')

@@ -183,6 +183,10 @@ func (d *draft) fieldOf(c tableColumn) string { return cmp.Or(d.localized[c.Name
 
 func (d *draft) findTranslations(ctx context.Context, conn *pgx.Conn) error {
 	isPlainText := func(c tableColumn) bool { return c.isText() && c.References == 0 && !d.isKey(c) }
+	var names []string
+	for _, c := range d.columns {
+		names = append(names, c.Name)
+	}
 	for _, c := range d.columns {
 		if c.isJSON() {
 			holds, err := holdsTranslations(ctx, conn, d.table, c.Name, wantedLocales(d.definition))
@@ -193,7 +197,7 @@ func (d *draft) findTranslations(ctx context.Context, conn *pgx.Conn) error {
 				d.localized[c.Name] = c.Name
 			}
 		}
-		field, locale := splitLocale(c.Name, d.definition)
+		field, locale := splitLocale(c.Name, names, d.definition)
 		taken := slices.ContainsFunc(d.columns, func(bare tableColumn) bool { return bare.Name == field && !isPlainText(bare) })
 		if locale != "" && isPlainText(c) && !taken {
 			d.localized[c.Name], d.localized[field] = field, field

@@ -69,6 +69,9 @@ func (w *drafter) propertyOf(d *draft, c tableColumn) property {
 		if !c.NotNull {
 			p.Type = append(p.Type, "null")
 		}
+		if c.IsNested {
+			p.Items = nil
+		}
 	}
 	p.Description = c.Comment
 	if target := w.find(c.References); target != nil && d.definition.Projection {

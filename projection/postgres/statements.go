@@ -104,7 +104,7 @@ func (s *source) recordExpression(schema *dictschema.Schema, only []string) (str
 	fields := &jsonObject{}
 	translated := map[string]*jsonObject{}
 	for _, c := range columns {
-		name, tag := splitLocale(c.Name, schema.Definition)
+		name, tag := splitLocale(c.Name, only, schema.Definition)
 		if field := schema.Root.Properties[name]; tag == "" || field == nil || !field.Localized {
 			fields.set(c.Name, c.valueExpression())
 			continue
@@ -129,9 +129,12 @@ func (s *source) recordExpression(schema *dictschema.Schema, only []string) (str
 }
 
 // splitLocale takes name_ru apart, if the definition has that locale or falls back to it. The locale
-// is empty for any other column.
-func splitLocale(column string, definition wire.Definition) (field, tag string) {
+// is empty for any other column. The field is spelt as the bare column is, if there is one.
+func splitLocale(column string, columns []string, definition wire.Definition) (field, tag string) {
 	field, tag, _ = dictschema.SplitLocale(column, wantedLocales(definition))
+	if bare := slices.IndexFunc(columns, func(c string) bool { return strings.EqualFold(c, field) }); bare >= 0 {
+		field = columns[bare]
+	}
 	return field, tag
 }
 
