@@ -7,7 +7,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TESTFLAGS ?=
 BENCH ?= .
 
-.PHONY: run build test test-older-valkey test-older-postgres lint bench bench-peers soak fuzz dist clean servers
+.PHONY: run build test test-older-valkey test-older-postgres test-alerts lint bench bench-peers soak fuzz dist clean servers
 
 run: build ## Start the demo
 	bin/rp-dag demo
@@ -26,6 +26,11 @@ test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which
 test-older-postgres: servers ## Run the tests of 'dict sync' on PostgreSQL 10, the oldest with logical replication
 	@.ci/need postgres-10
 	RPDAG_TEST_POSTGRES=postgres-10 go test -timeout 30m $(TESTFLAGS) ./integration ./integration/chaos -run Postgres
+
+test-alerts: ## Check the alert rules, and run their unit tests
+	@.ci/need promtool
+	@PATH="$(PATH)" promtool check rules --lint-fatal docs/monitoring/alerts.yml
+	@PATH="$(PATH)" promtool test rules docs/monitoring/alerts_test.yml
 
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint

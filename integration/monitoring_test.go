@@ -31,6 +31,10 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 		names := regexp.MustCompile(`\b(rpdag|go|process)_[a-z_]+`).FindAllString(readDoc(t, file), -1)
 		require.NotEmpty(t, names, file)
 		for _, name := range names {
+			// A problem's series exist only while it lasts.
+			if strings.HasPrefix(name, "rpdag_problem_") {
+				continue
+			}
 			require.True(t, strings.Contains(page, "\n"+name+" ") || strings.Contains(page, "\n"+name+"{"), "%s names %s", file, name)
 		}
 	}

@@ -34,7 +34,12 @@ type Config struct {
 
 	Firings firing.Timing
 
-	// Getenv is where the workflow catalogue is read from.
+	// MetricWorkflows is how many workflows have metrics of their own.
+	MetricWorkflows int
+	OTLPEndpoint    string
+	OTLPPayloads    bool
+
+	// Getenv is where the workflow catalogue and the collector's address are read from.
 	Getenv func(string) string
 }
 
@@ -48,6 +53,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--stall-after must be above zero, such as 1h, not %s", c.StallAfter)
 	case c.Firings.AckWait < 0 || c.Firings.FirstPause < 0:
 		return fmt.Errorf("--firing-timeout and --firing-pause must be above zero, not %s and %s", c.Firings.AckWait, c.Firings.FirstPause)
+	case c.MetricWorkflows < 0:
+		return fmt.Errorf("--metric-workflows must be 0 or more, not %d", c.MetricWorkflows)
 	case c.Partitions < 1:
 		return fmt.Errorf("--partitions must be 1 or more, not %d", c.Partitions)
 	case c.Partition < 0 || c.Partition >= c.Partitions:

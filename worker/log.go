@@ -47,6 +47,7 @@ func (w *Worker) wireLog(db *store.DB) {
 	intakeForms := func(context.Context, wire.Empty) (wire.LogIntake, error) { return wire.LogIntake{Packs: true}, nil }
 	partition.Handle(w.partitions, wire.GetLogIntake, intakeForms, w.partitions.MergeLogIntake).InLane(query.Runtimes)
 	w.wireLogReads(log)
+	w.wireClosedRuns(log, intake)
 	w.registerLogGauges(log)
 }
 

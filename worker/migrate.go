@@ -6,7 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/runlog/tally"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/triggers"
@@ -27,7 +27,7 @@ func Migrate(ctx context.Context, config Config, log zerolog.Logger) error {
 		return err
 	}
 	defer folder.Unlock()
-	formats := []store.Format{runlog.Format, triggers.Format, projection.Format, outbox.Format}
+	formats := []store.Format{tally.LogFormat, triggers.Format, projection.Format, outbox.Format}
 	return folder.Migrate(ctx, formats, logProgress(log))
 }
 

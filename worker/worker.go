@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"github.com/valkey-io/valkey-go"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/bus"
@@ -24,8 +25,10 @@ import (
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/runlog/tally"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
+	"github.com/rp-dag/rp-dag/otlp"
 	"github.com/rp-dag/rp-dag/worker/checkpoint"
 	"github.com/rp-dag/rp-dag/worker/lease"
 	"github.com/rp-dag/rp-dag/worker/partition"
@@ -56,6 +59,8 @@ type Worker struct {
 	tasks      []task
 	// outboxStore is no feed's, and so has no place in status, backups or the lease.
 	outboxStore *store.DB
+	// traces is nil unless there is a collector to send to.
+	traces otlptrace.Client
 	// checkpoints is nil on every partition but the first.
 	checkpoints *checkpoint.Keeper
 	// fullSince has, by name, when a status first found a stream nearly full.
@@ -83,13 +88,16 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 }
 
 func (w *Worker) open() (err error) {
+	if w.traces, err = otlp.NewClient(w.config.OTLPEndpoint, w.config.Getenv); err != nil {
+		return err
+	}
 	if w.cache, err = valkeyconn.New(w.config.Valkey, w.config.ValkeyCredentials, w.log); err != nil {
 		return err
 	}
 	if w.folder, err = store.Lock(w.config.Data); err != nil {
 		return err
 	}
-	if w.logStore, err = w.openStore(runlog.Format); err != nil {
+	if w.logStore, err = w.openStore(tally.LogFormat); err != nil {
 		return err
 	}
 	if w.listener, err = net.Listen("tcp", w.config.HTTP); err != nil {

@@ -34,6 +34,7 @@ type Failures struct {
 	Items      []FailureGroup `json:"items" jsonschema:"the one with the highest count first"`
 	TotalCount int            `json:"totalCount" jsonschema:"groups, also those beyond the limit"`
 	NewCount   int            `json:"newCount" jsonschema:"how many of them are new"`
+	Partial    bool           `json:"partial,omitempty" jsonschema:"some failures are counted in the group other, or are missing: from damage, or beyond the 1000 largest groups of a partition"`
 }
 
 // A FailureGroup is the failed runs of one workflow whose failures differ only in ids and numbers.
@@ -41,12 +42,12 @@ type Failures struct {
 type FailureGroup struct {
 	ID       string `json:"id"`
 	Workflow string `json:"workflow"`
-	Node     string `json:"node,omitempty" jsonschema:"with <n>, <id> and the like in place of what varies"`
+	Node     string `json:"node,omitempty" jsonschema:"with <*> in place of what varies"`
 	Error    string `json:"error,omitempty" jsonschema:"likewise"`
 
 	Count   int   `json:"count" jsonschema:"failed runs in the range, whatever retention has removed"`
 	Trend   []int `json:"trend" jsonschema:"the count for each step from since on"`
-	FirstAt int64 `json:"firstAt" jsonschema:"the group's first failure in 400 days, in the range or not"`
+	FirstAt int64 `json:"firstAt" jsonschema:"the group's first failure of all that are counted, in the range or not"`
 	LastAt  int64 `json:"lastAt" jsonschema:"its latest, likewise"`
 	New     bool  `json:"new,omitempty" jsonschema:"firstAt is in the last 24 hours"`
 

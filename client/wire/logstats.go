@@ -141,20 +141,26 @@ func (h *Histogram) Observe(ms int64) {
 		unit *= 10
 	}
 	h.MaxMs = max(h.MaxMs, ms)
-	h.add(Bucket{(ms + unit/2) / unit * unit, 1})
+	ms = (ms + unit/2) / unit * unit
+	i, _ := slices.BinarySearchFunc(h.Buckets, ms, func(b Bucket, ms int64) int { return cmp.Compare(b.Ms, ms) })
+	h.addAt(i, Bucket{ms, 1})
 }
 
 // Merge adds another histogram's durations.
 func (h *Histogram) Merge(other Histogram) {
 	h.MaxMs = max(h.MaxMs, other.MaxMs)
+	// Both lists are in order, so one pass finds every place.
+	i := 0
 	for _, b := range other.Buckets {
-		h.add(b)
+		for i < len(h.Buckets) && h.Buckets[i].Ms < b.Ms {
+			i++
+		}
+		h.addAt(i, b)
 	}
 }
 
-func (h *Histogram) add(b Bucket) {
-	i, found := slices.BinarySearchFunc(h.Buckets, b.Ms, func(b Bucket, ms int64) int { return cmp.Compare(b.Ms, ms) })
-	if !found {
+func (h *Histogram) addAt(i int, b Bucket) {
+	if i == len(h.Buckets) || h.Buckets[i].Ms != b.Ms {
 		h.Buckets = slices.Insert(h.Buckets, i, Bucket{Ms: b.Ms})
 	}
 	h.Buckets[i].Count += b.Count

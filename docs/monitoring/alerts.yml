@@ -13,6 +13,10 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The worker {{ $labels.instance }} is not ready; /readyz names the cause"}
+      - alert: RpDagProblem
+        expr: rpdag_problem_age_seconds > 120
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has had the problem {{ $labels.code }} for {{ $value | humanizeDuration }}"}
       - alert: RpDagBacklogOld
         expr: rpdag_backlog_age_seconds > 60
         for: 2m
@@ -50,6 +54,42 @@ groups:
         expr: delta(rpdag_log_stalled_runs[1h]) > 0
         labels: {severity: warning}
         annotations: {summary: "More runs have stalled in the last hour"}
+
+  - name: rp-dag-workflows
+    rules:
+      # increase() misses the runs that a series has when it is first scraped, such as a new workflow's only failure.
+      - record: workflow_status:rpdag_runs_total:increase15m
+        expr: >-
+          sum by (workflow, status) (
+            (rpdag_runs_total unless rpdag_runs_total offset 15m) and on (job, instance) (up offset 15m == 1)
+            or increase(rpdag_runs_total[15m])
+          )
+      - alert: RpDagWorkflowFailing
+        expr: >-
+          sum by (workflow) (workflow_status:rpdag_runs_total:increase15m{status="failed"})
+          / sum by (workflow) (workflow_status:rpdag_runs_total:increase15m{status=~"done|failed"}) > 0.05
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.workflow }} failed in 15 minutes"}
+      - alert: RpDagWorkflowSlow
+        expr: >-
+          sum by (workflow) (rate(rpdag_run_duration_seconds_sum[30m]))
+          / sum by (workflow) (rate(rpdag_run_duration_seconds_count[30m]))
+          > 3 * sum by (workflow) (rate(rpdag_run_duration_seconds_sum[1d] offset 1h))
+          / sum by (workflow) (rate(rpdag_run_duration_seconds_count[1d] offset 1h)) > 1
+          and sum by (workflow) (increase(rpdag_run_duration_seconds_count[30m])) >= 10
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Runs of {{ $labels.workflow }} take {{ $value | humanizeDuration }}, over three times the usual"}
+      - alert: RpDagTooManyWorkflows
+        expr: sum(increase(rpdag_runs_total{workflow="(other)"}[15m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Some workflows have no metrics of their own"}
+      - alert: RpDagTracesDropped
+        expr: increase(rpdag_otlp_dropped_traces_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Traces of {{ $labels.instance }} do not reach the collector: {{ $labels.reason }}"}
 
   - name: rp-dag-triggers
     rules:

@@ -41,7 +41,7 @@ func Check(tx *bolt.Tx) error {
 	if err := cmp.Or(s.checkForest(found), s.checkCounts(found)); err != nil {
 		return err
 	}
-	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket}
+	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket, workflowCountsBucket, failureCountsBucket}
 	for _, name := range buckets {
 		if slices.ContainsFunc(uncounted, func(other []byte) bool { return bytes.Equal(name, other) }) {
 			continue
@@ -194,6 +194,8 @@ func describeRow(tx *bolt.Tx, bucket, key []byte) string {
 		}
 	case string(looseBucket):
 		return s.runsInLooseRecord(key)
+	case string(workflowCountsBucket), string(failureCountsBucket):
+		return "some counts of closed runs"
 	}
 	for _, index := range indexes {
 		if bytes.Equal(bucket, index.bucket) {

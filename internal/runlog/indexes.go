@@ -30,6 +30,7 @@ const (
 	childrenIndex
 	looseStartsIndex
 	membersIndex
+	failedIndex
 )
 
 var indexes = [...]index{
@@ -37,6 +38,7 @@ var indexes = [...]index{
 	childrenIndex:    {childrenBucket, parentKey, childIn},
 	looseStartsIndex: {looseStartsBucket, looseStartKey, idAfter(numberBytes)},
 	membersIndex:     {membersBucket, memberKey, idAfter(memberIDAt)},
+	failedIndex:      {failedBucket, failedKey, idAfter(2 * numberBytes)},
 }
 
 func (s *Snapshot) index(i int) store.Bucket {

@@ -24,7 +24,7 @@ import (
 )
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
-// The buckets that are not listed here are in indexes.go, classes.go, removed.go and storedpacks.go.
+// The buckets that are not listed here are in indexes.go, classes.go, removed.go, storedpacks.go and closing.go.
 var (
 	runsBucket   = []byte("runs")   // startedAt, id → summary, or nothing while the run is open
 	openBucket   = []byte("open")   // id of an open run → startedAt, summary
@@ -37,6 +37,7 @@ var buckets = append([][]byte{
 	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
 	removedBucket, removedChildrenBucket, storedPacksBucket, countsBucket,
+	workflowCountsBucket, failureCountsBucket, failedBucket,
 }, treeBuckets...)
 
 // Format is the log's file.
@@ -63,6 +64,8 @@ type Log struct {
 	Now func() time.Time
 	// Mask hides secrets from readers.
 	Mask *mask.Masker
+	// AfterPut, if set, ends each Put, in its transaction. An error fails that.
+	AfterPut func(*Writer, *Stored) error
 }
 
 // A Snapshot reads the log inside one transaction, on one goroutine. Every slice that it hands out

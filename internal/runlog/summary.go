@@ -37,6 +37,10 @@ type Summary struct {
 	// RemovedChildren counts the children that were removed while the run stayed.
 	RemovedChildren int
 
+	// FailureGroup is zero unless the run has been counted as failed, at the time FailedAt.
+	FailureGroup uint64
+	FailedAt     int64
+
 	// hasClosed says that the run has been in Stored.Closed.
 	hasClosed bool
 	// openNodes includes waitingNodes.
@@ -170,7 +174,10 @@ func (r *Summary) appendTo(b []byte) []byte {
 		b = append(b, text...)
 	}
 	b = appendInt(b, r.tree)
-	last := []int{r.openNodes, r.waitingNodes, slices.Index(refusals[:], r.Refused), r.RemovedChildren, r.RemovedBelow}
+	last := []int{
+		r.openNodes, r.waitingNodes, slices.Index(refusals[:], r.Refused), r.RemovedChildren, r.RemovedBelow,
+		int(r.FailureGroup), int(r.FailedAt),
+	}
 	for len(last) > 0 && last[len(last)-1] == 0 {
 		last = last[:len(last)-1]
 	}
@@ -225,5 +232,6 @@ func (r *Summary) decode(startedAt int64, id, value []byte) error {
 	r.openNodes, r.waitingNodes = d.intOrZero(), d.intOrZero()
 	r.Refused = refusals[uint(d.intOrZero())%uint(len(refusals))]
 	r.RemovedChildren, r.RemovedBelow = d.intOrZero(), d.intOrZero()
+	r.FailureGroup, r.FailedAt = uint64(d.intOrZero()), int64(d.intOrZero())
 	return d.err
 }

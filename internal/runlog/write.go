@@ -20,6 +20,7 @@ type Writer struct {
 	// milliseconds on the clock of NATS.
 	AnnouncedAt int64
 
+	afterPut              func(*Writer, *Stored) error
 	looseWrites           looseWrites
 	forest                forest
 	counts                countRows
@@ -39,7 +40,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
-	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch), counts: countRows{}}
+	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch), counts: countRows{}, afterPut: l.AfterPut}
 	w.removed = w.bucket(removedBucket)
 	w.openForest()
 	for _, appended := range []store.Bucket{
@@ -78,6 +79,8 @@ type Stored struct {
 	// Closed are the runs that have closed for the first time. A run is not among them again when its close
 	// is repeated or rewritten, nor when it comes back soon after its removal. They die with the transaction.
 	Closed []*Summary
+	// FailedAgain are the writes that may have changed what a run failed of.
+	FailedAgain []FailedAgain
 }
 
 // Put stores parsed values. Those of one key take effect in order, and an open entry never replaces a closed one.
@@ -94,6 +97,9 @@ func (w *Writer) Put(values []*Value) (stored Stored) {
 	}
 	w.endRecord()
 	stored.NewRuns = w.addedRuns - before
+	if w.afterPut != nil {
+		w.ok(w.afterPut(w, &stored))
+	}
 	return stored
 }
 
@@ -163,6 +169,9 @@ func (w *Writer) putRun(values []*Value, stored *Stored) {
 	run.WrittenAt, run.Order = w.Now.UnixMilli(), w.next(w.index(writtenIndex))
 	if !run.hasClosed && !run.Open() {
 		run.hasClosed, stored.Closed = true, append(stored.Closed, &run)
+	}
+	if run.FailureGroup != 0 {
+		stored.FailedAgain = append(stored.FailedAgain, FailedAgain{own.Key.ExecutionID, own.Key.Seq == wire.RunSeq})
 	}
 	w.putInTree(before, &run, own.run != nil && own.Flags&Closed != 0)
 	stored.IDs = append(stored.IDs, string(id))

@@ -97,6 +97,7 @@ Exit codes: 0 done, 1 failed or refused, 2 bad usage or input, 3 not found,
 	root.AddCommand(
 		newServeCommand(a), newDemoCommand(), newVersionCommand(a),
 		newRunsCommand(a), newStatsCommand(a), newStatusCommand(a), newRejectsCommand(a), newSkipCommand(a),
+		newFailuresCommand(a), newTrendCommand(a),
 		newTriggersCommand(a), newFiringsCommand(a), newRuntimesCommand(a), newWorkflowsCommand(a), newDictCommand(a),
 		newBackupCommand(a), newRestoreCommand(a), newCompactCommand(a), newCheckCommand(a), newReplayCommand(a), newRecoverCommand(a),
 	)

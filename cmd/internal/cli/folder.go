@@ -7,7 +7,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/runlog/tally"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/projection"
 	"github.com/rp-dag/rp-dag/triggers"
@@ -17,7 +17,7 @@ import (
 // backupFormats are the files that a backup holds. The outbox is not among them: restoring it would
 // send old edits again.
 var backupFormats = []store.Format{
-	runlog.Format, withCheck(triggers.Format, triggers.Check), projection.Format,
+	tally.LogFormat, withCheck(triggers.Format, triggers.Check), projection.Format,
 }
 
 // folderFormats are all the stores of a data folder.

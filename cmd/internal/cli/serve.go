@@ -33,6 +33,8 @@ func defaultConfig() worker.Config {
 		Partitions: 1,
 		Firings:    firing.Timing{AckWait: firing.DefaultAckWait, FirstPause: firing.DefaultFirstPause},
 		Getenv:     os.Getenv,
+
+		MetricWorkflows: 500,
 	}
 }
 
@@ -83,6 +85,9 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.IntVar(&c.NATS.Replicas, "replicas", c.NATS.Replicas, "copies of each stream in a NATS cluster")
 	flags.IntVar(&c.Partitions, "partitions", c.Partitions, "number of log partitions")
 	flags.IntVar(&c.Partition, "partition", 0, "the partition that this worker owns, from 0")
+	flags.IntVar(&c.MetricWorkflows, "metric-workflows", c.MetricWorkflows, "workflows that have metrics of their own")
+	flags.StringVar(&c.OTLPEndpoint, "otlp-endpoint", "", "`URL` of an OpenTelemetry collector that gets each finished tree as a trace")
+	flags.BoolVar(&c.OTLPPayloads, "otlp-payloads", false, "put params, input and result into the traces, masked")
 	addValkeyCredentialFlags(flags, &c.ValkeyCredentials)
 }
 

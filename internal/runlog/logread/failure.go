@@ -11,6 +11,11 @@ import (
 	"github.com/rp-dag/rp-dag/internal/runlog"
 )
 
+// Failure returns the failure of a run's tree, or nil if the run has not failed.
+func Failure(s *runlog.Snapshot, run *runlog.Summary) *wire.TreeFailure {
+	return newOutline(s, run).failure
+}
+
 // findFailure returns the node that explains why the tree's root failed, or nil if it did not.
 func (o *outline) findFailure(s *runlog.Snapshot, root *runlog.Summary) *wire.TreeFailure {
 	if !hasFailed(root) {

@@ -24,15 +24,9 @@ var runFields = filter.Fields[candidate]{
 	"parentExecutionId": filter.Bytes(func(c candidate) []byte { return c.Parent }),
 	"startedAt":         filter.Number(func(c candidate) (int64, bool) { return c.StartedAt, true }),
 	"endedAt":           filter.Number(func(c candidate) (int64, bool) { return c.EndedAt, c.HasEnd }),
-	"durationMs":        filter.Number(func(c candidate) (int64, bool) { return duration(c.Summary) }),
+	"durationMs":        filter.Number(func(c candidate) (int64, bool) { return c.Duration() }),
 	"stalled":           filter.Bool(func(c candidate) bool { return c.snapshot.Stalled(c.Summary) }),
 	"labels":            filter.Keyed(func(c candidate, name string) ([]byte, bool) { return c.snapshot.Label(c.Summary, name) }),
-}
-
-// duration is known once a run has both its times, in milliseconds.
-func duration(run *runlog.Summary) (ms int64, known bool) {
-	inMillis := !wire.InOtherUnit(run.StartedAt) && !wire.InOtherUnit(run.EndedAt)
-	return run.EndedAt - run.StartedAt, run.HasEnd && run.StartedAt != 0 && inMillis
 }
 
 // maxCheapOffset is how many runs a list may pass over and still count as cheap.

@@ -159,7 +159,7 @@ func (d *describer) describe(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary])
 			stat = d.start(string(run.Workflow))
 		}
 		stat.Add(count(s, run))
-		if ms, known := duration(run); known && !run.Open() {
+		if ms, known := run.Duration(); known && !run.Open() {
 			stat.Durations.Observe(ms)
 		}
 	}

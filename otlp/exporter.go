@@ -1,0 +1,218 @@
+// Package otlp sends each finished tree to an OpenTelemetry collector as a trace.
+//
+// Intake only notes the id of the tree's root, in a bounded set. The tree is read later, through the
+// queries that everyone reads it with, so a collector that is down or slow costs traces and nothing else.
+package otlp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+
+	"github.com/rp-dag/rp-dag/client/retry"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/runlog"
+	"github.com/rp-dag/rp-dag/internal/runlog/analysis"
+)
+
+const (
+	// announceLag is how long a runtime is given to announce the rest of a tree whose close has been read.
+	announceLag = 500 * time.Millisecond
+	// stopGrace is how long a worker that stops goes on sending.
+	stopGrace = 3 * time.Second
+)
+
+// Why a trace was dropped.
+const (
+	queueFull  = "queue_full"
+	removed    = "removed"
+	unreadable = "unreadable"
+	notTaken   = "not_taken"
+)
+
+// Config is what an Exporter needs.
+type Config struct {
+	// Client is nil if there is nowhere to send to. The Exporter then only has its metrics.
+	Client otlptrace.Client
+	// Payloads includes params, input and result.
+	Payloads bool
+	Log      *runlog.Log
+	// Source reads the trees of Log, masked.
+	Source analysis.Source
+	// AwaitIntake returns once all that the log's stream held at the call is stored, or ctx ends.
+	AwaitIntake func(context.Context)
+	Logger      zerolog.Logger
+	Metrics     prometheus.Registerer
+}
+
+// An Exporter sends traces.
+type Exporter struct {
+	config  Config
+	queue   *queue
+	sending retry.Loop
+	sent    prometheus.Counter
+	dropped *prometheus.CounterVec
+}
+
+// New returns an Exporter that sends nothing until Run.
+func New(config Config) *Exporter {
+	metrics := promauto.With(config.Metrics)
+	e := &Exporter{
+		config: config, queue: newQueue(),
+		sent: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "rpdag_otlp_sent_traces_total", Help: "Finished trees that the collector has taken.",
+		}),
+		dropped: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "rpdag_otlp_dropped_traces_total", Help: "Finished trees that did not reach the collector whole.",
+		}, []string{"reason"}),
+	}
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rpdag_otlp_queued_traces", Help: "Trees that wait to be sent.",
+	}, func() float64 { return float64(e.queue.len()) })
+	for _, reason := range []string{queueFull, removed, unreadable, notTaken} {
+		e.dropped.WithLabelValues(reason)
+	}
+	e.sending.Tell = func(outage retry.Outage) {
+		if outage.Err != nil {
+			config.Logger.Warn().Err(outage.Err).Msg("the OTLP collector does not take traces")
+		} else {
+			config.Logger.Info().Msg("the OTLP collector takes traces again")
+		}
+	}
+	return e
+}
+
+// AfterPut queues the trees that a transaction may have finished, once it is committed. It never waits.
+func (e *Exporter) AfterPut(w *runlog.Writer, stored *runlog.Stored) {
+	if e.config.Client == nil || len(stored.Closed) == 0 {
+		return
+	}
+	var roots []string
+	for _, closed := range stored.Closed {
+		// A later run of the transaction may have joined it to another tree.
+		tree := w.StoredTree(w.Run(closed.ID))
+		if tree == nil || len(tree.Root()) == 0 {
+			continue
+		}
+		if tree.OpenRuns == 0 || string(tree.Root()) == string(closed.ID) {
+			roots = append(roots, string(tree.Root()))
+		}
+	}
+	w.OnCommit(func() { e.drop(queueFull, e.queue.add(roots)) })
+}
+
+func (e *Exporter) drop(reason string, traces int) {
+	e.dropped.WithLabelValues(reason).Add(float64(traces))
+}
+
+// Problems has one while the latest request to the collector has failed.
+func (e *Exporter) Problems() []wire.Problem {
+	return health.If(e.sending.Err(), wire.Problem{
+		Part: wire.PartLog, Code: "otlp_failing", Since: e.sending.Outage().Since,
+		Waiting: uint64(e.queue.len()), Unit: "trace",
+		Remedy: "mend the collector, --otlp-endpoint or the OTEL_EXPORTER_OTLP_* variables; the log itself is not held up",
+	})
+}
+
+// Run sends until ctx ends, and then what it can in a few seconds more.
+func (e *Exporter) Run(ctx context.Context) error {
+	if e.config.Client == nil {
+		return nil
+	}
+	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, stop) })
+	if err := e.config.Client.Start(sending); err != nil {
+		return fmt.Errorf("the OTEL_EXPORTER_OTLP_* variables do not fit the endpoint: %w", err)
+	}
+	defer func() { _ = e.config.Client.Stop(sending) }()
+
+	// A worker that is behind reads a run's close when its start is announced. So a tree is whole only
+	// when the intake has passed what the stream held a moment after the tree's last write.
+	for e.queue.await(ctx) {
+		written := e.lastWrite()
+		_ = retry.Pause(ctx, announceLag)
+		e.config.AwaitIntake(ctx)
+		e.send(sending, e.takeFinished(written))
+	}
+	e.send(sending, e.takeFinished(e.lastWrite()))
+	if left := e.queue.len(); left > 0 {
+		e.config.Logger.Warn().Int("traces", left).Msg("stopped with traces that were not sent")
+	}
+	return nil
+}
+
+func (e *Exporter) lastWrite() (order uint64) {
+	_ = e.config.Log.View(func(s *runlog.Snapshot) error {
+		order = s.LastOrder()
+		return nil
+	})
+	return order
+}
+
+// takeFinished returns the queued roots whose trees have no run still going, and no write after this one.
+func (e *Exporter) takeFinished(written uint64) (finished []string) {
+	// If the log cannot be read, the roots stay queued, and the store reports why.
+	_ = e.config.Log.View(func(s *runlog.Snapshot) error {
+		for _, id := range e.queue.roots() {
+			run := s.Run([]byte(id))
+			tree := s.StoredTree(run)
+			switch {
+			case tree != nil && string(tree.Root()) != id:
+				// Its parent has come since, and is queued when it closes.
+				e.queue.remove(id)
+			case tree == nil, tree.Order <= written && (tree.OpenRuns == 0 || tree.State == runlog.Stalled):
+				finished = append(finished, id)
+			}
+		}
+		return nil
+	})
+	return finished
+}
+
+func (e *Exporter) send(ctx context.Context, roots []string) {
+	b := newBatch(func(b *batch) error { return e.upload(ctx, b) })
+	for _, id := range roots {
+		if ctx.Err() != nil {
+			break
+		}
+		e.queue.remove(id)
+		err := e.config.Source.Trace(ctx, id, analysis.Tracing{
+			Now: time.Now(), Payloads: e.config.Payloads, JoinCaller: true, Begin: b.begin, Span: b.add,
+		})
+		switch {
+		case err == nil:
+			b.traces++
+		case errors.Is(err, errNotTaken):
+			e.drop(notTaken, 1)
+		case wire.HasCode(err, wire.NotFound):
+			e.drop(removed, 1)
+		default:
+			e.drop(unreadable, 1)
+		}
+	}
+	_ = b.flush()
+}
+
+var errNotTaken = errors.New("the collector did not take the spans")
+
+func (e *Exporter) upload(ctx context.Context, b *batch) error {
+	err := e.config.Client.UploadTraces(ctx, b.resources)
+	if err != nil {
+		// The error holds the collector's whole answer.
+		e.sending.Report(errors.New(wire.Clip(strings.ToValidUTF8(err.Error(), ""), 500)))
+		e.drop(notTaken, b.traces)
+		return errNotTaken
+	}
+	e.sending.Report(nil)
+	e.sent.Add(float64(b.traces))
+	return nil
+}
