@@ -46,6 +46,7 @@ func TestCommitStoresAPacksLinesInOrderAndClearsIt(t *testing.T) {
 
 	// A runtime that missed the stream's confirmation announces again, and nothing has been lost.
 	r.Stop()
+	r.MustCLI("check", "--data", r.Data)
 	r.Start()
 	require.Equal(t, want, r.Announce(pack.Key, single.Key))
 	require.Empty(t, rig.Ask(r, wire.ListRejects, wire.Paging{}).Items)

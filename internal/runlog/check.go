@@ -42,6 +42,7 @@ func Check(tx *bolt.Tx) error {
 		return err
 	}
 	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket, workflowCountsBucket, failureCountsBucket}
+	uncounted = append(uncounted, storedPacksBucket)
 	for _, name := range buckets {
 		if slices.ContainsFunc(uncounted, func(other []byte) bool { return bytes.Equal(name, other) }) {
 			continue
