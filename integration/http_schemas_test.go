@@ -103,3 +103,48 @@ func TestRealMessagesFitTheirSchemas(t *testing.T) {
 	}
 	require.Greater(t, checked, 8)
 }
+
+func TestFilterSchemasAllowWhatTheWorkerTakes(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	for query, definition := range map[string]string{"listExecutions": "RunFilter", "listTriggers": "TriggerFilter"} {
+		document := getAPI(r, "schemas/dag.query."+query+".json").Body
+		validate := validatorOf(t, document)
+		agree := func(filter string) (taken bool) {
+			request := `{"filter":` + filter + `}`
+			taken = postUntilAnswered(r, query, request).Status == http.StatusOK
+			require.Equal(t, taken, validate("", request) == nil, "%s of %s", filter, query)
+			return taken
+		}
+		require.False(t, agree(`42`))
+		require.True(t, agree(`{"OR":[{"id":{"eq":"a"}},{"NOT":{"AND":[{"id":{"in":["b"]}}]}}]}`))
+		require.False(t, agree(`{"NOT":{"nothing":{"eq":1}}}`))
+
+		_, listed, _ := strings.Cut(gjson.Get(postUntilAnswered(r, query, `{"filter":{"x":{"eq":1}}}`).Body, "error.message").Str, "the fields are ")
+		fields := strings.Split(listed, ", ")
+		for name := range gjson.Get(document, "$defs."+definition+".properties").Map() {
+			require.Contains(t, append(fields, "AND", "OR", "NOT"), name)
+		}
+		for _, field := range fields {
+			for _, condition := range []string{
+				`"eq":"a"`, `"notEq":1`, `"eq":true`, `"in":[null]`, `"gt":1`, `"lte":"a"`, `"between":[1,2]`, `"between":[1]`, `"contains":"a"`, `"like":"a"`,
+			} {
+				agree(`{"` + field + `":{` + condition + `}}`)
+			}
+		}
+	}
+}
+
+func TestEntrySchemasRequireWhatTheWorkerWouldMiss(t *testing.T) {
+	t.Parallel()
+	for file, entries := range map[string][]string{
+		"entry.run.json":  {`{}`, `{"workflow":"w","state":"done","startedAt":1}`, `{"workflow":"w","status":"unknown","startedAt":1}`},
+		"entry.node.json": {`{}`, `{"node":"n","state":"done"}`, `{"node":"n","state":"ok","startedAt":1}`},
+	} {
+		document := readDoc(t, "schemas/"+file)
+		require.NotRegexp(t, `"(pairedChild|stalled|depth|link|omitted|damaged)"`, document, "a mark of the worker's")
+		for _, entry := range entries {
+			require.Error(t, validatorOf(t, document)("", entry), entry)
+		}
+	}
+}

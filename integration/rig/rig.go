@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"syscall"
 	"testing"
@@ -172,6 +173,7 @@ func Ask[Req, Reply any](r *Rig, q wire.Query[Req, Reply], req Req) Reply {
 	r.T.Helper()
 	reply, err := client.Ask(context.Background(), r.Client, q, req)
 	require.NoError(r.T, err)
+	requireNoNull(r.T, reflect.ValueOf(reply), q.Name)
 	return reply
 }
 
@@ -183,6 +185,7 @@ func Send[Req, Outcome any, P interface {
 	r.T.Helper()
 	outcome, err := client.Send[Req, Outcome, P](context.Background(), r.Client, cmd, req)
 	require.NoError(r.T, err)
+	requireNoNull(r.T, reflect.ValueOf(outcome), cmd.Name)
 	return outcome
 }
 

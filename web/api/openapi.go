@@ -104,10 +104,14 @@ func describe(table *query.Table) *openAPI {
 				"Error":   replySchema(reflect.TypeFor[wire.ErrorReply]()),
 				"Refusal": replySchema(reflect.TypeFor[wire.Result]()),
 				"Queued":  replySchema(reflect.TypeFor[Queued]()),
+				// No route takes these two. They are here for generated types.
+				"RunEntry":  runEntrySchema(),
+				"NodeEntry": nodeEntrySchema(),
 			},
 			SecuritySchemes: map[string]securityScheme{"token": {"http", "bearer"}},
 		},
 	}
+	maps.Copy(d.Components.Schemas, filterSchemas())
 	for _, q := range table.Queries() {
 		d.addQuery(q)
 	}
@@ -193,7 +197,7 @@ func (d *openAPI) define(operation, part string, s *schema) *schema {
 	return ref(name)
 }
 
-func ref(name string) *schema { return &schema{Ref: "#/components/schemas/" + name} }
+func ref(name string) *schema { return &schema{Ref: definitions + name} }
 
 func jsonBody(description string, s *schema) body {
 	return body{description, map[string]media{"application/json": {s}}}
@@ -207,7 +211,7 @@ func queryParameters(request *schema) (parameters []parameter) {
 	for _, name := range request.PropertyOrder {
 		field := request.Properties[name]
 		p := parameter{Name: name, In: "query", Description: field.Description, Required: slices.Contains(request.Required, name), Schema: field}
-		if slices.Contains(field.Types, "array") || field.Type == "object" {
+		if !slices.Contains([]string{"string", "integer", "number", "boolean"}, field.Type) {
 			p.Schema, p.Content = nil, jsonBody("", field).Content
 		}
 		parameters = append(parameters, p)

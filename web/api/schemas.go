@@ -19,13 +19,14 @@ const dialect = "https://json-schema.org/draft/2020-12/schema"
 // schemaOf describes the JSON of a wire type. It panics on a type that JSON cannot spell.
 func schemaOf(t reflect.Type) *schema {
 	s, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*schema{
-		reflect.TypeFor[json.RawMessage](): {Types: []string{"null", "boolean", "number", "string", "array", "object"}},
+		reflect.TypeFor[json.RawMessage](): {},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[time.Time]():       {Type: "string", Format: "date-time"},
 	}})
 	if err != nil {
 		panic(err)
 	}
+	refine(s, t)
 	return s
 }
 
@@ -63,6 +64,7 @@ func messageSchemas(table *query.Table) map[string]*schema {
 	files := map[string]*schema{}
 	add := func(name, doc string, s *schema, answers map[string]*schema) {
 		s.Schema, s.Title, s.Description, s.Defs = dialect, name, doc, answers
+		bundleFilter(s)
 		files[name+".json"] = s
 	}
 	for _, q := range table.Queries() {
@@ -77,18 +79,28 @@ func messageSchemas(table *query.Table) map[string]*schema {
 	add(wire.SubjectRunEvents, "Runs were written.", replySchema(reflect.TypeFor[wire.RunsChanged]()), nil)
 	add(wire.SubjectBackfillEvents, "A job has made progress or ended.", replySchema(reflect.TypeFor[wire.Job]()), nil)
 	add(wire.SubjectSourceReports, "A 'dict sync' tells how it is doing.", replySchema(reflect.TypeFor[wire.SourceReport]()), nil)
-	add("entry.run", "The value of dag:log:<executionId>:exec in Valkey.",
-		entrySchema[wire.Run]("stalled"), nil)
-	add("entry.node", "The value of dag:log:<executionId>:n:<seq> in Valkey.",
-		entrySchema[wire.Row]("depth", "executionId", "interrupted", "gapBefore", "removedBefore", "link", "pairedChild"), nil)
+	add("entry.run", "The value of dag:log:<executionId>:exec in Valkey.", runEntrySchema(), nil)
+	add("entry.node", "The value of dag:log:<executionId>:n:<seq> in Valkey.", nodeEntrySchema(), nil)
 	return files
 }
 
-// entrySchema describes what a runtime writes: the type without the worker's marks, every field optional.
+func runEntrySchema() *schema {
+	s := entrySchema[wire.Run]("stalled")
+	s.Required = []string{"workflow", "status", "startedAt"}
+	status := s.Properties["status"]
+	status.Enum = status.Enum[:len(writtenStates)]
+	return s
+}
+
+func nodeEntrySchema() *schema {
+	s := entrySchema[wire.Row]("depth", "executionId", "interrupted", "gapBefore", "removedBefore", "link", "pairedChild")
+	s.Required = []string{"node", "state", "startedAt"}
+	return s
+}
+
+// entrySchema describes what a runtime writes: the type without the worker's marks.
 func entrySchema[T any](marks ...string) *schema {
-	s := replySchema(reflect.TypeFor[T]())
-	s.Required = nil
-	return without(s, append(marks, "omitted", "refused", "malformed", "damaged")...)
+	return without(replySchema(reflect.TypeFor[T]()), append(marks, "omitted", "refused", "malformed", "damaged")...)
 }
 
 func without(s *schema, names ...string) *schema {
