@@ -30,7 +30,7 @@ linters:
             - {pkg: github.com/rp-dag/rp-dag/, desc: bus and consumer know no feed}
         feeds:
           files:
-            ["${base-path}/commit/**", "${base-path}/retention/**", "${base-path}/otlp/**", "${base-path}/triggers/**", "${base-path}/projection/**", "!$test"]
+            ["${base-path}/commit/**", "${base-path}/retention/**", "${base-path}/erasure/**", "${base-path}/otlp/**", "${base-path}/triggers/**", "${base-path}/projection/**", "!$test"]
           deny:
             - {pkg: github.com/rp-dag/rp-dag/worker, desc: a feed knows nothing of the wiring}
             - {pkg: github.com/rp-dag/rp-dag/web, desc: a feed knows nothing of HTTP}

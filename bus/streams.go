@@ -34,8 +34,8 @@ var errJustDeleted = errors.New("it has been deleted, and is made again in a mom
 func LogStream(partition int) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        wire.LogStream(partition),
-		Description: "rp-dag: keys of log entries that wait in Valkey",
-		Subjects:    []string{wire.LogSubject(partition)},
+		Description: "rp-dag: keys of log entries that wait in Valkey, and erasures",
+		Subjects:    []string{wire.LogSubject(partition), wire.EraseSubject(partition)},
 		MaxAge:      logStreamAge,
 		MaxBytes:    logStreamBytes,
 	}

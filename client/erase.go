@@ -57,8 +57,8 @@ func (c *Client) Erase(ctx context.Context, req wire.EraseRequest) (wire.EraseOu
 		for batch := range c.idBatches(req.IDs) {
 			part := wire.EraseRequest{IDs: batch, Attribution: req.Attribution}
 			part.RequestID = fmt.Sprintf("erase-%x", sha256.Sum224(fmt.Appendf(nil, "%s/%d/%d", requestID, partition, sent)))
-			erased, err := c.eraseOn(ctx, partition, part, answers)
-			total.Erased, sent = total.Erased+erased, sent+len(batch)
+			outcome, err := c.eraseOn(ctx, partition, part, answers)
+			total.Erased, total.Damaged, sent = total.Erased+outcome.Erased, total.Damaged+outcome.Damaged, sent+len(batch)
 			if errors.Is(err, ErrQueued) {
 				queued, answers = err, false
 			} else if err != nil {
@@ -71,33 +71,25 @@ func (c *Client) Erase(ctx context.Context, req wire.EraseRequest) (wire.EraseOu
 }
 
 // eraseOn sends one command. To a partition that has stopped answering it only publishes.
-func (c *Client) eraseOn(ctx context.Context, partition int, req wire.EraseRequest, await bool) (erased int, err error) {
+func (c *Client) eraseOn(
+	ctx context.Context, partition int, req wire.EraseRequest, await bool,
+) (outcome wire.EraseOutcome, err error) {
 	if !await {
 		// Strings always encode.
 		body, _ := wire.Encode(req)
-		return 0, c.publish(ctx, wire.EraseSubject(partition), body)
+		return outcome, c.publish(ctx, wire.EraseSubject(partition), body)
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.queryTimeout, DefaultTimeout))
 	defer cancel()
-	var outcome wire.EraseOutcome
 	err = c.Submit(ctx, wire.EraseSubject(partition), &req, &outcome)
-	return outcome.Erased, err
+	return outcome, err
 }
 
 // idBatches cuts ids into lists whose preview fits a message.
 func (c *Client) idBatches(ids []string) iter.Seq[[]string] {
 	const bytesOfATree = 2 << 10
 	payload := int(c.nc.MaxPayload())
-	most, room := max(1, payload/bytesOfATree), min(wire.MaxErasureIDBytes, payload/4)
-	return func(yield func([]string) bool) {
-		for rest := ids; len(rest) > 0; {
-			n := min(most, wire.LeadingIDs(rest, room))
-			if !yield(rest[:n]) {
-				return
-			}
-			rest = rest[n:]
-		}
-	}
+	return wire.IDBatches(ids, min(wire.MaxLimit, payload/bytesOfATree), min(wire.MaxErasureIDBytes, payload/4))
 }
 
 // Erasures returns one page of the record of erasures, newest first.

@@ -98,6 +98,9 @@ func (b *batch) apply(tx *consumer.Tx) error {
 	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
 		w.AnnouncedAt = b.announcedAt.UnixMilli()
 		stored = w.Put(values)
+		if stored.Erased > 0 {
+			b.noteErased(w)
+		}
 		read = b.noteStored()
 		b.excuseCleared(w.Snapshot)
 		b.settlePacks(w)
@@ -113,13 +116,39 @@ func (b *batch) apply(tx *consumer.Tx) error {
 	return tx.Each(func(i int, m *consumer.Message) (any, error) { return b.outcome(tx, m, b.announcements[i]) })
 }
 
+// noteErased counts the entries of erased runs as committed, whatever they hold. It leaves to a sweep of Valkey
+// those that clearing will not reach: a refused value, which is not kept to compare, and a line of a pack that stays.
+func (b *batch) noteErased(w *runlog.Writer) {
+	for i := range b.items {
+		it := &b.items[i]
+		lingers := it.Erased && it.Refused != ""
+		if it.Erased {
+			it.reason = ""
+		}
+		if it.pack != nil {
+			anyErased, stays := false, b.feed.config.KeepCache || it.pack.result.failedCount > 0
+			for j := range it.pack.lines {
+				line := &it.pack.lines[j]
+				if line.Erased {
+					anyErased, line.reason = true, ""
+				}
+				stays = stays || line.reason != "" || line.RunDamaged
+			}
+			lingers = anyErased && stays
+		}
+		if lingers {
+			w.WantSweep()
+		}
+	}
+}
+
 // noteStored keeps what the outcomes need of the values, and counts those that were read and stored.
 func (b *batch) noteStored() (stored int) {
 	for it := range b.entries {
 		switch {
 		case it.RunDamaged:
 			it.reason = wire.ReasonDamaged
-		case it.Raw != "":
+		case it.Raw != "" && !it.Erased:
 			it.malformed = it.Malformed
 			stored++
 		}
@@ -127,7 +156,8 @@ func (b *batch) noteStored() (stored int) {
 	return stored
 }
 
-// excuseCleared counts a key that is gone from Valkey as committed if the store holds it closed.
+// excuseCleared counts a key that is gone from Valkey as committed if the store holds it closed, or its run
+// was erased.
 func (b *batch) excuseCleared(s *runlog.Snapshot) {
 	runs := map[string]*runlog.Summary{}
 	for i := range b.items {
@@ -141,6 +171,9 @@ func (b *batch) excuseCleared(s *runlog.Snapshot) {
 			runs[it.Key.ExecutionID] = run
 		}
 		if run == nil {
+			if s.IsErased(it.Key.ExecutionID) {
+				it.reason = ""
+			}
 			continue
 		}
 		if e, ok := s.Entry(run, it.Key.Seq); ok && e.Flags&runlog.Closed != 0 {
@@ -155,6 +188,8 @@ func (b *batch) selectToClear() {
 	b.read.Select(func(i int) bool {
 		it := &b.items[i]
 		switch {
+		case it.Erased:
+			return it.Raw != ""
 		case b.feed.config.KeepCache || it.reason != "":
 			return false
 		case it.pack != nil:

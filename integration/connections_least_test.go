@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -118,6 +119,13 @@ func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	require.Len(t, strings.Fields(r.MustCLI("runs", "list", "--quiet")), 11)
 	r.MustCLI("runs", "show", "run1", "--follow")
 	r.MustCLI("status")
+
+	// The sweep of Valkey and the follow-up need permissions too.
+	r.CommitTo(0, slices.Concat(personalRun("ann", "", wire.Running, "Ann"), personalRun("ann-child", "ann", wire.Done, "Ann"))...)
+	r.Set(rig.Pack(personalNode("ann", 2, wire.Done, "Ann"), rig.DoneRun("bob")))
+	require.Equal(t, "Erased 2 runs.\n", r.MustCLI("runs", "erase", "ann", "--yes"))
+	awaitGoneFromValkey(r, "Ann")
+	require.Equal(t, 200, second.PostAPI(wire.EraseRuns.Name, `{"ids":["run2"]}`).Status)
 	require.Equal(t, 200, second.PostAPI(wire.UpdateTrigger.Name, `{"id":"t","enabled":false}`).Status)
 	r.Stop()
 	r.Launch(rig.PartitionFlags(0, 2)...)
@@ -125,10 +133,13 @@ func TestConnectionsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	require.Empty(t, denied.String())
 	require.Empty(t, rig.Surely(r.KV.Do(r.Ctx(), r.KV.B().Arbitrary("ACL", "LOG").Build()).ToAny()))
 
-	// The lists do bind: a runtime can neither edit triggers nor read entries.
-	require.NoError(t, runtime.NC.Publish("dag.triggers.delete", []byte(`{"id":"t"}`)))
-	require.NoError(t, runtime.NC.Flush())
-	require.ErrorIs(t, runtime.NC.LastError(), nats.ErrPermissionViolation)
+	// The lists do bind: a runtime can neither edit triggers, nor erase, nor read entries.
+	for _, subject := range []string{wire.DeleteTrigger.Subject, wire.EraseSubject(0), wire.EraseSubject(1), wire.EraseFirings.Subject} {
+		require.NoError(t, runtime.NC.Publish(subject, []byte(`{}`)))
+		require.NoError(t, runtime.NC.Flush())
+		require.ErrorIs(t, runtime.NC.LastError(), nats.ErrPermissionViolation)
+		require.ErrorContains(t, runtime.NC.LastError(), `"`+subject+`"`)
+	}
 	require.ErrorContains(t, reader.Do(r.Ctx(), reader.B().Get().Key("dag:log:run1:exec").Build()).Error(), "NOPERM")
 }
 

@@ -45,7 +45,7 @@ func (w *Worker) wireHTTP() error {
 		Gate:    gate,
 		Ready:   w.Ready,
 		Metrics: promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}),
-		API:     api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler(), Skip: sender.Skip}),
+		API:     api.New(api.Config{Table: w.table, Outbox: commands, Backup: w.backupHandler(), Skip: sender.Skip, Erase: sender.Erase}),
 		Console: pages,
 	})
 	w.startAtOnce(func(ctx context.Context) error { return web.Serve(ctx, w.listener, handler, w.log) })

@@ -29,15 +29,19 @@ func (w *Worker) wireLog(db *store.DB) {
 	keeper := w.newKeeper(log, intake)
 	// Listeners also poll, so a lost event only delays them.
 	events := commit.NewEvents(func(e wire.RunsChanged) { _ = w.bus.Announce(wire.SubjectRunEvents, e) })
+	eraser := w.wireErasure(log, events.Changed)
 	feed := commit.New(commit.Config{
 		Log: log, KeepCache: w.config.KeepCache, Metrics: w.metrics,
 		Source: source.New(source.Config{Client: w.valkey, Bounded: w.cache.Bounded, CloseBounded: w.cache.CloseBounded}),
 		Stored: func(stored runlog.Stored) {
 			keeper.Saw(stored.NewRuns)
 			events.Changed(stored.IDs)
+			if stored.Erased > 0 {
+				eraser.WakeSweep()
+			}
 		},
 	})
-	w.startAsOwner(func(ctx context.Context) error { return intake.Run(ctx, feed) })
+	w.startAsOwner(func(ctx context.Context) error { return intake.Run(ctx, eraser.Feed(feed)) })
 	w.startAsOwner(keeper.Run)
 	w.startAsOwner(events.Run)
 

@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"iter"
 	"strconv"
 	"time"
+	"unicode/utf8"
 )
 
 // EraseRuns erases trees on one partition. Send it on EraseSubject of each, as client.Erase does.
@@ -40,13 +42,24 @@ type EraseRequest struct {
 	IDs []string `json:"ids" jsonschema:"any run of each tree"`
 	Attribution
 	// An older store may not know which runs belong together, so the worker writes that to the stream.
-	FollowUp bool     `json:"followUp,omitempty" jsonschema:"set by the worker, when it names what else an erasure took"`
-	Firings  []string `json:"firings,omitempty" jsonschema:"in a follow-up to partition 0: the firings that started the runs"`
+	FollowUp bool `json:"followUp,omitempty" jsonschema:"set by the worker, when it names what else an erasure took"`
+}
+
+// DecodeErasure returns a request that has passed Check, or a bad_request.
+func DecodeErasure(body []byte) (req EraseRequest, err error) {
+	// The decoder would mend such bytes, and so name another run.
+	if !utf8.Valid(body) {
+		return req, Errorf(BadRequest, "the body is not UTF-8")
+	}
+	if err := Decode(body, &req); err != nil {
+		return req, err
+	}
+	return req, req.Check()
 }
 
 // Check returns a bad_request unless the request can be carried out.
 func (r EraseRequest) Check() error {
-	if len(r.IDs) == 0 && (!r.FollowUp || len(r.Firings) == 0) {
+	if len(r.IDs) == 0 {
 		return Errorf(BadRequest, `field "ids" must name at least one run`)
 	}
 	if err := CheckRunIDs(r.IDs); err != nil {
@@ -68,7 +81,8 @@ func CheckRunIDs(ids []string) error {
 // EraseOutcome counts what an erasure took.
 type EraseOutcome struct {
 	Result
-	Erased int `json:"erased" jsonschema:"runs, child runs counted"`
+	Erased  int `json:"erased" jsonschema:"runs, child runs counted"`
+	Damaged int `json:"damaged,omitempty" jsonschema:"runs that stay until check --repair, because their summaries are damaged"`
 }
 
 // PreviewErasureRequest is the request of PreviewErasure.
@@ -116,16 +130,23 @@ type Erasure struct {
 // MaxErasureIDBytes bounds the IDs of an Erasure. client.Erase names no more in one command.
 const MaxErasureIDBytes = 32 << 10
 
-// LeadingIDs returns how many of the first ids fit a JSON array of about this size: at least one, and at most
-// MaxLimit.
-func LeadingIDs(ids []string, maxBytes int) int {
-	var quoted []byte
-	for n, id := range ids {
-		quoted = AppendJSONString(quoted[:0], id)
-		maxBytes -= len(quoted) + len(",")
-		if n == MaxLimit || n > 0 && maxBytes < 0 {
-			return n
+// IDBatches cuts ids into lists of at most maxIDs, whose JSON has about maxBytes at most. None is empty.
+func IDBatches(ids []string, maxIDs, maxBytes int) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		var quoted []byte
+		first, size := 0, 0
+		for i, id := range ids {
+			quoted = append(AppendJSONString(quoted[:0], id), ',')
+			if i > first && (i-first >= maxIDs || size+len(quoted) > maxBytes) {
+				if !yield(ids[first:i]) {
+					return
+				}
+				first, size = i, 0
+			}
+			size += len(quoted)
+		}
+		if first < len(ids) {
+			yield(ids[first:])
 		}
 	}
-	return len(ids)
 }

@@ -1,5 +1,7 @@
 package wire
 
+import "slices"
+
 // Page sizes of list queries.
 const (
 	DefaultLimit = 50
@@ -45,6 +47,19 @@ func PageOf[T any](all []T, p Paging) (Page[T], error) {
 	}
 	rest := all[min(offset, len(all)):]
 	return Page[T]{Items: append([]T{}, rest[:min(limit, len(rest))]...), TotalCount: len(all)}, nil
+}
+
+// MergePages returns a page of several sorted lists as one. Each must reach from its first item to the end of that page.
+func MergePages[T any](lists []Page[T], p Paging, compare func(a, b T) int) (Page[T], error) {
+	var all []T
+	var total int
+	for _, list := range lists {
+		all, total = append(all, list.Items...), total+list.TotalCount
+	}
+	slices.SortStableFunc(all, compare)
+	page, err := PageOf(all, p)
+	page.TotalCount = total
+	return page, err
 }
 
 // Shrink ends the page early, keeping about the given share of its items.

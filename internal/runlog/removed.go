@@ -83,5 +83,5 @@ func (s *Snapshot) WasRemoved(parent *Summary, childID []byte) bool {
 		}
 	}
 	below, _ := whenRemoved(s.bucket(removedBucket), childID)
-	return below > 0
+	return below > 0 || s.IsErased(string(childID))
 }

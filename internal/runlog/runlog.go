@@ -24,7 +24,8 @@ import (
 )
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
-// The buckets that are not listed here are in indexes.go, classes.go, removed.go, storedpacks.go and closing.go.
+// The buckets that are not listed here are in indexes.go, classes.go, removed.go, storedpacks.go, closing.go
+// and erase.go.
 var (
 	runsBucket   = []byte("runs")   // startedAt, id → summary, or nothing while the run is open
 	openBucket   = []byte("open")   // id of an open run → startedAt, summary
@@ -38,6 +39,7 @@ var buckets = append([][]byte{
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
 	removedBucket, removedChildrenBucket, storedPacksBucket, countsBucket,
 	workflowCountsBucket, failureCountsBucket, failedBucket,
+	erasedBucket, ErasuresBucket, FollowUpsBucket,
 }, treeBuckets...)
 
 // Format is the log's file.
@@ -85,7 +87,8 @@ type Snapshot struct {
 	runs, open, loose, blocks, chunks, ids store.Bucket
 	// A bucket's Get would allocate a cursor for each look-up.
 	runsCursor, idsCursor, openCursor, looseCursor, blocksCursor *store.Cursor
-	// indexBuckets are opened when they are first needed.
+	// erasedCursor and indexBuckets are opened when they are first needed.
+	erasedCursor *store.Cursor
 	indexBuckets [len(indexes)]*store.Bucket
 }
 

@@ -67,6 +67,8 @@ type Value struct {
 
 	// RunDamaged is set by Writer.Put if it could not store the value, because its run's summary is damaged.
 	RunDamaged bool
+	// Erased is set by Writer.Put if it has passed over the value, because its run was erased.
+	Erased bool
 }
 
 // largeParts are what is stored of a large entry.

@@ -26,6 +26,8 @@ type Writer struct {
 	counts                countRows
 	removed               store.Bucket
 	addedRuns, addedBytes int
+	// passedOver counts the values of erased runs.
+	passedOver int
 }
 
 // scratch is memory that one Writer after another reuses.
@@ -81,9 +83,13 @@ type Stored struct {
 	Closed []*Summary
 	// FailedAgain are the writes that may have changed what a run failed of.
 	FailedAgain []FailedAgain
+	// Erased counts the entries that were passed over, because their runs were erased.
+	Erased int
 }
 
 // Put stores parsed values. Those of one key take effect in order, and an open entry never replaces a closed one.
+//
+// The values of an erased run are passed over, and marked as Erased.
 //
 // A value that is Refused marks its key, if that is stored open.
 //
@@ -91,11 +97,13 @@ type Stored struct {
 // closed. A worker that is behind reads the close when the open is announced, and finds the key gone at
 // the announcement of the close. That later moment is when the run really ended.
 func (w *Writer) Put(values []*Value) (stored Stored) {
+	runs := w.withoutErased(groupByRun(values))
 	before := w.addedRuns
-	for _, run := range groupByRun(values) {
+	for _, run := range runs {
 		w.putInOrder(run.values, &stored)
 	}
 	w.endRecord()
+	stored.Erased = w.passedOver
 	stored.NewRuns = w.addedRuns - before
 	if w.afterPut != nil {
 		w.ok(w.afterPut(w, &stored))

@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -49,15 +48,7 @@ func (db *DB) Rejects(n int) (rejects []wire.Reject, total int, err error) {
 // MergeRejects returns a page of several lists as one, newest first. Each must reach from its newest
 // reject to the end of that page.
 func MergeRejects(lists []wire.Page[wire.Reject], paging wire.Paging) (wire.Page[wire.Reject], error) {
-	var all []wire.Reject
-	var total int
-	for _, list := range lists {
-		all, total = append(all, list.Items...), total+list.TotalCount
-	}
-	slices.SortStableFunc(all, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
-	page, err := wire.PageOf(all, paging)
-	page.TotalCount = total
-	return page, err
+	return wire.MergePages(lists, paging, func(a, b wire.Reject) int { return b.Time.Compare(a.Time) })
 }
 
 // pushRing appends a value to a bucket that keeps the last size of them, and returns the one that fell out.

@@ -32,6 +32,8 @@ type Config struct {
 	Backup http.Handler
 	// Skip passes an order on to the feed that has stopped.
 	Skip func(context.Context, wire.SkipRequest) error
+	// Erase sends an erasure to every partition.
+	Erase func(context.Context, wire.EraseRequest) (wire.EraseOutcome, error)
 }
 
 // An API is the handler of every path under Prefix.
@@ -52,7 +54,11 @@ func New(config Config) *API {
 		a.route(q.Name, access.Reader, a.query(q), http.MethodGet, http.MethodPost)
 	}
 	for _, c := range a.Table.Commands() {
-		a.routeCommand(c.Name, a.command(c))
+		handle := a.command(c)
+		if c.Name == wire.EraseRuns.Name {
+			handle = a.erase
+		}
+		a.routeCommand(c.Name, handle)
 	}
 	a.routeCommand("admin/projections/{dict}/backfill", a.backfill)
 	a.routeCommand("admin/skip", a.skip)

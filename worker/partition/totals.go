@@ -54,25 +54,32 @@ func (g *Group) MergeLogIntake(ctx context.Context, req wire.Empty) (any, error)
 
 // MergeRejects merges whole lists from the top, since each store keeps only a thousand.
 func (g *Group) MergeRejects(ctx context.Context, paging wire.Paging) (any, error) {
+	parts, err := askFromTop(ctx, g, wire.ListRejects, paging, func(p wire.Paging) wire.Paging { return p })
+	if err != nil {
+		return nil, err
+	}
+	page, err := store.MergeRejects(parts, paging)
+	return &page, err
+}
+
+// askFromTop returns each partition's list from its first item to where the page that paging asks for could end.
+func askFromTop[Req, Item any](
+	ctx context.Context, g *Group, q wire.Query[Req, wire.Page[Item]], paging wire.Paging, request func(wire.Paging) Req,
+) ([]wire.Page[Item], error) {
 	offset, limit, err := paging.Window()
 	if err != nil {
 		return nil, err
 	}
 	members, wanted := g.current().members, min(offset, maxOffset)+limit
-	parts := make([]wire.Page[wire.Reject], len(members))
-	err = g.each(ctx, members, func(ctx context.Context, i, n int) error {
+	parts := make([]wire.Page[Item], len(members))
+	return parts, g.each(ctx, members, func(ctx context.Context, i, n int) error {
 		for part := &parts[i]; ; {
 			have := len(part.Items)
-			page, err := ask(ctx, g, n, wire.ListRejects, wire.Paging{Offset: have, Limit: new(min(wanted-have, wire.MaxLimit))})
+			page, err := ask(ctx, g, n, q, request(wire.Paging{Offset: have, Limit: new(min(wanted-have, wire.MaxLimit))}))
 			part.Items, part.TotalCount = append(part.Items, page.Items...), page.TotalCount
 			if err != nil || len(page.Items) == 0 || len(part.Items) >= min(wanted, part.TotalCount) {
 				return err
 			}
 		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	page, err := store.MergeRejects(parts, paging)
-	return &page, err
 }

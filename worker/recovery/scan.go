@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	scanCount = 1000
 	// readBytes bounds the values in memory, but for a single larger one.
 	readBytes = 8 << 20
 	// entryLifetime is the expiry that runtimes set. What is left of it tells when a key was written.
@@ -33,28 +32,7 @@ type cached struct {
 // scan gives the single keys that have usable values, a few at a time and perhaps twice, and counts the others.
 // It notes the packs, to be read later.
 func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
-	for addr, node := range r.valkey.Nodes() {
-		if valkeyconn.IsCluster(r.valkey) {
-			err := valkeyconn.CheckPrimary(valkeyconn.Call(ctx, node, node.B().Role().Build())[0])
-			if errors.Is(err, valkeyconn.ErrReplica) {
-				continue
-			}
-			if err != nil {
-				return fmt.Errorf("valkey at %s: %w", addr, err)
-			}
-		}
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			page, err := valkeyconn.Call(ctx, node, node.B().Scan().Cursor(cursor).Match(wire.LogKeyPrefix+"*").Count(scanCount).Build())[0].AsScanEntry()
-			if err != nil {
-				return fmt.Errorf("scan valkey at %s: %w", addr, err)
-			}
-			if err := r.readPage(ctx, page.Elements, each); err != nil {
-				return err
-			}
-			cursor = page.Cursor
-		}
-	}
-	return nil
+	return valkeyconn.Scan(ctx, r.valkey, wire.LogKeyPrefix+"*", func(names []string) error { return r.readPage(ctx, names, each) })
 }
 
 func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {

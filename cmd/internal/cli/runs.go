@@ -16,6 +16,7 @@ import (
 func newRunsCommand(a *app) *cobra.Command {
 	runs := group("runs", "Find runs and see what happened in them",
 		newRunsListCommand(a), newRunsShowCommand(a), newRunsEntryCommand(a), newRunsDiffCommand(a), newRunsExportCommand(a),
+		newRunsEraseCommand(a), newRunsErasuresCommand(a),
 		newRunsRerunCommand(a))
 	runs.Example = `  rp-dag runs list --status failed --since 2h
   rp-dag runs show exec-1a04d1ad80a-1`

@@ -24,7 +24,6 @@ func newRunsListCommand(a *app) *cobra.Command {
 		window    listWindow
 		onlyIDs   bool
 		cursor    string
-		words     string
 	)
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
@@ -37,7 +36,7 @@ func newRunsListCommand(a *app) *cobra.Command {
   rp-dag runs list --filter '{"durationMs":{"gt":5000}}' --limit 0 --json`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			filter, err := selection.filter()
+			req, err := selection.request()
 			if err != nil {
 				return err
 			}
@@ -45,7 +44,7 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			req := wire.ListExecutionsRequest{Filter: filter, Words: words, Search: selection.search, Cursor: cursor}
+			req.Cursor = cursor
 			page, err := fetchRuns(cmd, c, req, window)
 			if err != nil {
 				return err
@@ -53,8 +52,8 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if page.Partial && !a.json {
 				cmd.PrintErrln("Older runs were not searched, so more may match. A higher --limit goes on.")
 			}
-			if words != "" && selection.search == "" && !a.json && !onlyIDs {
-				defer cmd.PrintErrf("These were whole words. To look inside words too, which reads every run: --search %s\n", shellWord(words))
+			if req.Words != "" && selection.search == "" && !a.json && !onlyIDs {
+				defer cmd.PrintErrf("These were whole words. To look inside words too, which reads every run: --search %s\n", shellWord(req.Words))
 			}
 			if onlyIDs {
 				return a.show(cmd, page, func(out io.Writer) error { return printIDs(out, page.Items, runID) })
@@ -67,7 +66,6 @@ func newRunsListCommand(a *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&words, "words", "", "whole words that a run must all hold, found at once by index")
 	selection.addFlags(a, cmd)
 	window.addFlags(cmd, 20)
 	cmd.Flags().StringVar(&cursor, "cursor", "", "go on from the nextCursor that --json gave")

@@ -1,0 +1,253 @@
+package integration
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/integration/rig"
+	"github.com/rp-dag/rp-dag/internal/testenv"
+)
+
+const erasureTimes = `"startedAt":1788000000000,"endedAt":1788000000001`
+
+// personalRun is a run of a customer, and a node of it. Both hold the data.
+func personalRun(id, parent, status, data string) []rig.Entry {
+	fields := fmt.Sprintf(`"workflow":"pay.js","status":%q,%s,"labels":{"customer":%q},"params":%[3]q`, status, erasureTimes, data)
+	if parent != "" {
+		fields += fmt.Sprintf(`,"parentExecutionId":%q`, parent)
+	}
+	return []rig.Entry{personalNode(id, 1, status, data), rig.RunEntry(id, "{"+fields+"}")}
+}
+
+func personalNode(id string, seq int, state, data string) rig.Entry {
+	return rig.NodeEntry(id, seq, fmt.Sprintf(`{"seq":%d,"node":"n","kind":"node","state":%q,%s,"input":%q}`, seq, state, erasureTimes, data))
+}
+
+func storedIDs(r *rig.Rig) (ids []string) {
+	for _, run := range rig.Ask(r, wire.ListExecutions, wire.ListExecutionsRequest{Paging: wire.Paging{Limit: new(wire.MaxLimit)}}).Items {
+		ids = append(ids, run.ID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// awaitGoneFromValkey waits until no log key holds a text.
+func awaitGoneFromValkey(r *rig.Rig, text string) {
+	r.T.Helper()
+	testenv.Eventually(r.T, func() error {
+		for _, key := range rig.Surely(r.KV.Do(r.Ctx(), r.KV.B().Keys().Pattern(wire.LogKeyPrefix+"*").Build()).AsStrSlice()) {
+			if value, _ := r.KV.Do(r.Ctx(), r.KV.B().Get().Key(key).Build()).ToString(); strings.Contains(value, text) {
+				return fmt.Errorf("%s is still in Valkey", key)
+			}
+		}
+		return nil
+	})
+}
+
+// awaitFollowUp waits until the stream names a run in an erasure.
+func awaitFollowUp(r *rig.Rig, id string) {
+	r.T.Helper()
+	testenv.Eventually(r.T, func() error {
+		last, err := rig.Surely(r.JS.Stream(r.Ctx(), wire.StreamLog)).GetLastMsgForSubject(r.Ctx(), wire.EraseSubject(0))
+		if err == nil && !strings.Contains(string(last.Data), `"`+id+`"`) {
+			err = fmt.Errorf("the last erasure is %s", last.Data)
+		}
+		return err
+	})
+}
+
+func TestErasedRunsStayOut(t *testing.T) {
+	t.Parallel()
+	r, ann := rig.Start(t, "--keep-cache"), rand.Text()
+	before := filepath.Join(t.TempDir(), "before.tar.zst")
+	r.Commit(slices.Concat(personalRun("root", "", wire.Running, ann), personalRun("other", "", wire.Done, "bob"))...)
+	r.MustCLI("backup", before)
+	r.Commit(personalRun("child", "root", wire.Done, ann)...)
+	pack := rig.Pack(slices.Concat(personalRun("grandchild", "child", wire.Done, ann), personalRun("packed", "", wire.Done, "eve"))...)
+	r.Commit(pack)
+	r.Set(personalNode("root", 7, wire.Running, ann), rig.NodeEntry("root", 8, "not JSON "+ann))
+
+	// The backup has the root, but not the run that is named.
+	request := wire.EraseRequest{IDs: []string{"grandchild"}, Attribution: wire.Attribution{Actor: "dpo", Reason: "ticket 7"}}
+	request.RequestID = "first"
+	require.Equal(t, 3, rig.Send(r, wire.EraseRuns, request).Erased)
+	awaitFollowUp(r, "root")
+	require.Equal(t, 3, rig.Send(r, wire.EraseRuns, request).Erased, "a resend has the first outcome")
+	others := []string{"other", "packed"}
+	require.Equal(t, others, storedIDs(r))
+	awaitGoneFromValkey(r, ann)
+	require.Contains(t, rig.Surely(r.KV.Do(r.Ctx(), r.KV.B().Get().Key(pack.Key).Build()).ToString()), "eve")
+	require.Positive(t, rig.Surely(r.KV.Do(r.Ctx(), r.KV.B().Ttl().Key(pack.Key).Build()).AsInt64()))
+
+	record := rig.Ask(r, wire.ListErasures, wire.Paging{})
+	require.Len(t, record.Items, 1)
+	require.Equal(t, wire.Erasure{Time: record.Items[0].Time, Attribution: request.Attribution, IDs: request.IDs, Erased: 3}, record.Items[0])
+
+	// The runtime goes on, and starts children that the erasure never saw, the lower one first.
+	r.Commit(personalRun("late-2", "late-1", wire.Running, ann)...)
+	r.Commit(slices.Concat(personalRun("late-1", "root", wire.Running, ann), personalRun("root", "", wire.Done, ann))...)
+	r.Commit(rig.NodeEntry("root", 9, "not JSON "+ann), rig.Pack(personalRun("late-3", "late-2", wire.Done, ann)...))
+	require.Equal(t, others, storedIDs(r))
+	awaitGoneFromValkey(r, ann)
+
+	r.Set(personalRun("child", "root", wire.Done, ann)...)
+	r.MustCLI("recover", "--valkey", r.ValkeyURL)
+	r.MustCLI("replay", "--since", "1h")
+	require.Equal(t, others, storedIDs(r))
+	awaitGoneFromValkey(r, ann)
+	require.Zero(t, rig.Ask(r, wire.ListRejects, wire.Paging{}).TotalCount)
+
+	r.Stop()
+	r.MustCLI("check", "--data", r.Data)
+	r.MustCLI("restore", before, "--data", r.Data, "--force")
+	r.Start("--adopt")
+	r.AwaitDrained()
+	require.Equal(t, others, storedIDs(r), "after a restore")
+
+	r.Stop()
+	require.NoError(t, os.Remove(filepath.Join(r.Data, "log.db")))
+	r.Set(personalRun("child", "root", wire.Done, ann)...)
+	r.Start("--adopt")
+	r.AwaitDrained()
+	require.Equal(t, others, storedIDs(r), "after a rebuild")
+	awaitGoneFromValkey(r, ann)
+	assert.Contains(t, r.MustCLI("runs", "erasures"), "ticket 7")
+}
+
+func TestRemovedAndErasedBytesLeaveTheFiles(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, "--max-runs", "3")
+	// Each run holds its data while it is open, when it is closed, and in an entry that is stored in chunks.
+	write := func(id, last string) (data string) {
+		data = rand.Text()
+		r.Commit(personalRun(id, "", wire.Running, data)...)
+		r.Commit(personalNode(id, 2, wire.Done, data+strings.Repeat("x", 100<<10)), personalNode(id, 3, wire.Running, data))
+		r.Commit(personalRun(id, "", last, data)...)
+		return data
+	}
+	gone := []string{write("removed", wire.Done)}
+	for i := range 6 {
+		r.Commit(personalRun(fmt.Sprint("filler-", i), "", wire.Done, "filler")...)
+	}
+	gone = append(gone, write("erased", wire.Done), write("erased-open", wire.Running))
+	kept := []string{write("kept", wire.Done), write("kept-open", wire.Running)}
+	assert.Equal(t, "Erased 2 runs.\n", r.MustCLI("runs", "erase", "erased", "erased-open", "--yes"))
+	testenv.Eventually(t, func() error {
+		if slices.Contains(storedIDs(r), "removed") {
+			return fmt.Errorf("retention has yet to remove the first run")
+		}
+		return nil
+	})
+	require.NotEmpty(t, r.FilesHolding(r.Data, gone[1]), "the search finds what is there")
+
+	search := func(path string) {
+		t.Helper()
+		for _, data := range gone {
+			assert.Empty(t, r.FilesHolding(path, data))
+		}
+		for _, data := range kept {
+			assert.NotEmpty(t, r.FilesHolding(path, data), path)
+		}
+	}
+	live, stopped := filepath.Join(t.TempDir(), "live.tar.zst"), filepath.Join(t.TempDir(), "stopped.tar.zst")
+	r.MustCLI("backup", live)
+	search(live)
+
+	gone = append(gone, write("erased-later", wire.Running))
+	r.MustCLI("runs", "erase", "erased-later", "--yes")
+	r.Stop()
+	copied := t.TempDir()
+	require.NoError(t, os.CopyFS(copied, os.DirFS(r.Data)))
+	r.MustCLI("backup", stopped, "--data", copied)
+	search(stopped)
+	r.MustCLI("compact", "--data", r.Data)
+	search(r.Data)
+	r.MustCLI("check", "--data", r.Data)
+}
+
+func TestEraseReachesEveryPartition(t *testing.T) {
+	t.Parallel()
+	fleet := rig.StartFleet(onOwnNATS(t), 2)
+	r := fleet[0]
+	for n := range 2 {
+		for _, who := range []string{"ann", "bob", "eve"} {
+			id := fmt.Sprint(who, "-", n)
+			r.CommitTo(n, slices.Concat(personalRun(id, "", wire.Done, "nobody"), personalRun(id+"-child", id, wire.Done, who))...)
+		}
+	}
+	refused := func(code int, text string, args ...string) {
+		t.Helper()
+		result := r.CLI(append([]string{"runs", "erase"}, args...)...)
+		assert.Equal(t, code, result.Code, "%v: %s", args, result.Stderr)
+		assert.Contains(t, result.Stderr, text)
+	}
+	refused(2, "4 runs in 2 trees", "--label", "customer=ann")
+	refused(2, "4 runs in 2 trees", "--words", "BOB")
+	refused(2, "name the runs to erase", "--roots", "--yes")
+	refused(2, "--search is empty", "--search", "", "--workflow", "pay.js", "--yes")
+	refused(2, "--filter is empty", "--filter", "{}", "--yes")
+	refused(2, "not both", "ann-0", "--status", "done", "--yes")
+	assert.Contains(t, r.MustCLI("runs", "erase", "ann-1-child", "typo", "--dry-run"), "Not in the log, but kept out of it for 7 days: typo")
+	require.Len(t, storedIDs(r), 12)
+
+	assert.JSONEq(t, `{"ok":true,"erased":4}`, r.MustCLI("runs", "erase", "--label", "customer=ann", "--yes", "--json", "--reason", "ticket 7"))
+	for range 2 {
+		reply := fleet[1].PostAPI("eraseRuns", `{"requestId":"once","ids":["bob-0","bob-1"],"actor":"dpo"}`)
+		assert.JSONEq(t, `{"ok":true,"erased":4}`, reply.Body)
+	}
+	require.Equal(t, []string{"eve-0", "eve-0-child", "eve-1", "eve-1-child"}, storedIDs(r))
+	record := rig.Ask(r, wire.ListErasures, wire.Paging{Limit: new(3)})
+	assert.Equal(t, 4, record.TotalCount)
+	assert.Equal(t, []string{"dpo", "dpo", "ticket 7"}, []string{record.Items[0].Actor, record.Items[1].Actor, record.Items[2].Reason})
+
+	fleet[1].Stop()
+	refused(4, "nothing was erased", "--search", "eve", "--yes")
+	refused(4, "nothing was erased", "eve-0", "--yes")
+	assert.Equal(t, http.StatusServiceUnavailable, r.PostAPI("eraseRuns", `{"ids":["eve-0"]}`).Status)
+	assert.Equal(t, "eve-0", r.TreeOf("eve-0").Execution.ID)
+}
+
+func TestEraseRefusesWhatIsNoErasure(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, tokenFlags...)
+	r.Commit(rig.DoneRun("a"))
+	assert.Equal(t, http.StatusForbidden, r.PostAPI("eraseRuns", `{"ids":["a"]}`, asReader...).Status)
+	for body, cause := range map[string]string{
+		`{}`: "must name at least one run", `{"ids":["a",""]}`: "ids[1] has 0 bytes", `{"ids":"a"}`: "must be an array",
+		`{"ids":["a"],"dryRun":true}`: "unknown field", "{\"ids\":[\"a\xff\"]}": "not UTF-8",
+	} {
+		assert.Contains(t, r.PostAPI("eraseRuns", body, asWriter...).Field("error.message"), cause)
+		r.Publish(wire.EraseSubject(0), body)
+		r.AwaitDrained()
+		assert.Contains(t, rig.Ask(r, wire.ListRejects, wire.Paging{}).Items[0].Reason, cause)
+	}
+	// A runtime's subject takes no erasure.
+	r.Publish(wire.SubjectLogCommit, `{"ids":["a"]}`)
+	r.AwaitDrained()
+	require.Equal(t, []string{"a"}, storedIDs(r))
+
+	// Any number of ids goes in several commands.
+	ids := []string{"a"}
+	for i := range 3000 {
+		ids = append(ids, fmt.Sprint(strings.Repeat("x", 40), i))
+	}
+	outcome, err := r.Client.Erase(r.Ctx(), wire.EraseRequest{IDs: ids})
+	require.NoError(t, err)
+	require.Equal(t, 1, outcome.Erased)
+	var recorded []string
+	for _, erasure := range rig.Surely(client.Ask(r.Ctx(), r.Client, wire.ListErasures, wire.Paging{})).Items {
+		recorded = append(erasure.IDs, recorded...)
+	}
+	require.Equal(t, ids, recorded)
+}
