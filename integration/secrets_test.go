@@ -132,3 +132,62 @@ func TestOnlyTheFullTokenGetsASecretFromAnotherPartition(t *testing.T) {
 	assert.NotContains(t, entry(asReader), secret)
 	assert.Contains(t, entry(asReader), "[masked]")
 }
+
+func TestNoReaderSeesOrOverwritesASecretOfATrigger(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, tokenFlags...)
+	params := func(password, region string) string {
+		// The secret lies past the point at which a change's text is cut.
+		return fmt.Sprintf(`{"token":%q,"db":{"note":%q,"password":%[1]q},"region":%[3]q}`, password, strings.Repeat("x", 400), region)
+	}
+	shown := r.MustCLI("triggers", "create", "--id", "t", "--name", "T", "--topic", "order.paid", "--script", "w.js", "--json",
+		"--params", params("old-"+secret, "eu"), "--when", `headers["Key"] == params.token`)
+	shown += r.MustCLI("triggers", "update", "t", "--params", params(secret, "eu"), "--json")
+	runtimeGets := func() string {
+		return string(rig.Ask(r, wire.ActiveTriggersFor, wire.ActiveRequest{}).Durable[0].Params)
+	}
+
+	// What was listed is edited and sent back.
+	listed := string(rig.Surely(r.Client.Triggers(r.Ctx(), nil)).Items[0].Params)
+	require.Equal(t, params("[masked]", "eu"), listed)
+	assert.Equal(t, "true", r.PostAPI("updateTrigger", `{"id":"t","params":`+listed+`}`, asWriter...).Field("unchanged"))
+	shown += r.PostAPI("updateTrigger", `{"id":"t","params":`+params("[masked]", "us")+`}`, asWriter...).Body
+	require.Equal(t, params(secret, "us"), runtimeGets())
+	copied := r.PostAPI("createTrigger", `{"name":"Copy","topic":"a","script":"w.js","params":`+listed+`}`, asWriter...)
+	assert.Contains(t, copied.Field("error.message"), `in params, token is "[masked]"`)
+
+	exported := r.MustCLI("triggers", "export")
+	require.Equal(t, 2, strings.Count(exported, secret))
+	for _, file := range []string{exported, strings.ReplaceAll(exported, secret, "'[masked]'")} {
+		assert.Contains(t, r.MustCLI("triggers", "apply", "-f", r.TriggerFile(file), "--exit-code"), "1 unchanged")
+	}
+	rotated := r.TriggerFile(strings.ReplaceAll(exported, secret, "new-"+secret))
+	plan := r.MustCLI("triggers", "apply", "-f", rotated, "--dry-run")
+	assert.Contains(t, plan, "params.token")
+	shown += plan + r.MustCLI("triggers", "apply", "-f", rotated, "--json")
+	require.JSONEq(t, params("new-"+secret, "us"), runtimeGets())
+
+	history := rig.Ask(r, wire.TriggerHistory, wire.HistoryRequest{})
+	assert.Contains(t, history.Items[0].Changes, wire.FieldChange{Field: "params.token", From: "[masked]", To: "[masked]"})
+	assert.Equal(t, []wire.FieldChange{{Field: "params.region", From: `"eu"`, To: `"us"`}}, history.Items[1].Changes)
+
+	guess := `{"topic":"order.paid","data":{},"headers":{"Key":"new-` + secret + `"}}`
+	assert.Equal(t, "1", r.PostAPI("matchTriggers", guess, asWriter...).Field("items.#"))
+	assert.Equal(t, "0", r.PostAPI("matchTriggers", guess, asReader...).Field("items.#"), "a reader cannot try a guess")
+	for query, body := range map[string]string{"listTriggers": `{}`, "triggerHistory": `{"id":"t"}`, "matchTriggers": guess} {
+		shown += r.RawReply(query, body) + r.PostAPI(query, body, asWriter...).Body
+	}
+	for query, body := range map[string]string{"listTriggers": `{"reveal":true}`, "activeTriggers": `{}`} {
+		assert.Contains(t, r.PostAPI(query, body, asWriter...).Body, secret)
+		reply := r.PostAPI(query, body, asReader...).Body
+		assert.Contains(t, reply, "[masked]")
+		shown += reply
+	}
+	for _, path := range []string{"/triggers", "/trigger?id=t"} {
+		page := r.Fetch(http.MethodGet, path, "", asWriter...)
+		assert.Equal(t, http.StatusOK, page.Status, path)
+		shown += page.Body
+	}
+	shown += r.MustCLI("triggers", "list", "--json") + r.MustCLI("triggers", "history") + r.MustCLI("triggers", "delete", "t", "--json")
+	assert.NotContains(t, shown+r.RawReply("triggerHistory", `{}`), secret)
+}

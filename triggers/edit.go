@@ -43,6 +43,9 @@ func (e *edit) nextRevision(t wire.Trigger, m *consumer.Message) uint64 {
 }
 
 func (e *edit) create(c *wire.NewTrigger, m *consumer.Message) (any, error) {
+	if _, err := e.realParams(c.Params, nil, m); err != nil {
+		return nil, err
+	}
 	t := wire.Trigger{
 		ID: c.ID, Name: c.Name, Topic: c.Topic, Script: c.Script, Params: storedParams(c.Params), Durability: c.Durability,
 		Enabled: c.Enabled == nil || *c.Enabled, CreatedAt: m.Time.UTC(), UpdatedAt: m.Time.UTC(),
@@ -70,7 +73,11 @@ func (e *edit) update(u *wire.TriggerUpdate, m *consumer.Message) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := Updated(before, u)
+	restored := *u
+	if restored.Params, err = e.realParams(u.Params, before.Params, m); err != nil {
+		return nil, err
+	}
+	t, err := Updated(before, &restored)
 	if err != nil {
 		return nil, err
 	}

@@ -50,9 +50,9 @@ func (b *batch) apply(tx *consumer.Tx) error {
 		}
 		switch c := b.commands[i].(type) {
 		case *wire.NewTrigger:
-			return e.create(c, m)
+			return b.maskedOutcome(e.create(c, m))
 		case *wire.TriggerUpdate:
-			return e.update(c, m)
+			return b.maskedOutcome(e.update(c, m))
 		case *wire.TriggerDeletion:
 			return e.delete(c, m)
 		case *wire.FiringErasure:
@@ -86,6 +86,14 @@ func (b *batch) apply(tx *consumer.Tx) error {
 		b.Announce()
 	})
 	return nil
+}
+
+func (b *batch) maskedOutcome(outcome any, err error) (any, error) {
+	if edited, ok := outcome.(wire.TriggerOutcome); ok {
+		edited.Trigger = masked(b.config.Mask, edited.Trigger)
+		return edited, err
+	}
+	return outcome, err
 }
 
 // act carries out a command on firings, unless a store that has since been lost or restored did so.

@@ -61,13 +61,22 @@ func readChange(tx *bolt.Tx, revision uint64) (change wire.TriggerChange) {
 
 // readChangeOf is readChange for the nth change of an id.
 func readChangeOf(tx *bolt.Tx, id string, n uint64) wire.TriggerChange {
-	key, _ := store.BucketOf(tx, indexBucket).Lookup(indexKey(id, n))
-	if len(key) != 8 {
+	revision, found := revisionOf(tx, id, n)
+	if !found {
 		return wire.TriggerChange{ID: id, Damaged: true}
 	}
-	change := readChange(tx, binary.BigEndian.Uint64(key))
+	change := readChange(tx, revision)
 	change.ID = id
 	return change
+}
+
+// revisionOf returns the set's revision after the nth change of an id.
+func revisionOf(tx *bolt.Tx, id string, n uint64) (revision uint64, found bool) {
+	key, _ := store.BucketOf(tx, indexBucket).Lookup(indexKey(id, n))
+	if len(key) != 8 {
+		return 0, false
+	}
+	return binary.BigEndian.Uint64(key), true
 }
 
 func readHistory(tx *bolt.Tx, req wire.HistoryRequest) (page wire.Page[wire.TriggerChange], err error) {

@@ -7,6 +7,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
 	"github.com/rp-dag/rp-dag/triggers/condition"
 	"github.com/rp-dag/rp-dag/triggers/firing"
@@ -57,6 +58,9 @@ func (s *Service) Active(ctx context.Context, req wire.ActiveRequest) (wire.Acti
 			}
 		}
 	}
+	if !query.MayReveal(ctx) {
+		maskAll(s.config.Mask, active.Items, active.Durable, active.Draining)
+	}
 	return active, nil
 }
 
@@ -77,6 +81,10 @@ func (s *Service) Match(ctx context.Context, req wire.MatchRequest) (wire.Matche
 		if t.Topic == "" || !wire.TopicMatches(t.Topic, req.Topic) {
 			continue
 		}
+		// A condition that compares a secret with the event would confirm a guess.
+		if !query.MayReveal(ctx) {
+			t = masked(s.config.Mask, t)
+		}
 		verdict, err := s.Firings.Judge(t, event)
 		switch {
 		case err != nil:
@@ -92,6 +100,7 @@ func (s *Service) Match(ctx context.Context, req wire.MatchRequest) (wire.Matche
 			matches.Verdicts = append(matches.Verdicts, verdict)
 		}
 	}
+	maskAll(s.config.Mask, matches.Items, matches.Skipped, matches.Disabled)
 	return matches, ctx.Err()
 }
 
@@ -139,6 +148,11 @@ func (s *Service) List(ctx context.Context, req wire.TriggerListRequest) (list w
 	for i, t := range page.Items {
 		list.Items[i] = s.annotated(*t)
 	}
+	if req.Reveal && query.MayReveal(ctx) {
+		list.Mask = s.config.Mask.String()
+	} else {
+		maskAll(s.config.Mask, list.Items)
+	}
 	return list, err
 }
 
@@ -149,6 +163,9 @@ func (s *Service) History(ctx context.Context, req wire.HistoryRequest) (page wi
 	}
 	err = s.config.Store.View(func(tx *bolt.Tx) error {
 		page, err = readHistory(tx, req)
+		for i, change := range page.Items {
+			page.Items[i] = maskedChange(tx, s.config.Mask, change)
+		}
 		return err
 	})
 	return page, err

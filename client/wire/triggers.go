@@ -151,6 +151,7 @@ type TriggersChanged struct {
 type TriggerListRequest struct {
 	Paging
 	Filter json.RawMessage `json:"filter,omitempty" jsonschema:"conditions on id, name, topic, script, enabled, durable and schedule"`
+	Reveal bool            `json:"reveal,omitempty" jsonschema:"give the real params, for an export; the read-only token gets them masked all the same"`
 }
 
 // TriggerList is one page of triggers.
@@ -159,6 +160,7 @@ type TriggerList struct {
 	Revision uint64   `json:"revision" jsonschema:"of the whole set; pages with the same revision fit together"`
 	Stale    bool     `json:"stale,omitempty" jsonschema:"the worker cannot see the stream or has not caught up with it, so newer commands may wait"`
 	Damaged  []string `json:"damaged,omitempty" jsonschema:"ids of the triggers that are left out because they cannot be read"`
+	Mask     string   `json:"mask,omitempty" jsonschema:"with real params: the worker's --mask, for a caller that shows them"`
 }
 
 // ActiveRequest is the request of ActiveTriggersFor.

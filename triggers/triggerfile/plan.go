@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/triggers"
 )
@@ -43,6 +44,8 @@ type Options struct {
 	Prune bool
 	// DurableByDefault is what a new trigger is if the file does not say.
 	DurableByDefault bool
+	// Mask hides secrets in the steps' Changes.
+	Mask *mask.Masker
 }
 
 // NewPlan compares a file with what is stored.
@@ -64,7 +67,10 @@ func NewPlan(declared []Declaration, stored []wire.Trigger, options Options) (pl
 		if triggers.NeedsCapture(before, d.Trigger) {
 			plan.NewlyCaptured = append(plan.NewlyCaptured, d.Topic)
 		}
-		step := stepTo(d.Trigger, counterparts[i])
+		if d.Params, err = triggers.RestoreParams(d.Params, before.Params); err != nil {
+			return Plan{}, wire.Errorf(wire.BadRequest, "line %d: %v", d.Line, err)
+		}
+		step := stepTo(d.Trigger, counterparts[i], options.Mask)
 		named[step.Trigger.ID] = true
 		switch {
 		case step.growth > 0:
@@ -145,7 +151,7 @@ func pair(declared []Declaration, stored []wire.Trigger, prune bool) ([]*wire.Tr
 	return counterparts, errors.Join(faults...)
 }
 
-func stepTo(want wire.Trigger, stored *wire.Trigger) Step {
+func stepTo(want wire.Trigger, stored *wire.Trigger, hider *mask.Masker) Step {
 	if stored == nil {
 		return Step{Action: wire.ActionCreate, Trigger: want, growth: triggers.Size(want)}
 	}
@@ -153,7 +159,8 @@ func stepTo(want wire.Trigger, stored *wire.Trigger) Step {
 	if wire.SameJSON(want.Params, stored.Params) {
 		want.Params = stored.Params
 	}
-	return Step{Action: wire.ActionUpdate, Trigger: want, Changes: triggers.Diff(*stored, want), growth: triggers.Size(want) - triggers.Size(*stored)}
+	changes := triggers.MaskedDiff(hider, *stored, want)
+	return Step{Action: wire.ActionUpdate, Trigger: want, Changes: changes, growth: triggers.Size(want) - triggers.Size(*stored)}
 }
 
 // Command returns the step as a message. An update or a delete is refused if the trigger has

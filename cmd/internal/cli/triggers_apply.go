@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/yamlfile"
@@ -31,11 +33,11 @@ const maxFileFaults = 20
 func newTriggersExportCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "export",
-		Short:   "Print all triggers as a file for 'apply': YAML, or JSON with --json",
+		Short:   "Print all triggers, secrets included, as a file for 'apply': YAML, or JSON with --json",
 		Example: "  rp-dag triggers export > triggers.yaml",
 		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			list, err := a.allTriggers(cmd.Context(), nil)
+			list, err := a.exportTriggers(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -55,6 +57,15 @@ func newTriggersExportCommand(a *app) *cobra.Command {
 			})
 		},
 	}
+}
+
+// exportTriggers returns all triggers with their real params.
+func (a *app) exportTriggers(ctx context.Context) (list wire.TriggerList, err error) {
+	err = a.withWorker(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		list, err = c.ExportTriggers(ctx)
+		return err
+	})
+	return list, err
 }
 
 // An applyReport is what apply prints.
@@ -138,12 +149,17 @@ func (a *app) planTriggerFile(cmd *cobra.Command, path string, prune bool) (plan
 	if err != nil {
 		return plan, reportFileFaults(cmd, file.name, err)
 	}
-	stored, err := a.allTriggers(cmd.Context(), nil)
+	stored, err := a.exportTriggers(cmd.Context())
 	if err != nil {
 		return plan, fmt.Errorf("the file is valid, but cannot be compared with the stored triggers: %w", err)
 	}
+	hider, err := mask.New(strings.Split(stored.Mask, ",")...)
+	if err != nil {
+		return plan, err
+	}
 	byDefault := a.askDurableDefault(cmd)
-	plan, err = triggerfile.NewPlan(declared, stored.Items, triggerfile.Options{Prune: prune, DurableByDefault: byDefault.durable})
+	options := triggerfile.Options{Prune: prune, DurableByDefault: byDefault.durable, Mask: hider}
+	plan, err = triggerfile.NewPlan(declared, stored.Items, options)
 	if err == nil && plan.UsesDefault {
 		byDefault.explain(cmd, "'durable: false'")
 	}
