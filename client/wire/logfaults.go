@@ -16,7 +16,7 @@ func InOtherUnit(t int64) bool { return t >= 1e8 && !IsUnixMillis(t) }
 // A fieldRule says what a known field of an entry must hold, unless it is null or absent.
 type fieldRule struct {
 	name  string
-	holds func(member) bool
+	holds func(value []byte) bool
 }
 
 // Both lists start with the fields that may be needed, in this order.
@@ -34,17 +34,17 @@ var (
 	}
 )
 
-func isText(m member) bool   { return m.value[0] == '"' }
-func isObject(m member) bool { return m.value[0] == '{' }
+func isText(value []byte) bool   { return value[0] == '"' }
+func isObject(value []byte) bool { return value[0] == '{' }
 
-func isTime(m member) bool {
-	t, _ := m.number()
+func isTime(value []byte) bool {
+	t, _ := number(value)
 	return IsUnixMillis(t)
 }
 
-func isAtLeast(lowest int64) func(member) bool {
-	return func(m member) bool {
-		n, isNumber := m.number()
+func isAtLeast(lowest int64) func([]byte) bool {
+	return func(value []byte) bool {
+		n, isNumber := number(value)
 		return isNumber && n >= lowest
 	}
 }
@@ -52,7 +52,7 @@ func isAtLeast(lowest int64) func(member) bool {
 // KnownFields are the fields of an entry that the worker acts on. They share the entry's memory.
 type KnownFields struct {
 	rules []fieldRule
-	found [11]member
+	found [11][]byte
 }
 
 // ReadKnownFields reads an entry, which must be a valid JSON object, in one pass. Of a name that is
@@ -65,7 +65,7 @@ func ReadKnownFields(key Key, entry []byte) KnownFields {
 	for m := range members(entry) {
 		for i := range known.rules {
 			if known.rules[i].name == string(m.name) {
-				known.found[i] = m
+				known.found[i] = m.value
 				break
 			}
 		}
@@ -77,7 +77,7 @@ func ReadKnownFields(key Key, entry []byte) KnownFields {
 func (k *KnownFields) JSON(name string) []byte {
 	for i := range k.rules {
 		if k.rules[i].name == name && !isAbsent(k.found[i]) {
-			return k.found[i].value
+			return k.found[i]
 		}
 	}
 	return nil
@@ -98,7 +98,7 @@ func (k *KnownFields) Number(name string) (int64, bool) {
 	if value == nil {
 		return 0, false
 	}
-	return member{value: value}.number()
+	return number(value)
 }
 
 // Malformed names the fields that have the wrong type, hold a time that cannot be milliseconds, or are
@@ -121,13 +121,13 @@ func MalformedFields(key Key, entry []byte) []string {
 	return known.Malformed()
 }
 
-func isAbsent(m member) bool { return m.value == nil || m.value[0] == 'n' }
+func isAbsent(value []byte) bool { return value == nil || value[0] == 'n' }
 
-func hasEnded(state member) bool {
-	if state.value == nil {
+func hasEnded(state []byte) bool {
+	if state == nil {
 		return false
 	}
-	text := NormalState(state.text())
+	text := NormalState(member{value: state}.text())
 	return text == Done || text == Failed || text == Cancelled
 }
 

@@ -26,7 +26,10 @@ func members(object []byte) iter.Seq[member] {
 				return
 			}
 			name := start[:stringLen(start)]
-			rest = skipSpace(bytes.TrimPrefix(skipSpace(start[len(name):]), []byte(":")))
+			rest = skipSpace(start[len(name):])
+			if len(rest) > 0 && rest[0] == ':' {
+				rest = skipSpace(rest[1:])
+			}
 			n := valueLen(rest)
 			if n == 0 || !yield(member{unquote(name), rest[:n:n], start[:len(start)-len(rest)+n]}) {
 				return
@@ -60,42 +63,6 @@ func skipSpace(b []byte) []byte {
 	return b
 }
 
-// stringLen is the length of the JSON string at the start of b, with its quotes.
-func stringLen(b []byte) int {
-	for i := 1; i < len(b); i++ {
-		switch b[i] {
-		case '"':
-			return i + 1
-		case '\\':
-			i++
-		}
-	}
-	return len(b)
-}
-
-// valueLen is the length of the JSON value at the start of b.
-func valueLen(b []byte) int {
-	depth := 0
-	for i := 0; i < len(b); i++ {
-		switch b[i] {
-		case '"':
-			i += stringLen(b[i:]) - 1
-		case '{', '[':
-			depth++
-		case '}', ']':
-			depth--
-			if depth < 0 {
-				return i
-			}
-		case ',', ' ', '\t', '\r', '\n':
-			if depth == 0 {
-				return i
-			}
-		}
-	}
-	return len(b)
-}
-
 // unquote returns the text of a JSON string.
 func unquote(quoted []byte) []byte {
 	if len(quoted) >= 2 && bytes.IndexByte(quoted, '\\') < 0 {
@@ -117,18 +84,35 @@ func (m member) text() string {
 	return string(m.value)
 }
 
+func (m member) number() (int64, bool) { return number(m.value) }
+
 // number reads a number, without its fraction.
-func (m member) number() (int64, bool) {
-	if c := m.value[0]; c != '-' && (c < '0' || c > '9') {
+func number(value []byte) (int64, bool) {
+	if c := value[0]; c != '-' && (c < '0' || c > '9') {
 		return 0, false
 	}
-	if n, err := strconv.ParseInt(string(m.value), 10, 64); err == nil {
+	if n, ok := shortDigits(value); ok {
 		return n, true
 	}
-	if f, err := strconv.ParseFloat(string(m.value), 64); err == nil && math.Abs(f) < math.MaxInt64 {
+	if n, err := strconv.ParseInt(string(value), 10, 64); err == nil {
+		return n, true
+	}
+	if f, err := strconv.ParseFloat(string(value), 64); err == nil && math.Abs(f) < math.MaxInt64 {
 		return int64(f), true
 	}
 	return 0, false
+}
+
+// shortDigits reads what nearly every number in an entry is, much sooner than strconv.
+func shortDigits(text []byte) (n int64, ok bool) {
+	const cannotOverflow = 18
+	for _, c := range text {
+		if c < '0' || c > '9' {
+			return 0, false
+		}
+		n = 10*n + int64(c-'0')
+	}
+	return n, len(text) <= cannotOverflow
 }
 
 func (m member) integer() int {
