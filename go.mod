@@ -53,6 +53,7 @@ require (
 )
 
 require (
+	github.com/bits-and-blooms/bitset v1.30.3 // indirect
 	github.com/cenkalti/backoff/v7 v7.0.3 // indirect
 	github.com/coder/websocket v1.8.17 // indirect
 	github.com/go-logr/logr v1.4.4 // indirect

@@ -43,7 +43,8 @@ func forestTree(i, partitions int) (partition int, writes []rig.Entry) {
 		writes = append(writes, readsNode(id, seq+1, wire.Running, times), readsNode(id, seq+1, wire.Done, result))
 	}
 	if child := id + ":child"; random.IntN(3) == 0 {
-		writes = append(writes, readsLink(id, 6, status, child), readsNode(child, 1, status, times),
+		link := readsNode(id, 6, status, `"kind":"sub","childExecutionId":"`+child+`"`, times)
+		writes = append(writes, link, readsNode(child, 1, status, times),
 			readsRun(child, status, fields, fmt.Sprintf(`"parentExecutionId":%q`, id)))
 	}
 	if random.IntN(20) > 0 {

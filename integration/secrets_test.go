@@ -82,7 +82,7 @@ func TestNoReaderSeesASecretInTheLog(t *testing.T) {
 		return page.TotalCount
 	}
 	for _, guess := range []string{
-		`"search":"HUNTER"`, `"search":"pass_word\":\"h"`, `"filter":{"labels.apiKey":{"eq":"hunter2"}}`,
+		`"words":"hunter2"`, `"search":"HUNTER"`, `"search":"pass_word\":\"h"`, `"filter":{"labels.apiKey":{"eq":"hunter2"}}`,
 		`"filter":{"labels.apiKey":{"in":["hunter2"]}}`, `"filter":{"labels.apiKey":{"startsWith":"h"}}`,
 		`"filter":{"labels.auth":{"contains":"hunter"}}`, `"filter":{"labels.auth":{"eq":"{\"token\":\"hunter2\"}"}}`,
 	} {

@@ -43,6 +43,7 @@ func (w *Worker) wireLog(db *store.DB) {
 	})
 	w.startAsOwner(func(ctx context.Context) error { return intake.Run(ctx, eraser.Feed(feed)) })
 	w.startAsOwner(keeper.Run)
+	w.startAsOwner(w.newSealer(log, intake).Run)
 	w.startAsOwner(events.Run)
 
 	command := wire.CommitLog
@@ -73,6 +74,24 @@ func (w *Worker) newKeeper(log *runlog.Log, intake *consumer.Consumer) *retentio
 	return keeper
 }
 
+// behindMs is how long an announcement must have waited for sealing to give way to intake.
+const behindMs = 200
+
+func (w *Worker) newSealer(log *runlog.Log, intake *consumer.Consumer) *runlog.Sealer {
+	monitor := health.NewMonitor(w.log, "sealing")
+	w.problems.Add(func() []wire.Problem {
+		return monitor.Problem(wire.Problem{
+			Part: wire.PartLog, Code: "sealing_failing",
+			Remedy: "Mend the cause. Until then new runs take twice the room, and are found by reading them.",
+		})
+	})
+	return &runlog.Sealer{
+		Log: log, Report: monitor.Report,
+		Paused: func() bool { return w.roomFor(wire.StreamLog, log.DB) != nil },
+		Busy:   func(ctx context.Context) bool { return intake.Status(ctx).BacklogAgeMs > behindMs },
+	}
+}
+
 func (w *Worker) wireLogReads(log *runlog.Log) {
 	reader := logread.New(log, w.bus.MaxReply)
 	group := w.partitions
@@ -95,6 +114,9 @@ func (w *Worker) registerLogGauges(log *runlog.Log) {
 	}
 	gauge("rpdag_log_runs", "Runs in the store.", func(s *runlog.Snapshot) int64 { return int64(s.RunCount()) })
 	gauge("rpdag_log_live_bytes", "Size of the stored entries before compression.", (*runlog.Snapshot).LiveBytes)
+	gauge("rpdag_log_sealed_runs", "Runs that are in the index. Queries read the others.", func(s *runlog.Snapshot) int64 {
+		return int64(s.Index().Runs())
+	})
 	gauge("rpdag_log_stalled_runs", "Open runs that have been silent for --stall-after.", func(s *runlog.Snapshot) int64 {
 		return int64(s.StalledCount())
 	})

@@ -68,27 +68,58 @@ func (k blockKey) seqRanges() iter.Seq2[int, int] {
 	}
 }
 
+// A blockHead is a block's value: the index of its cells, and its bodies or where they lie.
+type blockHead struct {
+	count int
+	index []byte
+	// plain is the run's own entry if that is short, so that lists decompress little or nothing.
+	plain, compressed []byte
+	// ref is set in place of those two once the block is sealed.
+	ref slabRef
+}
+
+// sealedMark follows the count in a sealed block. Others have zero there, and version 1 had flags below this.
+const sealedMark = 64
+
+// decodeBlockHead returns a head without an index on an error.
+func decodeBlockHead(value []byte) blockHead {
+	d := decoder{rest: value}
+	count, mark := d.int(), d.uint()
+	h := blockHead{count: count, index: d.bytes()}
+	if mark == sealedMark {
+		h.ref = slabRef{d.uint(), d.span(), d.span()}
+	} else {
+		h.plain = d.bytes()
+		h.compressed = d.rest
+	}
+	if d.err != nil || count < 1 || count > len(h.index) {
+		return blockHead{}
+	}
+	return h
+}
+
+func (h *blockHead) appendSealed(value []byte) []byte {
+	value = appendBytes(append(appendInt(value, h.count), sealedMark), h.index)
+	return h.ref.bodies.appendTo(h.ref.plain.appendTo(appendInt(value, h.ref.slab)))
+}
+
 // A block is consecutive entries of one run. Its cells can be read without decompressing its bodies.
 type block struct {
-	key   blockKey
-	cells []cell
-	// plain is the run's own entry if that is short, so that lists decompress nothing.
-	plain, compressed []byte
-	bodies            []byte
+	blockHead
+	key    blockKey
+	cells  []cell
+	slab   *slab
+	bodies []byte
 }
 
 // decodeBlock returns a block without cells on an error.
 func decodeBlock(key, value []byte) (*block, error) {
-	d := decoder{rest: value}
-	count := d.int()
-	_ = d.uint() // See appendBlock.
-	index := decoder{rest: d.bytes()}
-	b := &block{key: key, plain: d.bytes()}
-	b.compressed = d.rest
-	if d.err != nil || count < 1 || count > len(index.rest) {
+	b := &block{key: key, blockHead: decodeBlockHead(value)}
+	if b.index == nil {
 		return b, errUndecodable
 	}
-	cells := make([]cell, count)
+	index := decoder{rest: b.index}
+	cells := make([]cell, b.count)
 	seq, at := wire.RunSeq, uint64(0)
 	for i := range cells {
 		seq += index.int()
@@ -108,15 +139,38 @@ func decodeBlock(key, value []byte) (*block, error) {
 	return b, index.err
 }
 
-func (b *block) isPlain(c cell) bool { return c.seq == wire.RunSeq && len(b.plain) > 0 }
+func (b *block) isPlain(c cell) bool {
+	return c.seq == wire.RunSeq && len(b.plain)+b.ref.plain.length > 0
+}
+
+// decompress makes bodies ready, and reports whether it could. Unless the block is sealed it uses a buffer, if
+// that is not nil, and grows it if need be.
+func (b *block) decompress(buffer *[]byte) bool {
+	switch {
+	case b.bodies != nil:
+	case b.slab != nil:
+		b.bodies = b.slab.text(b.ref.bodies)
+	case buffer == nil:
+		var err error
+		b.bodies, err = s2.Decode(nil, b.compressed)
+		return err == nil
+	default:
+		if bodies, err := s2.Decode((*buffer)[:cap(*buffer)], b.compressed); err == nil {
+			*buffer, b.bodies = bodies, bodies
+		}
+	}
+	return b.bodies != nil
+}
 
 // body is nil if the block cannot be decompressed.
 func (b *block) body(c cell) []byte {
-	if b.isPlain(c) {
+	switch {
+	case !b.isPlain(c):
+		b.decompress(nil)
+	case b.slab != nil:
+		return b.slab.text(b.ref.plain)
+	default:
 		return b.plain
-	}
-	if b.bodies == nil {
-		b.bodies, _ = s2.Decode(nil, b.compressed)
 	}
 	end := c.at + uint64(c.length)
 	if end < c.at || end > uint64(len(b.bodies)) {
@@ -157,7 +211,7 @@ func (p *packer) appendBlock(value []byte, pieces []piece) []byte {
 		p.bodies = append(append(p.bodies, e.text...), e.data...)
 		seq = e.seq
 	}
-	// The zero stands where version 1 had the flags, so that one decoder reads both.
+	// The zero says that it is not sealed.
 	value = appendBytes(append(appendInt(value, len(pieces)), 0), p.index)
 	return append(appendBytes(value, p.bodies[:plain]), p.compress(p.bodies[plain:])...)
 }

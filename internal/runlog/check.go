@@ -38,7 +38,7 @@ func Check(tx *bolt.Tx) error {
 			return fmt.Errorf("the counter %s says %d, but the runs have %d", name, counted, found[name])
 		}
 	}
-	if err := cmp.Or(s.checkForest(found), s.checkCounts(found)); err != nil {
+	if err := cmp.Or(s.checkForest(found), s.checkCounts(found), s.checkSlabs(found), s.checkIndex(found)); err != nil {
 		return err
 	}
 	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket, workflowCountsBucket, failureCountsBucket}
@@ -193,6 +193,10 @@ func describeRow(tx *bolt.Tx, bucket, key []byte) string {
 				return runName(run.ID)
 			}
 		}
+	case string(slabsBucket):
+		return s.runsInSlab(numberIn(key))
+	case string(segmentsBucket), string(segmentRunsBucket), string(postingsBucket), string(sealingBucket):
+		return "the index of sealed runs"
 	case string(looseBucket):
 		return s.runsInLooseRecord(key)
 	case string(workflowCountsBucket), string(failureCountsBucket):
@@ -214,6 +218,23 @@ func (s *Snapshot) runsInLooseRecord(key []byte) string {
 			return bytes.Equal(record, key)
 		}
 		if slices.ContainsFunc(s.looseCells(run), isInRecord) {
+			names = append(names, runName(run.ID))
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (s *Snapshot) runsInSlab(number uint64) string {
+	inSlab := map[uint64]bool{}
+	c := s.blocks.TolerantCursor()
+	for key, value := c.First(); key != nil; key, value = c.Next() {
+		if decodeBlockHead(value).ref.slab == number {
+			inSlab[numberIn(key)] = true
+		}
+	}
+	var names []string
+	for run := range s.Runs() {
+		if inSlab[run.ordinal] {
 			names = append(names, runName(run.ID))
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// everyShape stores loose, packed and chunked entries in open and closed trees, and returns them.
+// everyShape stores loose, packed, sealed and chunked entries in open and closed trees, and returns them.
 func (l *testLog) everyShape() map[wire.Key]string {
 	entries := map[wire.Key]string{}
 	for id, run := range map[string][2]string{
@@ -29,6 +29,10 @@ func (l *testLog) everyShape() map[wire.Key]string {
 		}
 	}
 	l.put(entries)
+	l.seal()
+	late := closedRuns("unsealed")
+	l.put(late)
+	maps.Copy(entries, late)
 	l.write(func(w *Writer) { w.Delete(w.Run([]byte("gone"))) })
 	maps.DeleteFunc(entries, func(key wire.Key, _ string) bool { return key.ExecutionID == "gone" })
 	return entries
@@ -154,7 +158,7 @@ func TestMendKeepsWhatIsLeftAndNamesTheRest(t *testing.T) {
 				}
 			}
 		})
-		holdsData := func(r row) bool { return strings.Contains("runs open loose blocks chunks", r.bucket) }
+		holdsData := func(r row) bool { return strings.Contains("runs open loose blocks chunks slabs", r.bucket) }
 		if !slices.ContainsFunc(rows, holdsData) {
 			require.Empty(t, lost, seed)
 		}

@@ -104,6 +104,9 @@ func (s *Snapshot) block(key blockKey) *block {
 	if value, _ := get(s.blocksCursor, key); value != nil {
 		b, err := decodeBlock(key, value)
 		s.ok(err)
+		if b.ref.slab != 0 {
+			b.useSlab(s.slab(b.ref.slab))
+		}
 		return b
 	}
 	b := &block{key: key}
@@ -113,4 +116,13 @@ func (s *Snapshot) block(key blockKey) *block {
 		}
 	}
 	return b
+}
+
+// useSlab takes nil for a slab that is damaged, which loses every entry.
+func (b *block) useSlab(s *slab) {
+	b.slab = s
+	for i := 0; s == nil && i < len(b.cells); i++ {
+		c := &b.cells[i]
+		c.flags, c.length = c.flags&^large|lost, 0
+	}
 }

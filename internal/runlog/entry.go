@@ -148,11 +148,9 @@ func (e Entry) Bytes(offset, n int) []byte {
 // Using unpacks the entry's block into a buffer, which it grows if need be, so that reading many
 // runs allocates little. Entries that used the buffer before must not be read again.
 func (e Entry) Using(buffer *[]byte) Entry {
-	if e.block != nil && e.block.bodies == nil && !e.block.isPlain(e.cell) {
+	if e.block != nil && e.Flags&lost == 0 && !e.block.isPlain(e.cell) {
 		// On an error, the next read meets it again and reports it.
-		if bodies, err := s2.Decode((*buffer)[:cap(*buffer)], e.block.compressed); err == nil {
-			*buffer, e.block.bodies = bodies, bodies
-		}
+		e.block.decompress(buffer)
 	}
 	return e
 }

@@ -104,6 +104,7 @@ func (w *Writer) Erase(trees []WholeTree, until time.Time) (removed int) {
 		for _, run := range tree.Runs {
 			ids = append(ids, string(run.ID))
 			if !run.Damaged && w.Run(run.ID) != nil {
+				w.scrub()
 				removed += w.removeWholeTree(w.TreeOf(run))
 			}
 		}

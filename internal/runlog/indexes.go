@@ -31,6 +31,7 @@ const (
 	looseStartsIndex
 	membersIndex
 	failedIndex
+	oversizeIndex
 )
 
 var indexes = [...]index{
@@ -39,6 +40,7 @@ var indexes = [...]index{
 	looseStartsIndex: {looseStartsBucket, looseStartKey, idAfter(numberBytes)},
 	membersIndex:     {membersBucket, memberKey, idAfter(memberIDAt)},
 	failedIndex:      {failedBucket, failedKey, idAfter(2 * numberBytes)},
+	oversizeIndex:    {oversizeBucket, oversizeKey, idAfter(0)},
 }
 
 func (s *Snapshot) index(i int) store.Bucket {
@@ -108,6 +110,7 @@ func (w *Writer) reindex(before, after *Summary) {
 		w.move(w.index(i), from, to)
 	}
 	w.counts.change(before, after)
+	w.noteUnsealed(before, after)
 	moved := before == nil || after == nil || before.StartedAt != after.StartedAt
 	if before != nil {
 		w.addedRuns, w.addedBytes = w.addedRuns-1, w.addedBytes-int(before.Bytes)

@@ -113,7 +113,7 @@ func (w *Writer) deleteLooseUpTo(offset uint64, size int) {
 const purgeRuns = 1024
 
 // purge deletes the loose records that exist when it is called, since they may hold entries of runs
-// that have been removed. It packs the entries that open runs have there.
+// that have been removed. It packs the entries that open runs have there. Then it purges what is sealed.
 func purge(db *store.DB) error {
 	log := &Log{DB: db, Now: time.Now}
 	var end uint64
@@ -128,7 +128,7 @@ func purge(db *store.DB) error {
 			return err
 		}
 	}
-	return nil
+	return log.purgeSealed()
 }
 
 // looseStart returns the offset of the first loose entry that the run wrote.

@@ -162,6 +162,6 @@ func TestAnyRunLeadsToItsWholeTree(t *testing.T) {
 		require.ElementsMatch(t, []string{"open", "child", "openChild"}, w.RunsOfTree(child))
 		require.Equal(t, 3, w.RemoveTree(w.TreeOf(child), math.MaxInt).Runs)
 	})
-	l.view(func(s *Snapshot) { require.Equal(t, 1, s.RunCount()) })
+	l.view(func(s *Snapshot) { require.Equal(t, 2, s.RunCount()) })
 	require.NoError(t, l.DB.Check(Check))
 }

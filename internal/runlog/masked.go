@@ -57,11 +57,18 @@ func entryObject(entry []byte) []byte {
 // Label returns one label of a run as a reader may see it. A value that is not a string is given as its JSON.
 func (s *Snapshot) Label(run *Summary, name string) ([]byte, bool) {
 	value, found := run.StoredLabel(name)
-	switch {
-	case found && s.mask.Hides(name):
-		return []byte(mask.Text), true
-	case len(value) > 0 && (value[0] == '{' || value[0] == '['):
-		return s.mask.JSON(value), true
+	if !found {
+		return nil, false
 	}
-	return value, found
+	return s.maskLabel(name, value), true
+}
+
+func (s *Snapshot) maskLabel(name string, value []byte) []byte {
+	switch {
+	case s.mask.Hides(name):
+		return []byte(mask.Text)
+	case len(value) > 0 && (value[0] == '{' || value[0] == '['):
+		return s.mask.JSON(value)
+	}
+	return value
 }

@@ -16,9 +16,11 @@ import (
 func mend(db *store.DB, lost func(what string)) error {
 	log := &Log{DB: db, Now: time.Now}
 	err := log.Update(func(w *Writer) {
+		w.dropIndex()
 		w.mendRunRows(lost)
 		w.mendIndexes()
 		w.mendEntries(lost)
+		w.findHolesAnew()
 		w.countAnew()
 		w.forest.damaged = true
 	})

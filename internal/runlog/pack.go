@@ -180,6 +180,7 @@ func (w *Writer) unpack(b *block, pieces []piece) []piece {
 		}
 	}
 	w.ok(w.blocks.Delete(b.key))
+	w.newHoles.add(b.ref)
 	return pieces
 }
 

@@ -138,6 +138,10 @@ func (w *Writer) removeRun(tree *Tree, run *Summary, treeStays bool) (rows int) 
 	}
 	if run.ordinal != 0 {
 		prefix := store.Uint64Key(run.ordinal)
+		// A run that has been written since it was sealed may still have blocks in slabs.
+		if w.bucket(slabsBucket).Sequence() > 0 {
+			w.spansOfBlocks(prefix, w.newHoles)
+		}
 		rows += w.deletePrefix(w.blocks, prefix)
 		if run.Bytes > largeEntry {
 			rows += w.deletePrefix(w.chunks, prefix)

@@ -2,8 +2,9 @@
 //
 // Each run has a small summary, so lists and counts never touch a payload. The entries of an open run
 // lie loose, appended as they come. When the run closes, or enough have gathered, they are packed
-// into compressed blocks, which are appended too. For retention, runs are grouped into trees and
-// trees into classes, whose sizes are kept as entries arrive.
+// into compressed blocks, which are appended too. A closed run that stays is sealed in the background:
+// its blocks move into shared slabs, and its words and fields into the index. For retention, runs are
+// grouped into trees and trees into classes, whose sizes are kept as entries arrive.
 //
 // Damage costs what it touches. A run with a damaged summary, and an entry with damaged bytes, are
 // still listed, marked and without their content. What is kept for retention is derived from the
@@ -15,6 +16,8 @@ import (
 	"cmp"
 	"encoding/binary"
 	"iter"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -24,8 +27,7 @@ import (
 )
 
 // Numbers in keys are big-endian. A slot is a seq plus one, which gives the run's own entry slot zero.
-// The buckets that are not listed here are in indexes.go, classes.go, removed.go, storedpacks.go, closing.go
-// and erase.go.
+// The other buckets are declared beside the code that uses them.
 var (
 	runsBucket   = []byte("runs")   // startedAt, id → summary, or nothing while the run is open
 	openBucket   = []byte("open")   // id of an open run → startedAt, summary
@@ -34,13 +36,13 @@ var (
 	chunksBucket = []byte("chunks") // ordinal, slot, index → part of a large entry
 )
 
-var buckets = append([][]byte{
+var buckets = slices.Concat([][]byte{
 	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
 	removedBucket, removedChildrenBucket, storedPacksBucket, countsBucket,
 	workflowCountsBucket, failureCountsBucket, failedBucket,
 	erasedBucket, ErasuresBucket, FollowUpsBucket,
-}, treeBuckets...)
+}, treeBuckets, sealBuckets)
 
 // Format is the log's file.
 var Format = store.Format{
@@ -68,6 +70,9 @@ type Log struct {
 	Mask *mask.Masker
 	// AfterPut, if set, ends each Put, in its transaction. An error fails that.
 	AfterPut func(*Writer, *Stored) error
+
+	// indexDamaged tells the Sealer what a reader has found.
+	indexDamaged atomic.Bool
 }
 
 // A Snapshot reads the log inside one transaction, on one goroutine. Every slice that it hands out
@@ -77,6 +82,7 @@ type Snapshot struct {
 	// Now is the time at which the snapshot was taken.
 	Now time.Time
 
+	log        *Log
 	tx         *bolt.Tx
 	stallAfter time.Duration
 	mask       *mask.Masker
@@ -90,6 +96,7 @@ type Snapshot struct {
 	// erasedCursor and indexBuckets are opened when they are first needed.
 	erasedCursor *store.Cursor
 	indexBuckets [len(indexes)]*store.Bucket
+	recentSlabs  [16]*slab
 }
 
 // View runs fn on a snapshot. A long one keeps the file from reusing its free pages.
@@ -102,7 +109,7 @@ func (l *Log) View(fn func(*Snapshot) error) error {
 }
 
 func (l *Log) snapshot(tx *bolt.Tx) *Snapshot {
-	s := &Snapshot{Now: l.Now(), tx: tx, stallAfter: l.StallAfter, mask: l.Mask}
+	s := &Snapshot{Now: l.Now(), log: l, tx: tx, stallAfter: l.StallAfter, mask: l.Mask}
 	s.runs, s.open, s.ids = s.bucket(runsBucket), s.bucket(openBucket), s.bucket(idsBucket)
 	s.loose, s.blocks, s.chunks = s.bucket(looseBucket), s.bucket(blocksBucket), s.bucket(chunksBucket)
 	s.runsCursor, s.openCursor = s.runs.TolerantCursor(), s.open.TolerantCursor()

@@ -93,6 +93,12 @@ func TestAnyWritesAndDeletesMatchAModel(t *testing.T) {
 					model[key] = raw
 				}
 			}
+			if step%9 == 0 && seed >= 2 {
+				l.seal()
+			}
+			if step%50 == 0 {
+				require.NoError(t, purge(l.DB))
+			}
 			if step%20 == 19 {
 				require.NoError(t, l.DB.View(Check), "seed %d, step %d", seed, step)
 				l.view(func(s *Snapshot) { requireModel(t, s, model) })
@@ -200,16 +206,15 @@ func TestParseTakesOnlyObjects(t *testing.T) {
 }
 
 func TestCheckFindsDamage(t *testing.T) {
-	for _, bucket := range buckets {
-		if bytes.HasPrefix(bucket, removedBucket) {
-			continue
-		}
+	for _, bucket := range slices.Concat(treeBuckets, sealBuckets, [][]byte{
+		runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket, countsBucket,
+		idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
+	}) {
 		l := newTestLog(t)
-		l.put(map[wire.Key]string{
-			wire.RunKey("open"):  `{"status":"running","parentExecutionId":"large"}`,
-			wire.RunKey("done"):  `{"status":"done"}`,
-			wire.RunKey("large"): fmt.Sprintf(`{"params":%q}`, strings.Repeat("p", 2*largeEntry)),
-		})
+		l.everyShape()
+		if bytes.Equal(bucket, oversizeBucket) {
+			l.putOversize("huge")
+		}
 		require.NoError(t, l.DB.View(Check))
 		require.NoError(t, l.DB.Update(func(tx *bolt.Tx) error {
 			first, _ := tx.Bucket(bucket).Cursor().First()

@@ -12,8 +12,11 @@ const Forever = math.MaxInt64 / 4
 // Stalled reports whether the run is open, and nothing in it or below it has been written for
 // StallAfter, or is waiting for a time less long ago than that.
 func (s *Snapshot) Stalled(run *Summary) bool {
+	if !run.Open() {
+		return false
+	}
 	since := s.Now.Add(-s.stallAfter).UnixMilli()
-	return run.Open() && !s.isActive(run, since) && !s.activeBelow(run, since)
+	return !s.isActive(run, since) && !s.activeBelow(run, since)
 }
 
 // StalledCount is the number of runs that are Stalled. It reads every open one.

@@ -20,10 +20,15 @@ type Writer struct {
 	// milliseconds on the clock of NATS.
 	AnnouncedAt int64
 
-	afterPut              func(*Writer, *Stored) error
-	looseWrites           looseWrites
-	forest                forest
-	counts                countRows
+	afterPut    func(*Writer, *Stored) error
+	looseWrites looseWrites
+	forest      forest
+	counts      countRows
+	sealing     sealing
+	// newHoles and unsealed are what the transaction has taken out of slabs and, by Order, out of segments.
+	newHoles              slabSpans
+	unsealed              []uint64
+	scrubbing             bool
 	removed               store.Bucket
 	addedRuns, addedBytes int
 	// passedOver counts the values of erased runs.
@@ -42,9 +47,13 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
-	w := &Writer{Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch), counts: countRows{}, afterPut: l.AfterPut}
+	w := &Writer{
+		Snapshot: l.snapshot(tx), scratch: scratches.Get().(*scratch),
+		counts: countRows{}, newHoles: slabSpans{}, afterPut: l.AfterPut,
+	}
 	w.removed = w.bucket(removedBucket)
 	w.openForest()
+	w.openSealing()
 	for _, appended := range []store.Bucket{
 		w.index(writtenIndex), w.index(looseStartsIndex), w.loose, w.blocks, w.chunks,
 	} {
@@ -60,6 +69,8 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w.trimLoose()
 	w.closeForest()
 	w.saveCounts()
+	w.saveHoles()
+	w.strikeUnsealed()
 	clear(w.pieces[:cap(w.pieces)])
 	scratches.Put(w.scratch)
 	w.ok(store.Count(tx, countRuns, w.addedRuns))

@@ -102,36 +102,48 @@ func (l *listing) add(s *runlog.Snapshot, run *runlog.Summary) {
 func (r *Reader) match(
 	ctx context.Context, selected Selection, take func(*runlog.Snapshot, *runlog.Summary) bool,
 ) (Tally, error) {
-	passes, err := runFields.Compile(selected.Filter)
+	where, err := runFields.Parse(selected.Filter)
 	if err != nil {
 		return Tally{}, err
 	}
 	l := &listing{take: take}
 	switch {
-	case selected.Search != "" || selected.Words != "":
-		err = r.search(ctx, selected, passes, l)
-	case filter.IsEmpty(selected.Filter):
-		err = r.log.View(func(s *runlog.Snapshot) error {
-			for run := range selected.From.runs(s) {
-				if !take(s, run) {
-					break
-				}
-			}
-			l.Total = s.RunCount()
-			return nil
-		})
+	case selected.Search != "":
+		err = r.search(ctx, selected, where.Passes, l)
+	case selected.Words == "" && filter.IsEmpty(selected.Filter):
+		err = r.listAll(selected.From, l)
 	default:
-		err = r.scanRuns(ctx, func(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) {
-			for run := range runs {
-				switch {
-				case !passes(candidate{run, s}):
-				case selected.From.isBehind(run):
-					l.Total++
-				default:
-					l.add(s, run)
-				}
-			}
-		})
+		var answered bool
+		answered, err = r.lookUp(ctx, selected, where, l)
+		if err == nil && !answered {
+			err = r.listByScan(ctx, selected.From, where.Passes, l)
+		}
 	}
 	return l.Tally, err
+}
+
+func (r *Reader) listAll(from Position, l *listing) error {
+	return r.log.View(func(s *runlog.Snapshot) error {
+		for run := range from.runs(s) {
+			if !l.take(s, run) {
+				break
+			}
+		}
+		l.Total = s.RunCount()
+		return nil
+	})
+}
+
+func (r *Reader) listByScan(ctx context.Context, from Position, passes filter.Predicate[candidate], l *listing) error {
+	return r.scanRuns(ctx, func(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary]) {
+		for run := range runs {
+			switch {
+			case !passes(candidate{run, s}):
+			case from.isBehind(run):
+				l.Total++
+			default:
+				l.add(s, run)
+			}
+		}
+	})
 }

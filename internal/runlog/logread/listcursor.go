@@ -55,6 +55,15 @@ func (p Position) isBehind(run *runlog.Summary) bool {
 	return order > 0 || order == 0 && p.Seq == pastRun
 }
 
+// isBehindStart reports whether every run with this start time does.
+func (p Position) isBehindStart(startedAt int64) bool {
+	if p.Key == nil {
+		return false
+	}
+	own, _ := splitSortKey(p.Key)
+	return startedAt > own
+}
+
 // A Tally is what going through the runs has found.
 type Tally struct {
 	// Total counts the runs that match. A search counts only those that it has passed.
