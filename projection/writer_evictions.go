@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -19,6 +20,8 @@ const (
 	// More than steadyLosses losses of the write counter within lossWindow are not answered with rewrites.
 	steadyLosses = 5
 	lossWindow   = time.Minute
+	// So many passes in a row that mend something are a problem.
+	driftingPasses = 3
 )
 
 // A shortage is what Valkey lacks and has no room for.
@@ -47,6 +50,8 @@ type suspicions struct {
 	shortage                shortage
 	// losses are the latest times at which the write counter was lost.
 	losses [steadyLosses + 1]time.Time
+	// mendingPasses is how many of the latest passes in a row have mended something.
+	mendingPasses int
 }
 
 // mayHaveLostKeys reports whether evictions since the writer's last look can have taken records. While
@@ -75,6 +80,17 @@ func (w *writer) noteMemory(now valkeyconn.Memory) {
 // isCrowded reports whether Valkey would evict keys to take a rewrite.
 func isCrowded(m valkeyconn.Memory) bool {
 	return m.Evicting != "" && !m.EvictsOnlyExpiring() && m.Evicted > 0 && m.Room < ampleRoom
+}
+
+// recurringLoss says how Valkey keeps losing what it is given, or is nil.
+func (s *suspicions) recurringLoss() error {
+	switch {
+	case s.keepsLosing():
+		return fmt.Errorf("valkey has lost the dictionaries' write counter more than %d times within a minute", steadyLosses)
+	case s.mendingPasses >= driftingPasses:
+		return fmt.Errorf("each of the last %d checks found records that Valkey had lost or changed", s.mendingPasses)
+	}
+	return nil
 }
 
 // noteLoss takes in a loss of the write counter, and reports whether to rewrite everything. Where that
@@ -117,7 +133,10 @@ func (w *writer) endPass() {
 	if p.urgent {
 		w.urgentAt, w.lastWasClean = time.Now().Add(max(time.Second, urgentRest*time.Since(p.began))), clean
 	}
-	if p.mended > 0 {
+	if p.mended == 0 {
+		w.mendingPasses = 0
+	} else {
+		w.mendingPasses++
 		w.config.Log.Warn().Int("records", p.mended).Msg("rewriting records that Valkey had lost or changed")
 	}
 	if p.shortage.bytes > 0 && w.shortage.bytes == 0 {

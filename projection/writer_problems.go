@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -51,13 +52,10 @@ func (e *Engine) Problems() (problems []wire.Problem) {
 		problems = slices.Concat(e.lateness(s), e.withheldProblems(withheld, count), parkedProblem(s))
 		return err
 	})
-	if e.suspected.Load().keepsLosing() {
-		problems = append(problems, wire.Problem{
-			Code:   "dictionaries_keep_vanishing",
-			Cause:  fmt.Sprintf("Valkey has lost the dictionaries' write counter more than %d times within a minute", steadyLosses),
-			Remedy: "Find what flushes, restarts or evicts in Valkey. Meanwhile the worker compares and mends at a slower pace.",
-		})
-	}
+	problems = append(problems, health.If(e.suspected.Load().recurringLoss(), wire.Problem{
+		Code:   "dictionaries_keep_vanishing",
+		Remedy: "Find what flushes Valkey, evicts in it or writes these keys. Meanwhile the worker mends at a slower pace.",
+	})...)
 	for i := range problems {
 		problems[i].Part = wire.PartDictionaries
 	}

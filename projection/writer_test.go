@@ -154,6 +154,26 @@ func TestLossesWithoutEndStopTheRewritesButNotTheMending(t *testing.T) {
 	require.Equal(t, []string{"dictionaries_keep_vanishing"}, h.problemCodes())
 }
 
+func TestEvictionsAreAProblemWhereInfoIsDenied(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartValkey(t, "--maxmemory-policy", "allkeys-lru")
+	h := openHarness(t, server.Connect())
+	h.fill("big", 3000)
+	h.settle()
+	limitMemory(server, -1<<20)
+	server.Command("ACL", "SETUSER", "default", "-info")
+	for range driftingPasses {
+		h.audit()
+	}
+	require.Contains(t, h.problemCodes(), "dictionaries_keep_vanishing")
+
+	server.Command("CONFIG", "SET", "maxmemory", "0")
+	h.audit()
+	require.True(t, new(h.verify("big")).Clean())
+	h.audit()
+	require.Zero(t, h.writer.mendingPasses)
+}
+
 func TestRemovalsGoOnAtMaxmemory(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartValkey(t)
