@@ -52,7 +52,7 @@ func fillForFlips(r *rig.Rig) (questions []question) {
 	}
 	r.Commit(entries...)
 	ask("listExecutions", `{}`)
-	ask("listExecutions", `{"workflow":"open"}`)
+	ask("listExecutions", `{"search":"open"}`)
 
 	space := fillFeeds(r)
 	var changes []string
@@ -144,7 +144,7 @@ func TestDamageByBitFlipsGivesRightAnswersOrErrors(t *testing.T) {
 						requireWithin(t, gjson.Parse(answers[q]), gjson.Parse(reply.Body), q.name+q.body)
 					} else {
 						require.GreaterOrEqual(t, reply.Status, http.StatusInternalServerError, "%v: %s", q, reply.Body)
-						require.Contains(t, reply.Body, "damaged", q)
+						require.Regexp(t, "damaged|fails its checksum", reply.Body, q)
 					}
 				}
 				require.Equal(t, projected, r.ValkeyContents("dict:*"))
