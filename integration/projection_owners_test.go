@@ -125,6 +125,26 @@ func TestProjectionOfACopyBesideItsOriginalIsASecondDeployment(t *testing.T) {
 	require.NotEmpty(t, p.Read("colours:en:blue"))
 }
 
+func TestProjectionAfterRestoringABackupOfTheFirstReleaseIsTheSameDeployment(t *testing.T) {
+	t.Parallel()
+	p := rig.DictRig{Rig: rig.New(t)}
+	for _, format := range fixtureFormats {
+		unpackFixture(t, format, p.Data)
+	}
+	archive := filepath.Join(t.TempDir(), "backup.tar.zst")
+	p.MustCLI("backup", archive, "--data", p.Data)
+	p.Start()
+	p.Settle()
+	require.NotEmpty(t, p.List("KEYS", "rpdag:projection:owner:*"))
+	p.Stop()
+
+	restored := besideOnOneValkey(p)
+	restored.MustCLI("restore", archive, "--data", restored.Data)
+	restored.Start("--adopt")
+	restored.Settle()
+	restored.MustCLI("dict", "verify")
+}
+
 func TestDropRemovesTheLeftoversOfADictionaryWithoutAMark(t *testing.T) {
 	t.Parallel()
 	p := rig.DictRig{Rig: rig.Start(t)}

@@ -6,6 +6,7 @@
 package store
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -112,13 +113,14 @@ func (db *DB) ID() (id string) {
 
 var deploymentKey = []byte("deployment")
 
-// Deployment is the id of the deployment that the store last served, or empty. ChangeID leaves it as it is.
+// Deployment is the id of the deployment that the store last served. Until one is set it is the store's
+// own first id, which a backup of version 1 has too. ChangeID leaves it as it is.
 func (db *DB) Deployment() (id string) {
 	_ = db.View(func(tx *bolt.Tx) error {
 		id = string(BucketOf(tx, metaBucket).Get(deploymentKey))
 		return nil
 	})
-	return id
+	return cmp.Or(id, db.ID())
 }
 
 // SetDeployment records whom the store serves, for its backups to tell.
@@ -138,7 +140,12 @@ func (db *DB) Migrated() (migrated bool) {
 func noteMigrated(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(migratedKey, []byte("1")) }
 
 // ChangeID gives the store a new id, so that its earlier copies no longer count as the same store.
-func (db *DB) ChangeID() error { return db.Update(writeNewID) }
+func (db *DB) ChangeID() error {
+	deployment := db.Deployment()
+	return db.Update(func(tx *bolt.Tx) error {
+		return errors.Join(BucketOf(tx, metaBucket).Put(deploymentKey, []byte(deployment)), writeNewID(tx))
+	})
+}
 
 func writeNewID(tx *bolt.Tx) error { return BucketOf(tx, metaBucket).Put(idKey, []byte(rand.Text())) }
 

@@ -49,10 +49,6 @@ func (l *Lease) claim(ctx context.Context, current Record) error {
 		return err
 	}
 	if mismatch != "" {
-		// The store's id may be all that names the deployment, and is about to change.
-		if err := l.saveDeployment(); err != nil {
-			return err
-		}
 		// With new ids, the stores that are replaced can never be taken for the owner again.
 		for _, db := range l.config.Stores {
 			if err := db.ChangeID(); err != nil && db.Err() == nil {

@@ -47,12 +47,12 @@ func (l *Lease) findDeployment(current Record) error {
 	if err != nil {
 		return err
 	}
-	// Before a deployment has an id, its first store's serves. So a backup from that time has it too.
-	stored := cmp.Or(db.Deployment(), db.ID())
+	stored := db.Deployment()
 	switch {
 	case former.Applied == 0 && position.Applied > 0:
 		found = &deployment{ID: stored, Inherited: true}
 	case found == nil:
+		// The first release recorded only the store's id, which is what that store takes for its deployment's.
 		found = &deployment{ID: cmp.Or(former.ID, stored)}
 	}
 	l.deployment.Store(found)
