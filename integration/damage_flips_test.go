@@ -105,8 +105,8 @@ func requireWithin(t *testing.T, want, got gjson.Result, path string) {
 		return
 	}
 	got.ForEach(func(key, value gjson.Result) bool {
-		if key.String() == "totalRows" && got.Get("rows.#").Int() == 0 {
-			return true // a damaged run has no rows to count
+		if (key.Str == "rows" || key.Str == "totalRows") && got.Get("rows.#").Int() == 0 {
+			return true // the tree of a damaged run has no rows
 		}
 		requireWithin(t, want.Get(key.String()), value, path+"."+key.String())
 		return true

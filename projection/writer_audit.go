@@ -19,7 +19,9 @@ const (
 	slowSlice, urgentSlice, tripWeight = 1024, 16 << 10, 128
 	// slowRest is how many times its own length the writer rests after a slow slice. That keeps the
 	// audit under a fiftieth of a core, the worker's and Valkey's time together.
-	slowRest = 80
+	slowRest = 200
+	// longestRest bounds that, since a slice that waited for a busy machine has not used it.
+	longestRest = 5 * time.Second
 	// passRest comes before each slow pass.
 	passRest = 15 * time.Second
 	// auditQueue is the longest queue beside which the audit goes on.
@@ -97,7 +99,7 @@ func (w *writer) audit(ctx context.Context) (busy bool, err error) {
 	case w.pass == nil && w.auditedStrays == nil:
 		w.auditAt = w.passAt
 	default:
-		w.auditAt = time.Now().Add(min(time.Since(began), time.Second) * slowRest)
+		w.auditAt = time.Now().Add(min(time.Since(began)*slowRest, longestRest))
 	}
 	return len(drifts) > 0, nil
 }
