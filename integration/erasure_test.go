@@ -2,6 +2,7 @@ package integration
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -145,7 +147,7 @@ func TestRemovedAndErasedBytesLeaveTheFiles(t *testing.T) {
 	assert.Equal(t, "Erased 2 runs.\n", r.MustCLI("runs", "erase", "erased", "erased-open", "--yes"))
 	testenv.Eventually(t, func() error {
 		if slices.Contains(storedIDs(r), "removed") {
-			return fmt.Errorf("retention has yet to remove the first run")
+			return errors.New("retention has yet to remove the first run")
 		}
 		return nil
 	})
@@ -173,6 +175,54 @@ func TestRemovedAndErasedBytesLeaveTheFiles(t *testing.T) {
 	search(stopped)
 	r.MustCLI("compact", "--data", r.Data)
 	search(r.Data)
+	r.MustCLI("check", "--data", r.Data)
+}
+
+func awaitSealed(r *rig.Rig, runs int) {
+	r.T.Helper()
+	testenv.Eventually(r.T, func() error {
+		metrics := r.Fetch(http.MethodGet, "/metrics", "", asReader...).Body
+		if !strings.Contains(metrics, fmt.Sprintf("\nrpdag_log_sealed_runs %d\n", runs)) {
+			return fmt.Errorf("not yet %d runs are sealed", runs)
+		}
+		return nil
+	})
+}
+
+// Sealed runs share compressed blocks and an index with their neighbours, which stay.
+func TestRemovedAndErasedBytesLeaveSealedBlocks(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, "--max-runs", "40")
+	var data []string
+	var entries []rig.Entry
+	for i := range 40 {
+		data = append(data, rand.Text())
+		entries = append(entries, personalRun(fmt.Sprint("run-", i), "", wire.Done, data[i])...)
+	}
+	r.Commit(entries...)
+	awaitSealed(r, 40)
+	r.Commit(personalRun("one-more", "", wire.Done, "filler")...)
+	testenv.Eventually(t, func() error {
+		if slices.Contains(storedIDs(r), "run-0") {
+			return errors.New("retention has yet to remove the first run")
+		}
+		return nil
+	})
+	search := func(path string, gone ...string) {
+		t.Helper()
+		for _, text := range gone {
+			assert.Empty(t, r.FilesHolding(path, text))
+		}
+		assert.NotEmpty(t, r.FilesHolding(path, data[39]), path)
+	}
+	backup := filepath.Join(t.TempDir(), "backup.tar.zst")
+	r.MustCLI("backup", backup)
+	search(backup, data[0])
+
+	assert.Equal(t, "Erased 1 run.\n", r.MustCLI("runs", "erase", "--words", data[20], "--yes"))
+	r.Stop()
+	r.MustCLI("compact", "--data", r.Data)
+	search(r.Data, data[0], data[20])
 	r.MustCLI("check", "--data", r.Data)
 }
 
@@ -250,4 +300,75 @@ func TestEraseRefusesWhatIsNoErasure(t *testing.T) {
 		recorded = append(erasure.IDs, recorded...)
 	}
 	require.Equal(t, ids, recorded)
+}
+
+func TestErasingARunTakesTheEventOfItsFiring(t *testing.T) {
+	t.Parallel()
+	r, before := rig.Start(t), filepath.Join(t.TempDir(), "before.tar.zst")
+	r.AddDurable("pay", "order.paid", wire.Durability{})
+	r.AddDurable("never", "order.paid", wire.Durability{When: "false"})
+	done, waiting, kept := rand.Text(), rand.Text(), rand.Text()
+	fired, stop := collectFirings(r)
+	emit(r, "order.paid", done)
+	first := testenv.Receive(t, fired).ID
+	r.AwaitFirings("pay", wire.FiringDone, 1)
+	stop()
+	// The first try of this firing has made a run, and has not been acknowledged.
+	emit(r, "order.paid", waiting)
+	second := r.AwaitFirings("pay", wire.FiringWaiting, 1)[0].ID
+	r.AwaitFirings("never", wire.FiringSkipped, 2)
+	r.Commit(rig.DoneRun(first), rig.RunEntry("own-id", `{"status":"failed","labels":{"firing":"`+second+`"}}`))
+	r.MustCLI("backup", before)
+
+	r.MustCLI("runs", "erase", first, "own-id", "--yes")
+	r.AwaitFirings("pay", wire.FiringWaiting, 0)
+	emit(r, "order.paid", kept)
+	r.AwaitFirings("pay", wire.FiringWaiting, 1)
+	requireGone := func() {
+		t.Helper()
+		for _, id := range []string{first, second} {
+			require.Zero(t, rig.Ask(r, wire.GetFiring, wire.FiringRequest{ID: id}).Size)
+		}
+		testenv.Eventually(t, func() error {
+			if n := rig.Surely(r.JS.Stream(r.Ctx(), wire.StreamEvents)).CachedInfo().State.Msgs; n > 0 {
+				return fmt.Errorf("%d events that were read are not purged", n)
+			}
+			return nil
+		})
+		r.Stop()
+		r.MustCLI("compact", "--data", r.Data)
+		assert.Empty(t, r.FilesHolding(r.Data, done))
+		assert.Empty(t, r.FilesHolding(r.Data, waiting))
+		assert.NotEmpty(t, r.FilesHolding(r.Data, kept))
+	}
+	requireGone()
+
+	r.MustCLI("restore", before, "--data", r.Data, "--force")
+	r.Start("--adopt")
+	r.AwaitDrained()
+	requireGone()
+}
+
+func TestAnErasedEventIsNotReadAgainFromItsStream(t *testing.T) {
+	t.Parallel()
+	r, before, ann := startOnOutsideNATS(t), filepath.Join(t.TempDir(), "before.tar.zst"), rand.Text()
+	rig.Surely(r.JS.CreateStream(r.Ctx(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"order.>"}}))
+	r.AddDurable("pay", "order.paid", wire.Durability{})
+	emit(r, "order.paid", "earlier")
+	r.AwaitFirings("pay", wire.FiringWaiting, 1)
+	r.MustCLI("backup", before)
+	emit(r, "order.paid", ann)
+	id := r.AwaitFirings("pay", wire.FiringWaiting, 2)[0].ID
+	r.Commit(rig.DoneRun(id))
+	r.MustCLI("runs", "erase", id, "--yes")
+	r.AwaitFirings("pay", wire.FiringWaiting, 1)
+
+	r.Stop()
+	r.MustCLI("restore", before, "--data", r.Data, "--force")
+	r.Start("--adopt")
+	emit(r, "order.paid", "later")
+	fired, _ := collectFirings(r)
+	expectBodies(t, fired, "earlier", "later")
+	r.Stop()
+	assert.Empty(t, r.FilesHolding(r.Data, ann))
 }

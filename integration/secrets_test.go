@@ -75,7 +75,8 @@ func TestNoReaderSeesASecretInTheLog(t *testing.T) {
 	}
 	assert.NotContains(t, r.MustCLI("runs", "diff", "a", "good"), secret)
 
-	// No answer depends on whether a guess is right.
+	// No answer depends on whether a guess is right, from the index or from the run that is still open.
+	awaitSealed(r, 2)
 	count := func(selection string) int {
 		var page wire.Page[wire.Run]
 		require.NoError(t, wire.Decode([]byte(r.RawReply("listExecutions", "{"+selection+"}")), &page))
@@ -90,7 +91,7 @@ func TestNoReaderSeesASecretInTheLog(t *testing.T) {
 	}
 	for _, selection := range []string{
 		`"filter":{"labels.apiKey":{"notEq":"hunter2"}}`, `"filter":{"labels.apiKey":{"eq":"[masked]"}}`,
-		`"filter":{"labels.order":{"eq":"42"}}`, `"search":"ann"`,
+		`"filter":{"labels.order":{"eq":"42"}}`, `"search":"ann"`, `"words":"ann"`,
 	} {
 		assert.Equal(t, 3, count(selection), selection)
 	}
@@ -111,11 +112,12 @@ func TestNoReaderSeesASecretInTheLog(t *testing.T) {
 	tree := r.TreeOf("a")
 	assert.JSONEq(t, `{"user":"[masked]","db":[{"pass_word":"hunter2"}]}`, string(tree.Execution.Params))
 	assert.Equal(t, wire.Failed, tree.Rows[0].State)
-	assert.Zero(t, count(`"search":"ann"`))
+	assert.Zero(t, count(`"search":"ann"`)+count(`"words":"ann"`))
 	r.Stop()
 	r.Start("--mask", "")
 	assert.NotContains(t, r.RawReply("executionTree", `{"id":"a"}`), "[masked]")
 	assert.Equal(t, 3, count(`"search":"HUNTER"`))
+	assert.Equal(t, 3, count(`"words":"hunter2"`))
 }
 
 func TestOnlyTheFullTokenGetsASecretFromAnotherPartition(t *testing.T) {

@@ -13,8 +13,9 @@ import (
 
 var zstdMagic = []byte{0x28, 0xB5, 0x2F, 0xFD}
 
-// FilesHolding returns the files at or under a path that hold a text, also inside zstd frames at any offset and depth.
-// The text must be random, as rand.Text is: S2 then keeps it as it is, but perhaps for its ends.
+// FilesHolding returns the files at or under a path that hold a text or its lower case, as an index would, also
+// inside zstd frames at any offset and depth. The text must be random, as rand.Text is: S2 then keeps it
+// as it is, but perhaps for its ends.
 func (r *Rig) FilesHolding(path, text string) (files []string) {
 	r.T.Helper()
 	err := filepath.WalkDir(path, func(file string, entry fs.DirEntry, err error) error {
@@ -32,7 +33,7 @@ func (r *Rig) FilesHolding(path, text string) (files []string) {
 }
 
 func holds(content, text []byte, depth int) bool {
-	if bytes.Contains(content, text) {
+	if bytes.Contains(content, text) || bytes.Contains(content, bytes.ToLower(text)) {
 		return true
 	}
 	decoder := Surely(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)))

@@ -105,7 +105,8 @@ type Engine struct {
 
 	arrangeNow, trackNow, dispatchNow, scheduleNow signal
 	arranging, dispatching, scheduling, observing  *health.Monitor
-	trimming                                       *health.Monitor
+	eraseNow                                       signal
+	trimming, erasing                              *health.Monitor
 }
 
 // New returns an Engine that does nothing until Run.
@@ -118,6 +119,8 @@ func New(config Config) *Engine {
 		dispatching: health.NewMonitor(config.Log, "publishing firings"),
 		scheduling:  health.NewMonitor(config.Log, "firing schedules"),
 		observing:   health.NewMonitor(config.Log, "following firings"),
+		eraseNow:    newSignal(),
+		erasing:     health.NewMonitor(config.Log, "taking erased firings out of "+wire.StreamFirings),
 		trimming:    health.NewMonitor(config.Log, "removing old firings"),
 	}
 	e.edits.wanted, e.edits.attempted = 1, make(chan struct{})
@@ -139,6 +142,7 @@ func (e *Engine) Run(ctx context.Context) error {
 		{e.whenUsed(e.dispatch), e.dispatchNow, e.dispatching},
 		{e.whenUsed(newScheduler(e, time.Now).step), e.scheduleNow, e.scheduling},
 		{e.whenUsed((&trimmer{engine: e}).step), nil, e.trimming},
+		{e.finishErasures, e.eraseNow, e.erasing},
 	} {
 		group.Go(func() error { return e.repeat(ctx, t) })
 	}

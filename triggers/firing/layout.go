@@ -21,6 +21,8 @@ var (
 	sourcesBucket = []byte("event-sources")
 	// schedulesBucket maps a queue's name to the last scheduled time that fired.
 	schedulesBucket = []byte("schedules")
+	// erasedBucket maps the id of a firing to its erasure.
+	erasedBucket = []byte("firings-erased")
 	// stateBucket has the progress under progressKey, and the latest loss under lossKey.
 	stateBucket = []byte("firings-state")
 )
@@ -33,7 +35,7 @@ const (
 )
 
 // Buckets are the engine's part of triggers.db.
-var Buckets = [][]byte{recordsBucket, openBucket, sourcesBucket, schedulesBucket, stateBucket}
+var Buckets = [][]byte{recordsBucket, openBucket, sourcesBucket, schedulesBucket, erasedBucket, stateBucket}
 
 func openPrefix(p phase, queue string) []byte { return []byte(string(p) + queue + " ") }
 
@@ -89,6 +91,7 @@ func recordsBefore(tx *bolt.Tx, id string) iter.Seq[*record] {
 func (e *Engine) putRecords(tx *bolt.Tx, records ...*record) error {
 	all, open := store.BucketOf(tx, recordsBucket), store.BucketOf(tx, openBucket)
 	all.SetFillPercent(1)
+	keepErased(tx, records)
 	existing := all.Cursor()
 	var encoded []byte
 	var last uint64

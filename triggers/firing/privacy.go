@@ -4,34 +4,10 @@ import (
 	"bytes"
 
 	"github.com/nats-io/nats.go"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/mask"
-	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/triggers/condition"
 )
-
-const reasonErased = "its event was erased"
-
-// Erase carries out wire.EraseFirings. The records stay, so that a firing is still known to have happened.
-func (e *Engine) Erase(tx *bolt.Tx, req *wire.FiringErasure) (wire.FiringErasureOutcome, error) {
-	outcome := wire.FiringErasureOutcome{Result: wire.Accepted}
-	for _, id := range req.IDs {
-		r, _ := getRecord(tx, id)
-		if r == nil || r.reason == reasonErased {
-			continue
-		}
-		if r.isOpen() {
-			r.phase = skipped
-		}
-		r.event, r.reason = event{}, reasonErased
-		if err := e.putRecords(tx, r); err != nil {
-			return outcome, err
-		}
-		outcome.Erased++
-	}
-	return outcome, nil
-}
 
 func (e *Engine) maskedHeader(header nats.Header) (masked nats.Header) {
 	for name, values := range header {

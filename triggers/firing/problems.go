@@ -92,6 +92,10 @@ func (e *Engine) Outages() (problems []wire.Problem) {
 		Part: wire.PartTriggers, Code: "firings_stuck",
 		Remedy: "Mend the cause. Firings wait in the worker's store meanwhile.",
 	})...)
+	problems = append(problems, health.If(e.erasing.Err(), wire.Problem{
+		Part: wire.PartTriggers, Code: "erasure_in_firings",
+		Remedy: "Let the worker get and delete messages of " + wire.StreamFirings + ". Until then, erased firings may still reach a runtime.",
+	})...)
 	e.capture.mu.Lock()
 	defer e.capture.mu.Unlock()
 	for _, stream := range slices.Sorted(maps.Keys(e.capture.readers)) {

@@ -135,6 +135,13 @@ func (e *Engine) recoverLost(last uint64) error {
 // publish makes the due records queued, or failed if NATS can never take them. The others stay due, and the
 // error says why, unless it is only that their queue is crowded.
 func (e *Engine) publish(ctx context.Context, records []*record) (epoch uint64, err error) {
+	err = e.config.Store.View(func(tx *bolt.Tx) error {
+		keepErased(tx, records)
+		return nil
+	})
+	if err != nil {
+		return e.queue.epoch.Load(), err
+	}
 	view := e.tracking.view.Load()
 	records = slices.DeleteFunc(slices.Clone(records), func(r *record) bool { return r.phase != due || view.crowded(r.queue) })
 	if len(records) == 0 {

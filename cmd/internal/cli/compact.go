@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"io"
+	"io/fs"
+	"os"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -22,7 +24,8 @@ func newCompactCommand(a *app) *cobra.Command {
 		Use:   "compact",
 		Short: "Give a stopped worker's free pages back to the disk",
 		Long: `Give a stopped worker's free pages back to the disk. A store reuses them by itself, so this pays
-only after its limits were lowered. It needs room for a copy of what is live, and a kill leaves the old file.`,
+after its limits were lowered, or to be rid of the bytes of removed and erased runs.
+It needs room for a copy of what is live, and a kill leaves the old file.`,
 		Example: "  rp-dag compact --data /var/lib/rp-dag",
 		Args:    cobra.NoArgs,
 	}
@@ -36,6 +39,11 @@ only after its limits were lowered. It needs room for a copy of what is live, an
 					return err
 				}
 				compacted = append(compacted, compactedStore{format.Path(""), before, after})
+			}
+			// The folder's name may hold what a pattern would act on, so it is no part of one.
+			kept, _ := fs.Glob(os.DirFS(*dir), "*.db.damaged-*")
+			for _, name := range kept {
+				cmd.PrintErrf("warning: %s, which a repair kept, may still hold removed data; delete it\n", term.Printable(name))
 			}
 			return nil
 		})
