@@ -47,29 +47,29 @@ type LogModel struct {
 	Write   func() (Entry, bool)
 	Entries map[string]string
 	Keys    []string
-	// single holds the keys that have been written on their own, which they then always are.
-	single map[string]bool
+	// inPack holds the keys that have been written only in packs. Any other is always written on its own.
+	inPack map[string]bool
 	serial int
 }
 
 func IsOpenEntry(value string) bool { return strings.Contains(value, `"running"`) }
 
 func (m *LogModel) Next(dice *rand.Rand) ChaosMessage {
-	if m.single == nil {
-		m.single = map[string]bool{}
+	if m.inPack == nil {
+		m.inPack = map[string]bool{}
 	}
 	var entries, packed []Entry
 	var keys []string
 	add := func(e Entry) {
 		if m.Entries[e.Key] == "" {
-			m.Keys = append(m.Keys, e.Key)
+			m.Keys, m.inPack[e.Key] = append(m.Keys, e.Key), true
 		}
 		m.Entries[e.Key] = e.Value
-		if !m.single[e.Key] && dice.IntN(3) > 0 {
+		if m.inPack[e.Key] && dice.IntN(3) > 0 {
 			packed = append(packed, e)
 			return
 		}
-		m.single[e.Key], entries, keys = true, append(entries, e), append(keys, e.Key)
+		m.inPack[e.Key], entries, keys = false, append(entries, e), append(keys, e.Key)
 	}
 	for range 1 + dice.IntN(24) {
 		e, _ := m.Write()
@@ -82,7 +82,7 @@ func (m *LogModel) Next(dice *rand.Rand) ChaosMessage {
 		const failed = `"state":"failed","status":"failed","startedAt":1788000000000,"endedAt":1788000000001`
 		add(Entry{key, fmt.Sprintf(`{%s,"serial":%d,"pad":"%s"}`, failed, m.serial, strings.Repeat("p", padding))})
 	}
-	if again := PickOne(dice, m.Keys); m.single[again] {
+	if again := PickOne(dice, m.Keys); !m.inPack[again] {
 		keys = append(keys, again)
 	}
 	committed, bad := len(slices.Compact(slices.Sorted(slices.Values(keys)))), 0
@@ -114,7 +114,7 @@ func (m *LogModel) Judge(r *Rig) error {
 	stored, open, runs, size := map[string]string{}, map[string]string{}, 0, 0
 	for i, key := range m.Keys {
 		value := m.Entries[key]
-		if stored[key], size = values[i], size+len(value); IsOpenEntry(value) && m.single[key] {
+		if stored[key], size = values[i], size+len(value); IsOpenEntry(value) && !m.inPack[key] {
 			open[key] = value
 		}
 		if strings.HasSuffix(key, ":exec") {
