@@ -90,7 +90,7 @@ func (r *Recorder) fit(e *entry, textBytes int) {
 	e.size = fixedBytes + textBytes + len(larger.json) + len(smaller.json)
 }
 
-// appendJSON splices the payloads in, since encoding/json would scan them again. It writes no line break.
+// appendJSON splices the payloads in, since encoding/json would scan them again.
 func (e *entry) appendJSON(b []byte) []byte {
 	if node, isNode := e.fields.(*nodeFields); isNode {
 		b = node.appendUnclosed(b)

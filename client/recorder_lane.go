@@ -94,11 +94,13 @@ func (l *lane) writePack(ctx context.Context, p *pack) bool {
 		defer cancel()
 		err := kv.Do(ctx, kv.B().Set().Key(key).Value(valkey.BinaryString(p.lines)).Ex(entryLifetime).Build()).Error()
 		if err != nil {
+			p.buffer = nil // the client may still be sending from it
 			l.recorder.noteRefusal(err)
 			return fmt.Errorf("write to Valkey: %w", err)
 		}
 		return nil
 	})
+	p.release()
 	return err == nil && l.announceUntilAcked(ctx, p.entries[0].partition, []string{key})
 }
 

@@ -1,8 +1,10 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/retry"
@@ -56,22 +58,38 @@ func (r *Recorder) packing() bool {
 type pack struct {
 	entries []*entry
 	lines   []byte
+	buffer  *[packBytes]byte
+}
+
+// packBuffers spare the runtime a third of the garbage that an entry makes.
+var packBuffers = sync.Pool{New: func() any { return new([packBytes]byte) }}
+
+func newPack(firstEntryBytes int) *pack {
+	if firstEntryBytes > packBytes {
+		return &pack{lines: make([]byte, 0, firstEntryBytes)}
+	}
+	buffer := packBuffers.Get().(*[packBytes]byte)
+	return &pack{lines: buffer[:0], buffer: buffer}
+}
+
+// release may be called once nothing can read the lines any more.
+func (p *pack) release() {
+	if p.buffer != nil {
+		packBuffers.Put(p.buffer)
+	}
+	p.lines, p.buffer = nil, nil
 }
 
 // pack puts what it can of a batch into packs, and returns the other entries to be written singly.
 func (r *Recorder) pack(batch []*entry) (packs []*pack, single []*entry) {
-	packing, unpacked := r.packing(), 0
-	for _, e := range batch {
-		unpacked += e.size
-	}
+	packing := r.packing()
 	// A Handoff may name a partition that this Recorder has no lane for.
 	filling := map[int]*pack{}
 	for _, e := range batch {
-		unpacked -= e.size
 		if packing && !e.writes.single && e.size <= wire.MaxPackSize {
 			p := filling[e.partition]
 			if p == nil || len(p.lines)+e.size > packBytes {
-				p = &pack{lines: make([]byte, 0, max(e.size, min(e.size+unpacked, packBytes)))}
+				p = newPack(e.size)
 				filling[e.partition] = p
 			}
 			if p.add(e) {
@@ -89,11 +107,12 @@ func (r *Recorder) pack(batch []*entry) (packs []*pack, single []*entry) {
 // add reports whether the entry fits, which its size alone does not tell: that leaves out the key and escapes.
 func (p *pack) add(e *entry) bool {
 	lines := append(appendQuoted(p.lines, e.key.String()), ' ')
-	lines = append(e.appendJSON(lines), '\n')
-	if len(lines) > wire.MaxPackSize {
+	lines = e.appendJSON(lines)
+	// A payload that is a wire.Tree keeps the line breaks of its entries.
+	if len(lines) >= wire.MaxPackSize || bytes.IndexByte(lines[len(p.lines):], '\n') >= 0 {
 		return false
 	}
-	p.entries, p.lines = append(p.entries, e), lines
+	p.entries, p.lines = append(p.entries, e), append(lines, '\n')
 	return true
 }
 
