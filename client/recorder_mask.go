@@ -47,5 +47,5 @@ func (r *Recorder) errorText(err error) string {
 			_ = json.Unmarshal(redacted, &text)
 		}
 	}
-	return wire.Clip(text, maxErrorBytes)
+	return wire.ClipMiddle(text, maxErrorBytes)
 }

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -42,6 +44,18 @@ func Send[Req, Outcome any, P interface {
 
 // Submit is Send without types.
 func (c *Client) Submit(ctx context.Context, subject string, req Message, outcome any) error {
+	return c.submit(ctx, subject, req, outcome, "")
+}
+
+// SubmitOnce is Submit for a caller to whom ErrQueued will do. The stream gets one copy of the command however
+// long the worker takes, so an outcome that is lost on its way is not asked for again.
+func (c *Client) SubmitOnce(ctx context.Context, subject string, req Message, outcome any) error {
+	return c.submit(ctx, subject, req, outcome, rand.Text())
+}
+
+// submit resends until it has an outcome. Given a messageID, it stops once the stream has confirmed a copy, and
+// the stream drops any other.
+func (c *Client) submit(ctx context.Context, subject string, req Message, outcome any, messageID string) error {
 	id := req.EnsureRequestID(rand.Text())
 	if err := wire.CheckRequestID(id); err != nil {
 		return err
@@ -61,8 +75,10 @@ func (c *Client) Submit(ctx context.Context, subject string, req Message, outcom
 	var unanswered error
 	for resend := firstResend; ; {
 		wait := publishRetry
-		err := c.publish(ctx, subject, body)
+		err := c.publish(ctx, subject, body, jetstream.WithMsgID(messageID))
 		switch {
+		case err == nil && messageID != "":
+			unanswered, wait = ErrQueued, math.MaxInt64
 		case err == nil:
 			unanswered, wait = ErrQueued, resend
 			resend *= 2
@@ -83,11 +99,11 @@ func (c *Client) Submit(ctx context.Context, subject string, req Message, outcom
 	}
 }
 
-// publish sets no Nats-Msg-Id: the stream would drop a resend, and no outcome would follow it.
-func (c *Client) publish(ctx context.Context, subject string, body []byte) error {
+// publish sets no Nats-Msg-Id by itself: the stream would drop a resend, and no outcome would follow it.
+func (c *Client) publish(ctx context.Context, subject string, body []byte, options ...jetstream.PublishOpt) error {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
-	_, err := c.js.Publish(ctx, subject, body)
+	_, err := c.js.Publish(ctx, subject, body, options...)
 	return err
 }
 

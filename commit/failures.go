@@ -58,5 +58,5 @@ func (b *batch) outcome(tx *consumer.Tx, m *consumer.Message, a announcement) (a
 		}
 	}
 	reason := fmt.Sprintf("%d of %d keys failed: %s", t.failedCount, t.committed+t.failedCount, strings.Join(counts, ", "))
-	return outcome, tx.Reject(m, reason, outcome.Failed)
+	return outcome, tx.Reject(m, reason, outcome.Failed, outcome.FailedCount)
 }

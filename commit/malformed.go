@@ -43,5 +43,5 @@ func (b *batch) listMalformed(tx *consumer.Tx, m *consumer.Message, found []malf
 	}
 	const advice = "absent, of the wrong type, or a time that is not Unix milliseconds. " +
 		"Such entries are stored and marked, and each field is listed once a day"
-	return tx.Reject(m, fmt.Sprintf("malformed %s: %s", strings.Join(fields, ", "), advice), keys)
+	return tx.Reject(m, fmt.Sprintf("malformed %s: %s", strings.Join(fields, ", "), advice), keys, len(keys))
 }

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"github.com/tidwall/gjson"
@@ -37,7 +38,7 @@ func (tx *Tx) Each(apply func(i int, m *Message) (any, error)) error {
 			result, err = apply(i, m)
 		}
 		if refusal, ok := errors.AsType[*wire.Error](err); ok {
-			result, err = wire.Result{Error: refusal}, tx.Reject(m, string(refusal.Code)+": "+refusal.Message, nil)
+			result, err = wire.Result{Error: refusal}, tx.Reject(m, string(refusal.Code)+": "+refusal.Message, nil, 0)
 		}
 		if err != nil {
 			return err
@@ -64,8 +65,8 @@ func (tx *Tx) answer(requestID string, result any) error {
 }
 
 // Reject lists a message for operators to see. Each does so for a refused message; a feed does for
-// one that took effect but for some of its keys.
-func (tx *Tx) Reject(m *Message, reason string, keys []wire.Failure) error {
+// one that took effect but for some of its keys, of which it gives the first and the number.
+func (tx *Tx) Reject(m *Message, reason string, keys []wire.Failure, keyCount int) error {
 	if m.Repeat {
 		return nil
 	}
@@ -77,7 +78,19 @@ func (tx *Tx) Reject(m *Message, reason string, keys []wire.Failure) error {
 		Subject:  m.Subject,
 		Reason:   reason,
 		Keys:     keys[:min(len(keys), maxRejectKeys)],
+		KeyCount: keyCount,
+		About:    about(m.Data),
 	})
+}
+
+// about is the dictionary or the trigger that a command names, as far as its body can be read.
+func about(body []byte) string {
+	named := gjson.GetManyBytes(body, "bundle", "dictionary", "id", "trigger", "name")
+	bundle, name := named[0].Str, cmp.Or(named[1].Str, named[2].Str, named[3].Str, named[4].Str)
+	if bundle != "" {
+		name = bundle + "/" + name
+	}
+	return wire.Clip(name, 300)
 }
 
 // RequestID returns a message's requestId, which may be absent, or a bad_request.

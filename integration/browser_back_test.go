@@ -3,6 +3,9 @@ package integration
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
 )
 
@@ -27,6 +30,8 @@ func browseBack(t *testing.T, open tabOpener) {
 		"filters show what is applied":    backToFilters,
 		"a label box shows what is saved": backToALabelBox,
 		"a tree stays as it was left":     backToATree,
+		"a form undoes no other edit":     backToASavedForm,
+		"a form keeps what was typed":     backToADraft,
 	} {
 		t.Run(name, func(t *testing.T) {
 			own := *r
@@ -71,4 +76,28 @@ func backToATree(_ *rig.Rig, tab *anyTab) {
 	tab.back()
 	tab.shows("#nodes", "9007199254740993")
 	tab.hides("#nodes", "quote")
+}
+
+func backToASavedForm(r *rig.Rig, tab *anyTab) {
+	r.AddTrigger("saved", "a")
+	tab.visit("/trigger?id=saved")
+	tab.submit("[name=name]", "Mine"+enter)
+	rig.Send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: "saved", Name: new("Theirs"), Topic: new("theirs")})
+	tab.back()
+	tab.is(element("[name=name]")+".value", "Theirs")
+	tab.submit("#script", "mine.js"+enter)
+	awaitTrigger(r, "saved", "Theirs theirs mine.js")
+}
+
+func backToADraft(r *rig.Rig, tab *anyTab) {
+	r.AddTrigger("draft", "a")
+	tab.visit("/trigger?id=draft")
+	tab.keys("[name=topic]", "mine")
+	tab.submit(".crumbs a", enter)
+	rig.Send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: "draft", Name: new("Theirs"), Topic: new("theirs")})
+	tab.back()
+	tab.is(`["name", "topic"].map(name => document.querySelector("[name=" + name + "]").value)`, "Theirs,mine")
+	tab.submit("#save", enter)
+	tab.shows("#clashes", "theirs", "mine")
+	require.Equal(r.T, "theirs", storedTrigger(r, "draft").Topic)
 }

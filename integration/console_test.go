@@ -236,15 +236,11 @@ func TestConsoleTriggerForms(t *testing.T) {
 	require.False(t, stored()[0].Enabled)
 
 	id := "id=" + stored()[0].ID
-	require.Equal(t, http.StatusSeeOther, postForm(r, "/trigger", id+"&revision=1&name=B&topic=a&script=s&reason=tidy").Status)
+	form := readForm(r, "/trigger?"+id)
+	require.Equal(t, http.StatusSeeOther, form.save("name", "B", "params", "", "reason", "tidy").Status)
 	require.Nil(t, stored()[0].Params)
-	var late rig.HTTPReply
-	testenv.Eventually(t, func() error { // A slow machine may answer "queued" first.
-		if late = postForm(r, "/trigger", id+"&revision=1&name=C&topic=a&script=s"); late.Status != http.StatusConflict {
-			return fmt.Errorf("status %d", late.Status)
-		}
-		return nil
-	})
+	late := form.save("name", "C")
+	require.Equal(t, http.StatusConflict, late.Status)
 	requireTexts(t, late.Body, `value="C"`, `name="revision" value="2"`)
 	requireTexts(t, pageText(r, 200, "/triggers?topic=a"), "Nothing would fire", "B matches, but is off", "B was updated by console", "“tidy”")
 

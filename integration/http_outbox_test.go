@@ -144,14 +144,19 @@ func TestConsoleEditsDuringAnOutageUndoOnlyWhatWasRetyped(t *testing.T) {
 
 	require.Equal(t, "/triggers?done=queued", postForm(r, "/trigger/switch", "id=invoice&to=off").Header.Get("Location"))
 	r.AwaitPage("/triggers", `aria-checked="false"`)
-	postForm(r, "/trigger", "id=invoice&revision=1&name=Renamed&topic=order.paid.>&script=wf-invoice.js")
-	postForm(r, "/trigger", "id=invoice&revision=1&name=Invoice&topic=order.sent&script=wf-invoice.js")
+	early := readForm(r, "/trigger?id=invoice")
+	early.save("name", "Renamed")
+	early.save("topic", "order.sent")
+	early.save("script", "wrong.js", "params", `{"n":1}`)
+	second := early.save("name", "Other")
+	require.Equal(t, http.StatusConflict, second.Status, "the second to change a field is told at once")
+	requireTexts(t, second.Body, "<del>Renamed</del>", "<ins>Other</ins>")
 
 	// A form that is opened now shows the queued edits, and can take one back.
-	postForm(r, "/trigger", `id=invoice&revision=1&name=Invoice&topic=order.paid.>&script=wrong.js&params={"n":1}`)
-	_, form := r.Get("/trigger?id=invoice")
-	requireTexts(t, form, `value="Renamed"`, `value="order.sent"`, `value="wrong.js"`, "&#34;n&#34;: 1", `name="queued" value="4"`)
-	postForm(r, "/trigger", "id=invoice&revision=1&queued=4&name=Renamed&topic=order.sent&script=wf-invoice.js")
+	requireTexts(t, pageText(r, 200, "/triggers"), "script wrong.js", `params {"n":1}`)
+	late := readForm(r, "/trigger?id=invoice")
+	require.Equal(t, "wrong.js", late.fields.Get("script"))
+	late.save("script", "wf-invoice.js", "params", "")
 
 	bus.Restart()
 	awaitTriggerNames(r, "Invoice", "Invoice", "Renamed", "Renamed", "Renamed", "Renamed")

@@ -137,7 +137,7 @@ func rejectFailed(tx *consumer.Tx, m *consumer.Message, list *changeList, outcom
 		return nil
 	}
 	reason := fmt.Sprintf("%d of %d changes to %s were refused", outcome.FailedCount, len(list.changes), list.checkedFor.id)
-	return tx.Reject(m, reason, outcome.Failed)
+	return tx.Reject(m, reason, outcome.Failed, outcome.FailedCount)
 }
 
 func run[Req, Outcome any](m *consumer.Message, command func(Req) (Outcome, error)) (any, error) {

@@ -7,10 +7,11 @@ import (
 	"strconv"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/jsondiff"
 )
 
 const (
-	// maxShownBytes is where a text in a wire.FieldChange is cut.
+	// maxShownBytes is how much of a text a wire.FieldChange has, around the place where it changed.
 	maxShownBytes = 256
 	// maxShownParams is how many changed parameters are listed one by one.
 	maxShownParams = 10
@@ -20,7 +21,8 @@ type fieldChanges []wire.FieldChange
 
 func (c *fieldChanges) note(field, from, to string) {
 	if from != to {
-		*c = append(*c, wire.FieldChange{Field: wire.Clip(field, maxShownBytes), From: wire.Clip(from, maxShownBytes), To: wire.Clip(to, maxShownBytes)})
+		from, to = jsondiff.Excerpts(from, to, maxShownBytes)
+		*c = append(*c, wire.FieldChange{Field: wire.Clip(field, maxShownBytes), From: from, To: to})
 	}
 }
 

@@ -88,6 +88,9 @@ func (e *edit) update(u *wire.TriggerUpdate, m *consumer.Message) (any, error) {
 	if len(changes) == 0 && bytes.Equal(t.Params, before.Params) {
 		return wire.TriggerOutcome{Result: wire.Accepted, Trigger: before, Unchanged: true}, nil
 	}
+	if err := e.checkSeen(u.IfSeen, before, t); err != nil {
+		return nil, err
+	}
 	t.Revision, t.UpdatedAt, t.ActiveSince = e.nextRevision(t, m), m.Time.UTC(), activeSince(before, t, m.Time.UTC())
 	change := wire.TriggerChange{Action: wire.ActionUpdate, Attribution: u.Attribution, Trigger: t, Changes: changes}
 	return wire.TriggerOutcome{Result: wire.Accepted, Trigger: t}, e.write(change, m, Size(t)-Size(before))

@@ -9,6 +9,7 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
+	"github.com/rp-dag/rp-dag/internal/textfold"
 	"github.com/rp-dag/rp-dag/triggers/condition"
 	"github.com/rp-dag/rp-dag/triggers/firing"
 )
@@ -136,9 +137,10 @@ func (s *Service) List(ctx context.Context, req wire.TriggerListRequest) (list w
 		return list, err
 	}
 	now := s.current.Load()
+	terms := textfold.TermsOf(req.Search)
 	var passed []*wire.Trigger
 	for i := range now.triggers {
-		if t := &now.triggers[i]; passes(t) {
+		if t := &now.triggers[i]; passes(t) && terms.AllIn(t.ID, t.Name, t.Topic, t.Schedule, t.Script) {
 			passed = append(passed, t)
 		}
 	}

@@ -14,13 +14,14 @@ import (
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/internal/textfold"
 	"github.com/rp-dag/rp-dag/internal/version"
 	"github.com/rp-dag/rp-dag/worker/partition"
 )
 
 func (w *Worker) wireStatus() error {
 	partition.Handle(w.partitions, wire.GetStatus, w.status, w.partitions.MergeStatus).InLane(query.Cheap)
-	partition.Handle(w.partitions, wire.ListRejects, w.listRejects, w.partitions.MergeRejects)
+	partition.Handle(w.partitions, wire.SearchRejects, w.listRejects, w.partitions.MergeRejects)
 	w.problems.Add(w.partitions.Problems)
 	return w.registerMetrics()
 }
@@ -81,26 +82,46 @@ func dependencies(problems []wire.Problem) (all []wire.Dependency) {
 	return all
 }
 
-func (w *Worker) listRejects(_ context.Context, paging wire.Paging) (page wire.Page[wire.Reject], err error) {
-	offset, limit, err := paging.Window()
+func (w *Worker) listRejects(_ context.Context, req wire.RejectsRequest) (page wire.Page[wire.Reject], err error) {
+	offset, limit, err := req.Window()
 	if err != nil {
 		return page, err
 	}
+	terms := textfold.TermsOf(req.Search)
 	lists := make([]wire.Page[wire.Reject], len(w.stores))
 	for i, db := range w.stores {
 		// The other feeds' rejects are still worth having, and a problem names the store that is left out.
 		if db.Err() != nil {
 			continue
 		}
-		if lists[i].Items, lists[i].TotalCount, err = db.Rejects(max(offset, offset+limit)); err != nil {
+		if lists[i], err = w.rejectsOf(db, max(offset, offset+limit), terms); err != nil {
 			return page, err
 		}
 	}
-	page, err = store.MergeRejects(lists, paging)
-	for i := range page.Items {
-		w.maskReject(&page.Items[i])
+	return store.MergeRejects(lists, req.Paging)
+}
+
+// rejectsOf returns at least the n newest of a store's rejects that hold the terms. A search sees them masked.
+func (w *Worker) rejectsOf(db *store.DB, n int, terms textfold.Terms) (list wire.Page[wire.Reject], err error) {
+	if len(terms) > 0 {
+		n = store.MaxRejects
 	}
-	return page, err
+	list.Items, list.TotalCount, err = db.Rejects(n)
+	for i := range list.Items {
+		w.maskReject(&list.Items[i])
+	}
+	if len(terms) == 0 {
+		return list, err
+	}
+	list.Items = slices.DeleteFunc(list.Items, func(reject wire.Reject) bool {
+		texts := []string{reject.Stream, reject.Subject, reject.About, reject.Reason}
+		for _, failure := range reject.Keys {
+			texts = append(texts, failure.Key, failure.Reason)
+		}
+		return !terms.AllIn(texts...)
+	})
+	list.TotalCount = len(list.Items)
+	return list, err
 }
 
 // maskReject hides the secrets that a reject quotes from its message.

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Queries about the worker itself.
 var (
@@ -8,10 +11,12 @@ var (
 		Name: "status",
 		Doc:  "Problems, version, backlog per stream, failed keys by reason, store size and the state of each dependency.",
 	}
-	ListRejects = Query[Paging, Page[Reject]]{
+	SearchRejects = Query[RejectsRequest, Page[Reject]]{
 		Name: "listRejects",
 		Doc:  "Messages that were refused in whole or in part, newest first.",
 	}
+	// ListRejects is SearchRejects without a search.
+	ListRejects = Query[Paging, Page[Reject]]{Name: SearchRejects.Name, Doc: SearchRejects.Doc}
 )
 
 // Status is the worker's health at a glance.
@@ -96,12 +101,21 @@ type Dependency struct {
 	Error string `json:"error,omitempty"`
 }
 
+// RejectsRequest selects rejects.
+type RejectsRequest struct {
+	Paging
+	Search string `json:"search,omitempty" jsonschema:"words that must each be in the stream, subject, about, reason or listed keys, in any letter case"`
+}
+
 // A Reject is a message that could never succeed, or whose Keys could not.
 type Reject struct {
-	Stream   string    `json:"stream"`
-	Sequence uint64    `json:"sequence"`
-	Time     time.Time `json:"time"`
-	Subject  string    `json:"subject"`
-	Reason   string    `json:"reason"`
-	Keys     []Failure `json:"keys,omitempty" jsonschema:"the first keys that failed, when the rest of the message took effect"`
+	Stream   string          `json:"stream"`
+	Sequence uint64          `json:"sequence"`
+	Time     time.Time       `json:"time"`
+	Subject  string          `json:"subject"`
+	Reason   string          `json:"reason"`
+	Keys     []Failure       `json:"keys,omitempty" jsonschema:"the first keys that failed, when the rest of the message took effect"`
+	KeyCount int             `json:"keyCount,omitempty" jsonschema:"how many keys failed in all"`
+	About    string          `json:"about,omitempty" jsonschema:"the trigger or the bundle/dictionary that the message names"`
+	Body     json.RawMessage `json:"body,omitempty" jsonschema:"in the outbox: the edit that was refused"`
 }

@@ -118,6 +118,7 @@ type TriggerUpdate struct {
 	TimeZone    *string         `json:"timeZone,omitempty" jsonschema:"empty removes it"`
 	Concurrency *int            `json:"concurrency,omitempty" jsonschema:"0 removes it"`
 	IfRevision  *uint64         `json:"ifRevision,omitempty" jsonschema:"refuse with conflict unless the trigger has this revision"`
+	IfSeen      *Trigger        `json:"ifSeen,omitempty" jsonschema:"the trigger as it was read; refuse with conflict if it was made again since, or if a field that this update alters has changed since"`
 	Attribution
 }
 
@@ -152,6 +153,7 @@ type TriggerListRequest struct {
 	Paging
 	Filter json.RawMessage `json:"filter,omitempty" jsonschema:"conditions on id, name, topic, script, enabled, durable and schedule"`
 	Reveal bool            `json:"reveal,omitempty" jsonschema:"give the real params, for an export; the read-only token gets them masked all the same"`
+	Search string          `json:"search,omitempty" jsonschema:"words that must each be in the id, name, topic, schedule or script, in any letter case"`
 }
 
 // TriggerList is one page of triggers.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/json"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -43,6 +44,21 @@ func (db *DB) Rejects(n int) (rejects []wire.Reject, total int, err error) {
 		return nil
 	})
 	return rejects, total, err
+}
+
+// DeleteReject forgets the reject that was recorded at this time. Rejects still counts it as kept.
+func DeleteReject(tx *bolt.Tx, recorded time.Time) error {
+	bucket := BucketOf(tx, rejectsBucket)
+	c := bucket.TolerantCursor()
+	for k, raw := c.Last(); k != nil; k, raw = c.Prev() {
+		// A damaged one is listed with the zero time.
+		var reject wire.Reject
+		_ = json.Unmarshal(raw, &reject)
+		if reject.Time.Equal(recorded) {
+			return bucket.Delete(k)
+		}
+	}
+	return nil
 }
 
 // MergeRejects returns a page of several lists as one, newest first. Each must reach from its newest

@@ -42,5 +42,5 @@ func leadTo(target, notice string) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	return page{redirect: address(u.EscapedPath(), u.Query(), noticeParameter, notice)}, nil
+	return page{redirect: address(u.EscapedPath(), u.Query(), noticeParameter, notice), Notice: notices[notice]}, nil
 }

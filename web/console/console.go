@@ -4,12 +4,14 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"html/template"
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -41,6 +43,8 @@ type Console struct {
 	live      liveViews
 	// wholeTrees bounds the requests that hold whole trees or entries in memory.
 	wholeTrees *semaphore.Weighted
+	// savingTrigger makes one step of checking an edit against the queued ones and queueing it.
+	savingTrigger sync.Mutex
 }
 
 // New returns a Console. Tell it of changes with Changed.
@@ -69,7 +73,8 @@ func New(config Config) *Console {
 	c.show("GET /trigger", c.trigger)
 	c.act("POST /triggers/new", c.createTrigger)
 	c.act("POST /trigger", c.updateTrigger)
-	c.act("POST /trigger/switch", c.switchTrigger)
+	c.act("POST /trigger/switch", c.switchInList)
+	c.act("POST /triggers/dismiss", c.dismissRefusal)
 	c.act("POST /trigger/delete", c.deleteTrigger)
 
 	c.show("GET /dictionaries", c.dictionaries)
@@ -141,6 +146,8 @@ type page struct {
 	Data           any
 	// LiveURL is where the browser keeps fetching the page's live parts from, if it has any.
 	LiveURL string
+	// Notice says what was just done.
+	Notice string
 	// failure is why a form is shown again, or why there is no page.
 	failure error
 	// Problems, if set, are shown in place of this worker's own.
@@ -153,7 +160,7 @@ type page struct {
 type frame struct {
 	page
 	SignedIn, CanWrite, CanSignOut bool
-	Notice, Failure                string
+	Failure                        string
 	NotReady                       bool
 }
 
@@ -240,7 +247,7 @@ func (c *Console) render(r *request, p page) rendering {
 	role, status := access.RoleOf(r.ctx), http.StatusOK
 	f := frame{page: p, SignedIn: role >= access.Reader, CanWrite: r.canWrite(), CanSignOut: c.Gate.Required()}
 	if f.SignedIn {
-		f.Notice = notices[r.get(noticeParameter)]
+		f.Notice = cmp.Or(f.Notice, notices[r.get(noticeParameter)])
 		if f.Problems == nil {
 			f.Problems = c.Problems()
 		}

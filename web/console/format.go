@@ -54,6 +54,9 @@ func utc(t time.Time) string {
 	return t.UTC().Format("2006-01-02 15:04:05.000 UTC")
 }
 
+// exact spells a time for a form to send back.
+func exact(t time.Time) string { return t.Format(time.RFC3339Nano) }
+
 // ago shows a recent time by its age and an older one by its date, with the exact time as a tooltip.
 func ago(t time.Time) template.HTML {
 	var text string

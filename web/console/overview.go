@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -129,11 +130,18 @@ func listOf[T any](r *request, asked wire.Paging, got wire.Page[T]) listPage[T] 
 	return listPage[T]{got.Items, newPager(r, asked.Offset, len(got.Items), *asked.Limit, got.TotalCount)}
 }
 
+type rejectsPage struct {
+	listPage[wire.Reject]
+	Search string
+}
+
 func (c *Console) rejects(r *request) (page, error) {
 	paging, err := r.paging(wire.DefaultLimit)
 	if err != nil {
 		return page{}, err
 	}
-	rejects, err := query.Ask(r.ctx, c.Table, wire.ListRejects, paging)
-	return page{template: "rejects", Title: "Rejects", Section: "overview", Data: listOf(r, paging, rejects), LiveURL: r.with()}, err
+	search := strings.TrimSpace(r.get("q"))
+	rejects, err := query.Ask(r.ctx, c.Table, wire.SearchRejects, wire.RejectsRequest{Paging: paging, Search: search})
+	data := rejectsPage{listOf(r, paging, rejects), search}
+	return page{template: "rejects", Title: "Rejects", Section: "overview", Data: data, LiveURL: r.with()}, err
 }

@@ -13,6 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/web/api"
 )
@@ -101,6 +102,9 @@ func writeValue(out *strings.Builder, token []byte, isName bool) {
 	template.HTMLEscape(out, bytes.ToValidUTF8(token[:min(len(token), maxFormatted)], []byte("\uFFFD")))
 	out.WriteString(end)
 }
+
+// hasMask reports whether a value stands in for a secret anywhere.
+func hasMask(text string) bool { return strings.Contains(text, mask.Text) }
 
 func trimSpace(raw []byte) []byte { return bytes.TrimLeft(raw, " \t\r\n") }
 

@@ -1,45 +1,45 @@
 package console
 
 import (
-	"bytes"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/query"
+	"github.com/rp-dag/rp-dag/internal/jsondiff"
 )
 
-// A triggerForm holds what was typed, so that a refusal loses none of it.
+// A triggerForm holds what was typed, so that a refusal loses none of it, and what it was typed over, so that
+// a save changes nothing else and undoes nothing that its author has not seen.
 type triggerForm struct {
-	ID, Name, Topic, Script, Params, Reason string
-	Enabled                                 bool
-	// Revision is the one that the form was filled from, and Nonce tells one showing of it from the next.
-	Revision, Nonce string
-	// Queued is how many waiting updates the form showed on top of that revision.
-	Queued int
+	ID, Reason  string
+	Typed, Seen fieldTexts
+	// Enabled is asked only for a new trigger.
+	Enabled bool
+	// Revision and CreatedAt tell which trigger was seen, of all that have had this id.
+	Revision  uint64
+	CreatedAt time.Time
+	// Nonce tells one showing of the form from the next.
+	Nonce string
 }
 
-type triggerPage struct {
-	Form      triggerForm
-	Workflows []wire.Workflow
-	// Stored is nil for a new trigger and for a deleted one.
-	Stored  *triggerRow
-	Deleted bool
-	Outbox  outboxView
-	History wire.Page[wire.TriggerChange]
+func formOf(t wire.Trigger) triggerForm {
+	return triggerForm{ID: t.ID, Typed: textsOf(t), Seen: textsOf(t), Enabled: t.Enabled, Revision: t.Revision, CreatedAt: t.CreatedAt}
 }
 
 func readTriggerForm(r *request) triggerForm {
-	field := func(name string) string { return strings.TrimSpace(r.get(name)) }
-	queued, _ := r.number("queued") // A form that does not say showed none.
-	return triggerForm{
-		ID: field("id"), Name: field("name"), Topic: field("topic"), Script: field("script"), Params: field("params"),
-		Reason: field("reason"), Enabled: field("enabled") != "", Revision: field("revision"), Nonce: field("nonce"), Queued: queued,
+	f := triggerForm{
+		ID: strings.TrimSpace(r.get("id")), Reason: r.attribution().Reason, Typed: readTexts(r, ""), Seen: readTexts(r, "seen."),
+		Enabled: r.get("enabled") != "", Nonce: r.get("nonce"),
 	}
+	// A form that does not say has seen no trigger, which is a conflict.
+	f.Revision, _ = strconv.ParseUint(r.get("revision"), 10, 64)
+	f.CreatedAt, _ = time.Parse(time.RFC3339Nano, r.get("createdAt"))
+	return f
 }
 
 // request is the same when one form is sent twice, as by a double click, and differs once anything is retyped.
@@ -50,145 +50,81 @@ func (f triggerForm) request() wire.Request {
 	return wire.Request{RequestID: fmt.Sprintf("console-%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", f)))}
 }
 
-// params returns the typed parameters without their spacing, and nil if there are none.
-func (f triggerForm) params() (json.RawMessage, error) {
-	if f.Params == "" {
-		return nil, nil
+func (f triggerForm) retyped(name string) bool { return !f.Typed.same(f.Seen, name) }
+
+// Unsaved reports whether any field was retyped.
+func (f triggerForm) Unsaved() bool { return slices.ContainsFunc(sortedKeys(f.Typed), f.retyped) }
+
+func ifRetyped[T any](f triggerForm, name string, value T) *T {
+	if f.retyped(name) {
+		return &value
 	}
-	if err := wire.Decode([]byte(f.Params), &map[string]json.RawMessage{}); err != nil {
-		return nil, wire.Errorf(wire.BadRequest, `the parameters must be a JSON object, such as {"currency": "EUR"} (%v)`, err)
-	}
-	var compact bytes.Buffer
-	err := json.Compact(&compact, []byte(f.Params))
-	return compact.Bytes(), err
+	return nil
 }
 
-// formOf shows a trigger with its queued updates, so that one of them can be taken back.
-func formOf(row triggerRow) triggerForm {
-	t := row.after(len(row.updates))
-	var params bytes.Buffer
-	_ = json.Indent(&params, t.Params, "", "  ") // Stored params are valid, or absent.
-	return triggerForm{
-		ID: t.ID, Name: t.Name, Topic: t.Topic, Script: t.Script, Params: params.String(),
-		Revision: strconv.FormatUint(t.Revision, 10), Queued: len(row.updates),
-	}
-}
-
-func (c *Console) formPage(r *request, data *triggerPage, failure error) (page, error) {
-	catalogue, err := query.Ask(r.ctx, c.Table, wire.ListAvailableWorkflows, wire.Empty{})
-	data.Workflows, data.Form.Nonce = catalogue.WithoutSources().Items, rand.Text()
-	return page{template: "trigger", Title: "New trigger", Section: "triggers", Data: data, failure: failure}, err
-}
-
-func (c *Console) newTrigger(r *request) (page, error) {
-	form := readTriggerForm(r)
-	return c.formPage(r, &triggerPage{Form: triggerForm{Topic: form.Topic, Enabled: true}}, nil)
-}
-
-func (c *Console) createTrigger(r *request) (p page, err error) {
-	form := readTriggerForm(r)
-	create := wire.NewTrigger{
-		Request: form.request(), ID: form.ID, Name: form.Name, Topic: form.Topic, Script: form.Script,
-		Enabled: &form.Enabled, Attribution: r.attribution(),
-	}
-	if create.Params, err = form.params(); err == nil {
-		p, err = submit(c, r, wire.CreateTrigger, create, "/triggers", "created")
-	}
+// update holds only the fields that were retyped. current supplies the exact values of what was seen, where a
+// form can only show something like them.
+func (f triggerForm) update(current wire.Trigger) (wire.TriggerUpdate, error) {
+	typed, err := f.Typed.trigger()
 	if err != nil {
-		return c.formPage(r, &triggerPage{Form: form}, err)
+		return wire.TriggerUpdate{}, err
 	}
-	return p, nil
-}
-
-func (c *Console) loadTrigger(r *request, id string) (data *triggerPage, err error) {
-	data = &triggerPage{Form: triggerForm{ID: id}, Deleted: true}
-	if data.Outbox, err = c.readOutbox(r); err != nil {
-		return nil, err
+	u := wire.TriggerUpdate{
+		Request: f.request(), ID: f.ID, Attribution: wire.Attribution{Actor: actor, Reason: f.Reason},
+		Name: ifRetyped(f, "name", typed.Name), Topic: ifRetyped(f, "topic", typed.Topic), Script: ifRetyped(f, "script", typed.Script),
+		Durable: ifRetyped(f, "durable", typed.Durable), When: ifRetyped(f, "when", typed.When),
+		Schedule: ifRetyped(f, "schedule", typed.Schedule), TimeZone: ifRetyped(f, "timeZone", typed.TimeZone),
+		Concurrency: ifRetyped(f, "concurrency", typed.Concurrency),
+		IfSeen: &wire.Trigger{
+			ID: f.ID, Revision: f.Revision, CreatedAt: f.CreatedAt,
+			Name: current.Name, Topic: current.Topic, Script: current.Script, Durability: current.Durability,
+		},
 	}
-	filter, _ := json.Marshal(map[string]map[string]string{"id": {"eq": id}})
-	list, err := query.Ask(r.ctx, c.Table, wire.ListTriggers, wire.TriggerListRequest{Filter: filter})
-	if err != nil {
-		return nil, err
+	if (typed.Topic == "") == (typed.Schedule == "") {
+		return u, wire.Errorf(wire.BadRequest, "give either a topic or a schedule")
 	}
-	for _, t := range list.Items {
-		row := data.Outbox.row(r, t, link("/trigger", "id", id))
-		data.Stored, data.Form, data.Deleted = &row, formOf(row), false
+	// The one that is set replaces the other.
+	if typed.Topic == "" {
+		u.Topic = nil
 	}
-	data.History, err = query.Ask(r.ctx, c.Table, wire.TriggerHistory, wire.HistoryRequest{ID: id, Paging: wire.Paging{Limit: new(latestChanges)}})
-	if wire.HasCode(err, wire.NotFound) || err == nil && data.Deleted && (id == "" || data.History.TotalCount == 0) {
-		return nil, wire.Errorf(wire.NotFound, "There is no trigger %q, and the history knows of none.", id)
-	}
-	return data, err
-}
-
-func (c *Console) editPage(r *request, data *triggerPage, failure error) (page, error) {
-	p, err := c.formPage(r, data, failure)
-	p.Title, p.LiveURL = data.Form.ID, link("/trigger", "id", data.Form.ID)
-	if data.Stored != nil {
-		p.Title = data.Stored.Name
-	}
-	return p, err
-}
-
-func (c *Console) trigger(r *request) (page, error) {
-	data, err := c.loadTrigger(r, r.get("id"))
-	if err != nil {
-		return page{}, err
-	}
-	return c.editPage(r, data, nil)
-}
-
-func (c *Console) updateTrigger(r *request) (p page, err error) {
-	form := readTriggerForm(r)
-	data, err := c.loadTrigger(r, form.ID)
-	if err != nil {
-		return page{}, err
-	}
-	if data.Deleted {
-		return c.editPage(r, data, wire.Errorf(wire.NotFound, "the trigger was deleted while you were editing it"))
-	}
-	update, err := form.changes(r, data.Stored)
-	if err == nil {
-		p, err = submit(c, r, wire.UpdateTrigger, update, data.Stored.Back, "saved")
-	}
-	if err == nil {
-		return p, nil
-	}
-	if wire.HasCode(err, wire.Conflict) {
-		err = wire.Errorf(wire.Conflict, "the trigger was changed while you were editing it, as its history shows. Save again to replace it with what is in this form")
-		form.Revision, form.Queued = data.Form.Revision, data.Form.Queued
-	}
-	data.Form = form
-	return c.editPage(r, data, err)
-}
-
-// changes holds only the fields that were retyped, so that it undoes no edit that waits in the outbox.
-func (f triggerForm) changes(r *request, stored *triggerRow) (wire.TriggerUpdate, error) {
-	retyped := func(typed, was string) *string {
-		if typed == strings.TrimSpace(was) {
-			return nil
-		}
-		return &typed
-	}
-	shown := stored.after(f.Queued)
-	update := wire.TriggerUpdate{
-		Request: f.request(), ID: f.ID, Attribution: r.attribution(),
-		Name: retyped(f.Name, shown.Name), Topic: retyped(f.Topic, shown.Topic), Script: retyped(f.Script, shown.Script),
-	}
-	revision, err := strconv.ParseUint(f.Revision, 10, 64)
-	if err != nil {
-		return update, wire.Errorf(wire.Conflict, "the form names no revision")
-	}
-	// A queued edit will raise the revision before this one has its turn.
-	if !stored.Queued || revision != stored.Revision {
-		update.IfRevision = &revision
-	}
-	params, err := f.params()
-	if !wire.SameJSON(params, shown.Params) {
-		update.Params = params
-		if params == nil {
-			update.Params = json.RawMessage("null")
+	if f.retyped("params") {
+		u.Params, u.IfSeen.Params = typed.Params, current.Params
+		if typed.Params == nil {
+			u.Params = json.RawMessage("null")
 		}
 	}
-	return update, err
+	return u, nil
+}
+
+// A clash is a field that someone else has changed too.
+type clash struct {
+	Label        string
+	Theirs, Mine string
+}
+
+// clashes lists the retyped fields that no longer hold what was seen, nor already what was typed.
+func (f triggerForm) clashes(current wire.Trigger) (found []clash) {
+	now, remade := textsOf(current), !f.CreatedAt.Equal(current.CreatedAt)
+	// A topic and a schedule replace each other, so a change of either meets a change of the other.
+	causeMoved := !now.same(f.Seen, "topic") || !now.same(f.Seen, "schedule")
+	for _, field := range triggerFields {
+		moved := remade || !now.same(f.Seen, field.name) || causeMoved && (field.name == "topic" || field.name == "schedule")
+		if moved && f.retyped(field.name) && !now.same(f.Typed, field.name) {
+			theirs, mine := jsondiff.Excerpts(now[field.name], f.Typed[field.name], 2000)
+			found = append(found, clash{field.label, theirs, mine})
+		}
+	}
+	return found
+}
+
+// over returns the form as if its fields had been retyped over the current trigger.
+func (f triggerForm) over(current wire.Trigger) triggerForm {
+	next := formOf(current)
+	next.Reason = f.Reason
+	for name, text := range f.Typed {
+		if f.retyped(name) {
+			next.Typed[name] = text
+		}
+	}
+	return next
 }

@@ -69,14 +69,17 @@ type message struct{ Command }
 func (m message) EnsureRequestID(string) string { return m.RequestID }
 func (m message) MarshalJSON() ([]byte, error)  { return m.Body, nil }
 
+// A submitter is one of the client's two ways to publish a command.
+type submitter func(ctx context.Context, subject string, req client.Message, outcome any) error
+
 // send publishes a command and returns its outcome. It is unavailable unless the stream took it.
-func (o *Outbox) send(ctx context.Context, c Command) (outcome json.RawMessage, err error) {
+func (o *Outbox) send(ctx context.Context, c Command, submit submitter) (outcome json.RawMessage, err error) {
 	if err := o.BusErr(); err != nil {
 		return nil, wire.Errorf(wire.Unavailable, "%v", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
-	err = o.Client.Submit(ctx, c.Subject, message{c}, &outcome)
+	err = submit(ctx, c.Subject, message{c}, &outcome)
 	if errors.Is(err, client.ErrQueued) {
 		return nil, &Queued{RequestID: c.RequestID, InStream: true}
 	}

@@ -125,7 +125,7 @@ func (o *Outbox) Submit(ctx context.Context, subject string, body []byte) (json.
 		return nil, err
 	}
 	if !slices.Contains(bus.TriggerStream().Subjects, subject) {
-		return o.send(ctx, c)
+		return o.send(ctx, c, o.Client.SubmitOnce)
 	}
 	if limit := o.MaxMessage(); len(c.Body) > limit {
 		return nil, wire.Errorf(wire.TooLarge, "the edit has %d bytes and a message may have %d", len(c.Body), limit)
@@ -223,7 +223,7 @@ func (o *Outbox) first() *edit {
 
 // deliver sends the first edit, and forgets it once the stream has it.
 func (o *Outbox) deliver(ctx context.Context, e *edit) error {
-	outcome, result := o.send(ctx, e.Command)
+	outcome, result := o.send(ctx, e.Command, o.Client.Submit)
 	refusal, refused := errors.AsType[*wire.Error](result)
 	_, inStream := errors.AsType[*Queued](result)
 	if result != nil && !inStream && (!refused || refusal.Code == wire.Unavailable) {
@@ -237,7 +237,9 @@ func (o *Outbox) deliver(ctx context.Context, e *edit) error {
 			return err
 		}
 		o.Log.Warn().Str("requestId", e.RequestID).Err(refusal).Msg("a queued trigger edit was refused")
-		return store.AddReject(tx, wire.Reject{Stream: wire.StreamTriggers, Subject: e.Subject, Time: time.Now().UTC(), Reason: refusal.Message})
+		return store.AddReject(tx, wire.Reject{
+			Stream: wire.StreamTriggers, Subject: e.Subject, Time: time.Now().UTC(), Reason: refusal.Message, Body: e.Body,
+		})
 	})
 	if err != nil {
 		return err
@@ -264,7 +266,15 @@ func (o *Outbox) Contents() (Contents, error) {
 		items[i].Body = o.Mask.JSON(e.Body)
 	}
 	refused, _, err := o.DB.Rejects(shownRefusals)
+	for i := range refused {
+		refused[i].Body = o.Mask.JSON(refused[i].Body)
+	}
 	return Contents{Items: items, Refused: append([]wire.Reject{}, refused...)}, err
+}
+
+// Dismiss takes the edit that was refused at this time off the list.
+func (o *Outbox) Dismiss(refusedAt time.Time) error {
+	return o.DB.Update(func(tx *bolt.Tx) error { return store.DeleteReject(tx, refusedAt) })
 }
 
 // Len is the number of edits that wait.

@@ -53,12 +53,14 @@ func (g *Group) MergeLogIntake(ctx context.Context, req wire.Empty) (any, error)
 }
 
 // MergeRejects merges whole lists from the top, since each store keeps only a thousand.
-func (g *Group) MergeRejects(ctx context.Context, paging wire.Paging) (any, error) {
-	parts, err := askFromTop(ctx, g, wire.ListRejects, paging, func(p wire.Paging) wire.Paging { return p })
+func (g *Group) MergeRejects(ctx context.Context, req wire.RejectsRequest) (any, error) {
+	parts, err := askFromTop(ctx, g, wire.SearchRejects, req.Paging, func(p wire.Paging) wire.RejectsRequest {
+		return wire.RejectsRequest{Paging: p, Search: req.Search}
+	})
 	if err != nil {
 		return nil, err
 	}
-	page, err := store.MergeRejects(parts, paging)
+	page, err := store.MergeRejects(parts, req.Paging)
 	return &page, err
 }
 

@@ -126,8 +126,9 @@ addEventListener("change", ({ target }) => {
   if (target.matches("[data-submit-on-change] :is(select, [type=checkbox])")) target.form.requestSubmit();
 });
 
-// Addresses stay short enough to paste into a chat.
+// The switches of a list share one box for the reason. Addresses stay short enough to paste into a chat.
 addEventListener("formdata", ({ target, formData }) => {
+  if (target.hasAttribute("data-takes-reason")) formData.set("reason", byId("switch-reason").value);
   if (target.method !== "get") return;
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });

@@ -126,5 +126,6 @@ addEventListener("click", ({ target }) => {
 });
 
 addEventListener("submit", ({ target, submitter }) => {
-  leaveFrom(document.activeElement.form === target ? document.activeElement : (submitter ?? target), target);
+  const focused = document.activeElement;
+  leaveFrom(focused.form === target ? focused : (submitter ?? target), target);
 });
