@@ -147,7 +147,7 @@ func TestHistoryShowsWhatWasMadeAndWhatDiffers(t *testing.T) {
 		return json.RawMessage(`{"text":"` + strings.Repeat("x", 400) + end + `"}`)
 	}
 	rig.Send(r, wire.CreateTrigger, wire.NewTrigger{ID: "t", Name: "Paid Orders", Topic: "first", Script: "s", Params: long("yes")})
-	requireTexts(t, pageText(r, 200, "/triggers?q=orders+PAID"), "Paid Orders first best effort")
+	requireTexts(t, pageText(r, 200, "/triggers?q=orders+PAID"), "Paid Orders best effort first")
 	rig.Send(r, wire.UpdateTrigger, wire.TriggerUpdate{ID: "t", Topic: new("last"), Params: long("no")})
 	rig.Send(r, wire.DeleteTrigger, wire.TriggerDeletion{ID: "t"})
 	requireTexts(t, pageText(r, 200, "/triggers/history"), "topic first script s", "topic last script s", `xyes" → …`, `xno"`)

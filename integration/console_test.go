@@ -39,6 +39,14 @@ func pageText(r *rig.Rig, status int, path string) string {
 	return html.UnescapeString(strings.Join(strings.Fields(anyTag.ReplaceAllString(blockTag.ReplaceAllString(body, " "), "")), " "))
 }
 
+func listedRuns(r *rig.Rig, path string) (ids []string) {
+	_, body := r.Get(path)
+	for _, match := range listedRun.FindAllStringSubmatch(body, -1) {
+		ids = append(ids, match[1])
+	}
+	return ids
+}
+
 func requireTexts(t *testing.T, page string, texts ...string) {
 	t.Helper()
 	for _, text := range texts {
@@ -106,12 +114,7 @@ func TestConsoleOverviewAndLists(t *testing.T) {
 		"offset=2":              {"good"},
 		"day=" + today.AddDate(0, 0, -2).Format(time.DateOnly): nil,
 	} {
-		_, body := r.Get("/runs?" + parameters)
-		var got []string
-		for _, match := range listedRun.FindAllStringSubmatch(body, -1) {
-			got = append(got, match[1])
-		}
-		require.Equal(t, want, got, parameters)
+		require.Equal(t, want, listedRuns(r, "/runs?"+parameters), parameters)
 	}
 	requireTexts(t, pageText(r, 200, "/runs?q=carrier"), "One run has exactly this id")
 	requireTexts(t, pageText(r, 400, "/runs?label=42"), "name=value")

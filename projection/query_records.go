@@ -96,10 +96,13 @@ func (e *Engine) Record(_ context.Context, req wire.RecordRequest) (found wire.R
 }
 
 // Records answers wire.ListRecords.
-func (e *Engine) Records(_ context.Context, req wire.ListRecordsRequest) (page wire.Page[wire.Record], err error) {
+func (e *Engine) Records(ctx context.Context, req wire.ListRecordsRequest) (page wire.Page[wire.Record], err error) {
 	skip, limit, err := req.Window()
 	if err != nil {
 		return page, err
+	}
+	if req.Search != "" {
+		return e.searchRecords(ctx, req, skip, limit)
 	}
 	page.Items = []wire.Record{}
 	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {

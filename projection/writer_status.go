@@ -74,10 +74,12 @@ func (e *Engine) backlog(s snapshot) (wire.ProjectionStatus, error) {
 		return status, err
 	}
 	status.ParkedCount += s.parkedRecordCount() + withheld
-	status.Dirty = int(store.Counter(s.tx, countQueued)+store.Counter(s.tx, countCascades)) + status.ParkedCount
+	status.QueuedRecords, status.Relabels = int(store.Counter(s.tx, countQueued)), int(store.Counter(s.tx, countCascades))
+	status.Dirty = status.QueuedRecords + status.Relabels + status.ParkedCount
 	jobs, err := runningJobs(s.tx)
 	for _, j := range slices.Backward(jobs) {
 		status.Jobs = append(status.Jobs, j.Job)
+		status.QueuedRecords += max(0, j.Total-j.Walked)
 		status.Dirty += max(1, j.Total-j.Walked)
 	}
 	if !e.caughtUp() && len(s.all) > 0 {

@@ -3,7 +3,6 @@ package worker
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -67,7 +66,7 @@ func (w *Worker) streamProblems() (problems []wire.Problem) {
 	}
 	for i, c := range w.consumers {
 		stopped := wire.Problem{
-			Part: partOfStream(w.streams[i].Name), Code: codeStreamStopped, Unready: true,
+			Part: wire.PartOfStream(w.streams[i].Name), Code: codeStreamStopped, Unready: true,
 			Remedy: "Mend the cause. Messages wait in the stream, and the worker catches up by itself.",
 		}
 		if skip, since := c.Stopped(); skip != "" {
@@ -85,20 +84,10 @@ func (w *Worker) streamProblems() (problems []wire.Problem) {
 	return problems
 }
 
-func partOfStream(name string) string {
-	switch {
-	case strings.HasPrefix(name, wire.StreamLog):
-		return wire.PartLog
-	case name == wire.StreamDict:
-		return wire.PartDictionaries
-	}
-	return wire.PartTriggers
-}
-
 // withBacklog adds what only NATS knows of a stream: how much waits behind its problem, or that it is
 // far behind or cannot be looked at.
 func (w *Worker) withBacklog(problems []wire.Problem, s wire.StreamStatus) []wire.Problem {
-	part := partOfStream(s.Name)
+	part := wire.PartOfStream(s.Name)
 	for i, p := range problems {
 		if p.Code == codeStreamStopped && p.Part == part {
 			problems[i].Waiting, problems[i].Unit = p.Waiting+s.Backlog, "message"

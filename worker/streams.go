@@ -72,7 +72,7 @@ func (w *Worker) fullStreamProblems(declared jetstream.StreamConfig, s wire.Stre
 	}
 	since, _ := w.fullSince.LoadOrStore(s.Name, time.Now().UTC())
 	return []wire.Problem{{
-		Part: partOfStream(s.Name), Code: "stream_full", Since: since.(time.Time),
+		Part: wire.PartOfStream(s.Name), Code: "stream_full", Since: since.(time.Time),
 		Cause: fmt.Sprintf("%s holds %s of its %s, and refuses what does not fit",
 			s.Name, humanize.IBytes(s.Bytes), humanize.IBytes(uint64(s.MaxBytes))),
 		Remedy: fmt.Sprintf("Raise its bound with 'nats stream edit %s --max-bytes'.", s.Name),

@@ -63,6 +63,7 @@ type ListRecordsRequest struct {
 	Dictionary string `json:"dictionary"`
 	After      string `json:"after,omitempty" jsonschema:"start after this key; totalCount takes no account of it"`
 	Prefix     string `json:"prefix,omitempty" jsonschema:"only keys that start with this"`
+	Search     string `json:"search,omitempty" jsonschema:"words that must each be in the key or the label field, in any locale and letter case; partial after 3 seconds"`
 	Locale     string `json:"locale,omitempty" jsonschema:"also render each record in this locale"`
 }
 
@@ -147,6 +148,8 @@ type Miss struct {
 // ProjectionStatus is how far Valkey is behind the store.
 type ProjectionStatus struct {
 	Dirty          int            `json:"dirty" jsonschema:"changes, cascades, job records and parked sets that wait; 0 only when Valkey reflects everything"`
+	QueuedRecords  int            `json:"queuedRecords" jsonschema:"of those, the changes and the job records"`
+	Relabels       int            `json:"relabels" jsonschema:"of those, the cascades: each rewrites all the records that use one label"`
 	LagMs          int64          `json:"lagMs" jsonschema:"age of the oldest change or cascade that waits"`
 	BackfillNeeded []DictionaryID `json:"backfillNeeded"`
 	Jobs           []Job          `json:"jobs" jsonschema:"running and recently finished jobs, newest first"`

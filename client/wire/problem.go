@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The parts that a Problem can lie in. The first four are also a Status's Dependencies.
 const (
@@ -28,4 +31,15 @@ type Problem struct {
 
 	Unready   bool `json:"unready,omitempty" jsonschema:"the worker should get no traffic meanwhile, and /readyz says so"`
 	Partition *int `json:"partition,omitempty" jsonschema:"whose worker has it, unless there is only one"`
+}
+
+// PartOfStream is the part in which the problems of a stream and its feed lie.
+func PartOfStream(name string) string {
+	switch {
+	case strings.HasPrefix(name, StreamLog):
+		return PartLog
+	case name == StreamDict:
+		return PartDictionaries
+	}
+	return PartTriggers
 }

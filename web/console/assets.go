@@ -23,7 +23,7 @@ func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"static": staticURL, "version": version.String, "link": link, "runURL": runURL, "dictionaryURL": dictionaryURL,
 		"icon": icon, "badge": badge, "ago": ago, "utc": utc, "json": formatJSON, "source": formatSource,
-		"foldError": foldError, "summary": summary, "exact": exact, "hasMask": hasMask,
+		"foldError": foldError, "summary": summary, "exact": exact, "hasMask": hasMask, "moment": present.Moment,
 		"count": count, "plural": plural, "size": size, "duration": present.Duration, "millis": millis, "percent": percent,
 	}).ParseFS(assets, "templates/layout.html", "templates/parts.html"))
 	pages := map[string]*template.Template{}

@@ -143,7 +143,7 @@ func (c *Console) addComparedRows(r *request, p *comparePage, failure *wire.Tree
 	shown := nodes[min(offset, len(nodes)):min(offset+rowsPerPage, len(nodes))]
 	p.Pager = newPager(r, offset, len(shown), rowsPerPage, len(nodes))
 	for _, n := range shown {
-		row := p.newRow(n)
+		row := p.newRow(r, n)
 		diffs, err := c.log.WholeValueDiffs(r.ctx, n)
 		if err != nil {
 			return err
@@ -159,7 +159,7 @@ func (c *Console) addComparedRows(r *request, p *comparePage, failure *wire.Tree
 	return nil
 }
 
-func (p *comparePage) newRow(n analysis.NodeDiff) comparedRow {
+func (p *comparePage) newRow(r *request, n analysis.NodeDiff) comparedRow {
 	node := n.Row()
 	row := comparedRow{
 		Name: nodeName(node.Node, node.Seq), Change: n.Change,
@@ -174,7 +174,7 @@ func (p *comparePage) newRow(n analysis.NodeDiff) comparedRow {
 		row.Class, row.Open = row.Class+" broke", node.Child() == ""
 	}
 	if n.Before == nil || n.After == nil {
-		row.Payloads = payloadsOf(node.Key(), node.Written, node.Omitted, node.Malformed)
+		row.Payloads = r.payloadsOf(node.Key(), node.Written, node.Omitted, node.Malformed)
 		return row
 	}
 	if delta := time.Duration(n.AfterMs-n.BeforeMs) * time.Millisecond; delta > 0 {

@@ -61,6 +61,7 @@ func New(config Config) *Console {
 	c.show("GET /{$}", c.overview)
 	c.show("GET /rejects", c.rejects)
 	c.show("GET /runs", c.runs)
+	c.handle("GET /fixed-runs", access.Reader, c.fixedRuns)
 	c.show("GET /runs/{id...}", c.run)
 	c.show("GET /run", c.run)
 	c.show("GET /payload", c.payload)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"html"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
@@ -31,6 +33,39 @@ func TestFormattedJSONIsIndentedAndOtherwiseUntouched(t *testing.T) {
 		text := colouring.ReplaceAllString(string(formatSource([]byte(raw))), "")
 		require.NotContains(t, text, "<")
 		require.Equal(t, want.String(), html.UnescapeString(text))
+	}
+}
+
+func TestStringsAreShownAsTheirText(t *testing.T) {
+	shown := colouring.ReplaceAllString(string(formatJSON([]byte(`"\u0418\ud83d\ude00\r\n\"a\" \u202e\u001b<"`))), "")
+	require.Equal(t, "\"И😀\n\"a\" \\u202e\\u001b<\"", html.UnescapeString(shown))
+}
+
+func TestAnErrorKeepsBothItsEnds(t *testing.T) {
+	python := "Traceback:\n" + strings.Repeat("  File x\n", 100) + "KeyError: 'id'\n"
+	require.Equal(t, []string{"Traceback:", "KeyError: 'id'"}, errorGist(python))
+	require.Equal(t, []string{"TypeError: x"}, errorGist("TypeError: x\n    at f (a.js:1)"))
+	folded := foldError(python)
+	require.True(t, strings.HasSuffix(folded.Tail, "KeyError: 'id'"))
+	require.Equal(t, python, folded.Head+"\n"+folded.Middle+"\n"+folded.Tail+"\n")
+}
+
+func TestSharesAreNotRoundedToAllOrNothing(t *testing.T) {
+	for share, want := range map[float64]string{0: "0%", 2.0 / 5000: "<0.1%", 4998.0 / 5000: ">99.9%", 1: "100%"} {
+		require.Equal(t, want, percent(share))
+	}
+	quietDay := column{Tally: wire.Tally{Total: 38, Done: 37, Failed: 1}}
+	quietDay.draw(5000)
+	require.Equal(t, []string{"6.00%", "1.50%"}, []string{quietDay.AllTop, quietDay.FailedTop})
+}
+
+func TestNoFormLetsABrowserRestoreItsControls(t *testing.T) {
+	pages, _ := fs.Glob(assets, "templates/pages/*.html")
+	for _, file := range append(pages, "templates/layout.html", "templates/parts.html") {
+		text, _ := assets.ReadFile(file)
+		for _, form := range regexp.MustCompile(`<form[^>]*>`).FindAllString(string(text), -1) {
+			require.Regexp(t, `autocomplete="off"|action="/signin"`, form, file)
+		}
 	}
 }
 

@@ -57,6 +57,8 @@ type dictionaryPage struct {
 	Status     wire.ProjectionStatus
 	References []referenceRow
 	Fallbacks  bool
+	// Settled says that Valkey holds what the store would render now.
+	Settled bool
 
 	Records  *recordsView
 	MissList listPage[wire.Miss]
@@ -98,6 +100,7 @@ func (c *Console) dictionary(r *request) (page, error) {
 	if data.Status, err = c.projectionStatus(r, func(other wire.DictionaryID) bool { return other == id }); err != nil {
 		return page{}, err
 	}
+	data.Settled = data.Status.Dirty == 0 && !d.BackfillNeeded
 	paging, err := r.paging(wire.DefaultLimit)
 	if err != nil {
 		return page{}, err

@@ -90,10 +90,13 @@ func plural(n int, one, many string) string {
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
-// percent never shows a share that is not nothing as 0%.
+// percent says 0% only of nothing, and 100% only of all.
 func percent(share float64) string {
 	if 0 < share && share < 0.001 {
 		return "<0.1%"
+	}
+	if 0.999 < share && share < 1 {
+		return ">99.9%"
 	}
 	return humanize.FtoaWithDigits(float64(int(share*1000+0.5))/10, 1) + "%"
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/query"
 )
 
@@ -18,37 +17,40 @@ const (
 
 type overviewPage struct {
 	// LogError is why there are no figures on runs. The worker's health is shown all the more.
-	LogError         string
-	Runs             wire.RunCounts
+	LogError string
+	// Stored counts the runs in the log, and Closed those of the last 24 hours, whatever retention has removed.
+	Stored           wire.RunCounts
+	Closed           *wire.Tally
+	Hours, Days      chart
+	Slowest, Failing []*wire.WorkflowTrend
 	Oldest           time.Time
 	Reach            string
-	Days             []day
-	BusiestDay       int
-	Slowest, Failing []workflowRow
 
 	Status  wire.Status
-	Queued  int
-	Rejects wire.Page[wire.Reject]
+	Streams []streamRow
+	// Projection is nil if it cannot be read.
+	Projection *wire.ProjectionStatus
+	Queued     int
+	Rejects    wire.Page[wire.Reject]
 }
 
-// A day is one column of the chart, with its heights as SVG coordinates.
-type day struct {
-	wire.DayCounts
-	Label                                   string
-	Height, Closed, DoneOrFailed, FailedBar string
-	// Beyond marks a day before the oldest retained run, of which nothing is known.
-	Beyond bool
-}
-
-type workflowRow struct {
-	wire.WorkflowStat
-	P50, P95 time.Duration
+type streamRow struct {
+	wire.StreamStatus
+	// Troubled says that a problem concerns the stream's feed, so that it is not shown as well.
+	Troubled bool
 }
 
 func (c *Console) overview(r *request) (_ page, err error) {
 	data := overviewPage{Queued: c.Outbox.Len()}
 	if data.Status, err = query.Ask(r.ctx, c.Table, wire.GetStatus, wire.Empty{}); err != nil {
 		return page{}, err
+	}
+	for _, stream := range data.Status.Streams {
+		troubled := slices.ContainsFunc(data.Status.Problems, func(p wire.Problem) bool { return p.Part == wire.PartOfStream(stream.Name) })
+		data.Streams = append(data.Streams, streamRow{stream, troubled})
+	}
+	if projection, err := query.Ask(r.ctx, c.Table, wire.GetProjectionStatus, wire.Empty{}); err == nil {
+		data.Projection = &projection
 	}
 	if err := c.addRunFigures(r, &data); err != nil {
 		data.LogError = err.Error()
@@ -64,14 +66,18 @@ func (c *Console) addRunFigures(r *request, data *overviewPage) error {
 	if err != nil {
 		return err
 	}
-	workflows, err := query.Ask(r.ctx, c.Table, wire.GetWorkflowStats, wire.WorkflowStatsRequest{})
+	hours, err := query.Ask(r.ctx, c.Table, wire.GetTrend, wire.TrendRequest{Limit: new(wire.MaxLimit)})
 	if err != nil {
 		return err
 	}
-	data.Runs, data.Oldest = stats.Executions, present.Moment(workflows.OldestStartedAt)
+	days, err := query.Ask(r.ctx, c.Table, wire.GetTrend, wire.TrendRequest{TimeRange: wire.TimeRange{Step: wire.StepDay}, Limit: new(0)})
+	if err != nil {
+		return err
+	}
+	data.Stored, data.Closed, data.Oldest = stats.Executions, &hours.Total, c.oldestStart(r)
 	data.Reach = reach(r.now.Sub(data.Oldest))
-	data.Days, data.BusiestDay = chart(stats.Daily, data.Oldest)
-	data.Slowest, data.Failing = rank(workflows.Workflows)
+	data.Hours, data.Days = newChart(hours), newChart(days)
+	data.Slowest, data.Failing = rank(hours.Workflows)
 	return nil
 }
 
@@ -87,37 +93,18 @@ func reach(d time.Duration) string {
 	return "less than a minute"
 }
 
-func chart(counts []wire.DayCounts, oldest time.Time) (days []day, busiest int) {
-	for _, d := range counts {
-		busiest = max(busiest, d.Total)
-	}
-	// A single run stays visible beside thousands.
-	height := func(n int) string { return coordinate(max(n, min(n, 1)*busiest/40), busiest) }
-	for _, d := range counts {
-		date, _ := time.Parse(time.DateOnly, d.Date)
-		days = append(days, day{
-			DayCounts: d, Label: date.Format("2 Jan"), Beyond: d.Date < oldest.UTC().Format(time.DateOnly),
-			Height: height(d.Total), Closed: height(d.Done + d.Failed + d.Cancelled),
-			DoneOrFailed: height(d.Done + d.Failed), FailedBar: height(d.Failed),
-		})
-	}
-	return days, busiest
-}
-
-func rank(workflows []wire.WorkflowStat) (slowest, failing []workflowRow) {
-	for _, w := range workflows {
-		row := workflowRow{w, w.Durations.Percentile(50), w.Durations.Percentile(95)}
-		if w.Durations.Count > 0 {
-			slowest = append(slowest, row)
+// rank takes workflows in a trend's order, which has the most failing first.
+func rank(workflows []wire.WorkflowTrend) (slowest, failing []*wire.WorkflowTrend) {
+	for i := range workflows {
+		w := &workflows[i]
+		if w.MaxMs > 0 {
+			slowest = append(slowest, w)
 		}
 		if w.Failed > 0 {
-			failing = append(failing, row)
+			failing = append(failing, w)
 		}
 	}
-	slices.SortStableFunc(slowest, func(a, b workflowRow) int { return cmp.Compare(b.P95, a.P95) })
-	slices.SortStableFunc(failing, func(a, b workflowRow) int {
-		return cmp.Or(b.Failed-a.Failed, cmp.Compare(b.FailureRate(), a.FailureRate()))
-	})
+	slices.SortStableFunc(slowest, func(a, b *wire.WorkflowTrend) int { return cmp.Compare(b.P95Ms, a.P95Ms) })
 	return slowest[:min(len(slowest), rankedWorkflows)], failing[:min(len(failing), rankedWorkflows)]
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/web/access"
 	"github.com/rp-dag/rp-dag/web/api"
 )
 
@@ -133,7 +134,8 @@ type payload struct {
 	Size int64
 	URL  string
 	// Version changes when the entry is written anew, so that what was loaded from URL is loaded again.
-	Version string
+	Version   string
+	RevealURL string
 }
 
 // The fields that a run's page shows in places of their own.
@@ -146,14 +148,14 @@ var (
 
 // payloadsOf returns the fields of an entry that are not shown elsewhere, a runtime's own among them,
 // and the malformed ones as they were written.
-func payloadsOf(key wire.Key, written []byte, omitted map[string]int, malformed []string) (payloads []payload) {
+func (r *request) payloadsOf(key wire.Key, written []byte, omitted map[string]int, malformed []string) (payloads []payload) {
 	shown := shownOfNode
 	if key.Seq == wire.RunSeq {
 		shown = shownOfRun
 	}
 	for name, value := range wire.Fields(written) {
 		if omitted[name] == 0 && (!slices.Contains(shown, name) || slices.Contains(malformed, name)) {
-			payloads = append(payloads, payload{Name: name, HTML: formatJSON(value)})
+			payloads = append(payloads, payload{Name: name, HTML: formatJSON(value), RevealURL: r.revealURL(key, name, value)})
 		}
 	}
 	for _, name := range sortedKeys(omitted) {
@@ -169,10 +171,27 @@ func payloadURL(key wire.Key, field string) string {
 	return link("/payload", "key", key.String(), "field", field)
 }
 
+// revealURL leads to the secrets in a field, if it has some and the caller may see them.
+func (r *request) revealURL(key wire.Key, field string, value []byte) string {
+	return textIf(r.canWrite() && hasMask(string(value)), payloadURL(key, field)+"&reveal=1")
+}
+
+// readEntry gives an entry masked, unless the full token asks to have it revealed.
+func (c *Console) readEntry(r *request) ([]byte, error) {
+	if r.get("reveal") == "" {
+		return c.log.WholeEntry(r.ctx, r.get("key"))
+	}
+	if err := access.Require(r.ctx, access.Writer); err != nil {
+		return nil, err
+	}
+	return wire.WholeEntry(r.ctx, c.log.Entry, r.get("key"))
+}
+
 type payloadPage struct {
-	Key   wire.Key
-	Field string
-	HTML  template.HTML
+	RevealURL string
+	Key       wire.Key
+	Field     string
+	HTML      template.HTML
 }
 
 // payload shows one large field. The script lifts it into the run's page.
@@ -181,7 +200,7 @@ func (c *Console) payload(r *request) (page, error) {
 		return page{}, err
 	}
 	defer c.wholeTrees.Release(1)
-	entry, err := c.log.WholeEntry(r.ctx, r.get("key"))
+	entry, err := c.readEntry(r)
 	if err != nil {
 		return page{}, err
 	}
@@ -189,7 +208,7 @@ func (c *Console) payload(r *request) (page, error) {
 	data.Key, _ = wire.ParseKey(r.get("key"))
 	for name, value := range wire.Fields(bytes.TrimPrefix(entry, []byte(wire.EntryMagic))) {
 		if name == data.Field {
-			data.HTML = formatJSON(value)
+			data.HTML, data.RevealURL = formatJSON(value), r.revealURL(data.Key, name, value)
 		}
 	}
 	if data.HTML == "" {
@@ -198,7 +217,7 @@ func (c *Console) payload(r *request) (page, error) {
 	return page{template: "payload", Title: data.Field, Section: "runs", Data: data}, nil
 }
 
-// downloadEntry gives an entry's JSON as the runtime wrote it.
+// downloadEntry gives an entry's JSON as the runtime wrote it, but for its secrets.
 func (c *Console) downloadEntry(w http.ResponseWriter, r *request) error {
 	entry, err := c.log.WholeEntry(r.ctx, r.get("key"))
 	if err != nil {

@@ -20,12 +20,15 @@ const (
 
 // A recordsView is a page of records as a reader in one locale gets them.
 type recordsView struct {
-	Locale, Prefix string
-	Locales        []statusTab
-	Columns        []string
-	MoreColumns    bool
-	Rows           []recordRow
-	Pager          pager
+	Locale, Search string
+	// Partial says that the search ran out of time, and ExactURL opens the record whose key it is.
+	Partial     bool
+	ExactURL    string
+	Locales     []statusTab
+	Columns     []string
+	MoreColumns bool
+	Rows        []recordRow
+	Pager       pager
 	// Chosen is the record that is shown whole.
 	Chosen *wire.Record
 	// Absent is the key that was chosen, if no record has it.
@@ -46,17 +49,24 @@ type cell struct {
 
 func (c *Console) records(r *request, schema *dictschema.Schema, paging wire.Paging) (*recordsView, error) {
 	d := schema.Definition
-	v := &recordsView{Locale: cmp.Or(r.get("locale"), d.DefaultLocale), Prefix: r.get("prefix"), CloseURL: r.with("key", "")}
+	v := &recordsView{Locale: cmp.Or(r.get("locale"), d.DefaultLocale), CloseURL: r.with("key", "")}
+	v.Search = strings.TrimSpace(cmp.Or(r.get("q"), r.get("prefix")))
 	for _, locale := range d.Locales {
 		v.Locales = append(v.Locales, statusTab{Text: locale, URL: r.with("locale", locale), Current: locale == v.Locale})
 	}
 	list, err := query.Ask(r.ctx, c.Table, wire.ListRecords,
-		wire.ListRecordsRequest{Paging: paging, Bundle: d.Bundle, Dictionary: d.Name, Prefix: v.Prefix, Locale: v.Locale})
+		wire.ListRecordsRequest{Paging: paging, Bundle: d.Bundle, Dictionary: d.Name, Search: v.Search, Locale: v.Locale})
 	if err != nil {
 		return nil, err
 	}
 	v.Pager = newPager(r, paging.Offset, len(list.Items), *paging.Limit, list.TotalCount, "key")
 	v.tabulate(list.Items, schema)
+	v.Partial = list.Partial
+	if v.Search != "" && (list.TotalCount > 1 || list.Partial) {
+		if _, err := query.Ask(r.ctx, c.Table, wire.GetRecord, wire.RecordRequest{Bundle: d.Bundle, Dictionary: d.Name, Key: v.Search}); err == nil {
+			v.ExactURL = r.with("key", v.Search) + "#record"
+		}
+	}
 	if key := r.get("key"); key != "" {
 		record, err := query.Ask(r.ctx, c.Table, wire.GetRecord, wire.RecordRequest{Bundle: d.Bundle, Dictionary: d.Name, Key: key, Locale: v.Locale})
 		if wire.HasCode(err, wire.NotFound) {
@@ -64,7 +74,7 @@ func (c *Console) records(r *request, schema *dictschema.Schema, paging wire.Pag
 			return v, nil
 		}
 		v.Chosen = &record
-		if d.Projection && slices.Contains(d.Locales, v.Locale) {
+		if d.Projection && record.Rendered != nil && slices.Contains(d.Locales, v.Locale) {
 			v.ValkeyKey = wire.RecordKey(d.Bundle, d.Name, v.Locale, key)
 		}
 		return v, err

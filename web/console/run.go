@@ -142,7 +142,7 @@ func newRunPage(r *request, tree wire.Tree, timings analysis.Timings, timed bool
 		Open: wire.IsOpen(run.Status), FaultNotes: present.FaultNotes(run.Faults),
 		Waits: run.Status == wire.Waiting, Until: present.WakeAt(run.WakeAt),
 	}
-	for _, field := range payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted, run.Malformed) {
+	for _, field := range r.payloadsOf(wire.RunKey(run.ID), run.Written, run.Omitted, run.Malformed) {
 		if field.Name == analysis.FieldResult || field.Name == analysis.FieldError {
 			p.Outcome = append(p.Outcome, field)
 		} else {

@@ -2,7 +2,7 @@ package console
 
 import (
 	"cmp"
-	"regexp"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,63 +20,12 @@ const (
 	maxChoices = 200
 	// shownLabels is how many of a run's labels fit its row.
 	shownLabels = 3
+	shownOthers = 10
 )
-
-// A runFilter is the list's form, which lives in the URL.
-type runFilter struct {
-	Search, Status, Workflow, Label, Since, Day string
-	Roots                                       bool
-}
 
 type choice struct{ Value, Text string }
 
 var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last 24 hours"}, {"7d", "Last 7 days"}}
-
-func readRunFilter(r *request) runFilter {
-	return runFilter{
-		Search: strings.TrimSpace(r.get("q")), Status: wire.NormalState(r.get("status")), Workflow: r.get("workflow"), Label: strings.TrimSpace(r.get("label")),
-		Since: r.get("since"), Day: r.get("day"), Roots: r.get("roots") != "",
-	}
-}
-
-// Narrowed reports whether anything but the status selects runs.
-func (f runFilter) Narrowed() bool { return f != runFilter{Status: f.Status} }
-
-// selection reads the form.
-func (f runFilter) selection(now time.Time) (present.RunSelection, error) {
-	s := present.RunSelection{Roots: f.Roots}
-	if f.Status != "" {
-		s.States = []string{f.Status}
-	}
-	if f.Workflow != "" {
-		s.Workflows = []string{f.Workflow}
-	}
-	if f.Label != "" {
-		name, value, paired := strings.Cut(f.Label, "=")
-		if !paired || name == "" {
-			return s, wire.Errorf(wire.BadRequest, "Write the label as name=value, such as order=42, not %q.", f.Label)
-		}
-		s.Labels = []string{strings.TrimSpace(name) + "=" + strings.TrimSpace(value)}
-	}
-	if f.Since != "" {
-		period, err := present.ParseDuration(f.Since)
-		if err != nil {
-			return s, wire.Errorf(wire.BadRequest, "The period must be a duration such as 15m or 7d, not %q.", f.Since)
-		}
-		s.Since = now.Add(-period)
-	}
-	if f.Day != "" {
-		day, err := time.Parse(time.DateOnly, f.Day)
-		if err != nil {
-			return s, wire.Errorf(wire.BadRequest, "The day must be a date such as 2026-08-29, not %q.", f.Day)
-		}
-		s.Until = day.AddDate(0, 0, 1)
-		if day.After(s.Since) {
-			s.Since = day
-		}
-	}
-	return s, nil
-}
 
 type runsPage struct {
 	runFilter
@@ -84,11 +33,27 @@ type runsPage struct {
 	Workflows, Periods []choice
 	Runs               []runRow
 	Pager              pager
-	Partial            bool
 	// Stalled counts all stalled runs, since they sink down the list as they age.
 	Stalled int
-	// Exact is the run whose id is the search, and AsLabel and AsStatus are what the search was read as.
-	Exact, AsLabel, AsStatus, AsTextURL string
+	// Query is what the search was read as, and Exact the run whose id it is.
+	Query runQuery
+	Exact string
+	// Scanning says that the search is for a piece of text, which ScanURL otherwise offers.
+	Scanning bool
+	ScanURL  string
+	// Progress is set while older runs remain to be searched.
+	Progress *searchProgress
+	// Others hold the words of a search that was read as a label, and OthersURL lists them all.
+	Others    []runRow
+	OthersURL string
+	// FixedURL leads to the same runs however many more arrive.
+	FixedURL string
+}
+
+// A searchProgress is how far back a search has come, also in thousandths of the time that it has to cover.
+type searchProgress struct {
+	Reached time.Time
+	Done    int64
 }
 
 type statusTab struct {
@@ -120,7 +85,10 @@ func (c *Console) runs(r *request) (page, error) {
 	} else if err != nil {
 		return page{}, err
 	}
-	p.LiveURL = r.with()
+	// A scan is too costly to repeat every second.
+	if !data.Scanning {
+		p.LiveURL = r.with()
+	}
 	return p, nil
 }
 
@@ -135,7 +103,7 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats, counted bool) {
 		{wire.Running, "Running", n.Running}, {wire.Waiting, "Waiting", n.Waiting},
 		{wire.Done, "Done", n.Done}, {wire.Cancelled, "Cancelled", n.Cancelled},
 	} {
-		t := statusTab{Text: tab.text, URL: r.with("status", tab.status, "offset", "", "cursor", ""), Current: tab.status == p.Status}
+		t := statusTab{Text: tab.text, URL: r.fromTheTop("status", tab.status), Current: tab.status == p.Status}
 		if counted && !p.Narrowed() {
 			t.Count = count(tab.count)
 		}
@@ -155,40 +123,109 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats, counted bool) {
 	}
 }
 
-// spokenLabel matches a label as people say it: "order 42", "order: 42", "order #42" or "order=42",
-// perhaps with a status, as in "order 42 failed".
-var spokenLabel = regexp.MustCompile(`^([\pL_][\pL\d_.-]*)[\s=:#]+(\S+)(?:\s+(failed|stalled|running|waiting|done|cancell?ed))?$`)
-
 func (c *Console) findRuns(r *request, data *runsPage) error {
 	paging, err := r.paging(runsPerPage)
 	if err != nil {
 		return err
 	}
-	found, err := c.search(r, data, paging)
+	selection, err := data.selection(r.now)
 	if err != nil {
 		return err
 	}
-	if data.Search != "" {
-		if _, err := c.log.Tree(r.ctx, wire.TreeRequest{ID: data.Search, Limit: 1}); err == nil {
-			data.Exact = data.Search
-		}
+	data.FixedURL = address("/fixed-runs", r.URL.Query())
+	if top, err := strconv.ParseInt(r.get("top"), 10, 64); err == nil {
+		selection.Until = earlierEnd(selection.Until, time.UnixMilli(top+1))
 	}
-	data.Partial, data.Pager = found.Partial, newRunsPager(r, paging.Offset, found)
+	holdingWords, err := c.readQuery(r, data, selection)
+	if err != nil {
+		return err
+	}
+	found, err := c.listRuns(r, data.Query, paging, r.get("cursor"))
+	if err != nil {
+		return err
+	}
+	data.Pager = newRunsPager(r, paging.Offset, selection, found)
 	for i := range found.Items {
 		data.Runs = append(data.Runs, newRunRow(&found.Items[i], r.now))
+	}
+	if found.Partial {
+		data.Progress = c.progress(r, selection, found.SearchedTo)
+	}
+	if data.Query.Label != "" && data.Pager.First == "" {
+		data.addOthers(r, holdingWords)
 	}
 	return nil
 }
 
-// newRunsPager goes forward by cursor. The offset beside a cursor only numbers the page.
-func newRunsPager(r *request, offset int, found wire.Page[wire.Run]) pager {
-	p := newPager(r, offset, len(found.Items), runsPerPage, found.TotalCount, "cursor")
-	if r.get("cursor") != "" {
-		p.First = r.with("offset", "", "cursor", "")
+// readQuery decides what the search asks for. If that is words, it returns the newest runs that hold them.
+func (c *Console) readQuery(r *request, data *runsPage, selection present.RunSelection) (found wire.Page[wire.Run], err error) {
+	data.Query = runQuery{RunSelection: selection}
+	if data.Search == "" {
+		return found, nil
+	}
+	if _, err := c.log.Tree(r.ctx, wire.TreeRequest{ID: data.Search, Limit: 1}); err == nil {
+		data.Exact = data.Search
+	}
+	if r.get("text") != "" || len(wordsOf(data.Search)) == 0 {
+		data.Scanning, data.Query.Text = true, data.Search
+		return found, nil
+	}
+	data.ScanURL = r.fromTheTop("text", "1", "words", "")
+	data.Query, found, err = c.readSearch(r, selection, data.Search)
+	if err == nil && r.get("words") == "" && data.Label == "" {
+		data.Query, err = c.withLabel(r, data.Query, found, data.Search)
+	}
+	return found, err
+}
+
+func (p *runsPage) addOthers(r *request, holdingWords wire.Page[wire.Run]) {
+	name, value, _ := strings.Cut(p.Query.Label, "=")
+	for i, run := range holdingWords.Items {
+		if run.Labels[name] != value && len(p.Others) < shownOthers {
+			p.Others = append(p.Others, newRunRow(&holdingWords.Items[i], r.now))
+		}
+	}
+	if holdingWords.TotalCount > p.Pager.Total {
+		p.OthersURL = r.fromTheTop("words", "1")
+	}
+}
+
+// fromTheTop is with, for a change after which the list starts anew.
+func (r *request) fromTheTop(changes ...string) string {
+	return r.with(append(changes, "offset", "", "cursor", "", "top", "")...)
+}
+
+// fixedRuns leads to a list with its period spelled in times that do not move, for an address to share.
+func (c *Console) fixedRuns(w http.ResponseWriter, r *request) error {
+	since, until, err := readRunFilter(r).period(r.now)
+	if err != nil {
+		return err
+	}
+	from := textIf(!since.IsZero(), since.UTC().Format(formTime))
+	to := earlierEnd(until, r.now.Add(time.Second)).UTC().Format(formTime)
+	http.Redirect(w, r.Request, address("/runs", r.URL.Query(), "since", "", "day", "", "from", from, "to", to), http.StatusSeeOther)
+	return nil
+}
+
+// newRunsPager goes forward by cursor, and the offset beside a cursor only numbers the page. The other ways go
+// by offset, and leave out the runs that are newer than the first page's, which would shift it.
+func newRunsPager(r *request, offset int, selection present.RunSelection, found wire.Page[wire.Run]) pager {
+	pinned := *r
+	if r.get("top") == "" && offset == 0 && len(found.Items) > 0 && wire.IsUnixMillis(found.Items[0].StartedAt) {
+		changes := []string{"top", strconv.FormatInt(found.Items[0].StartedAt, 10)}
+		if r.get("since") != "" {
+			changes = append(changes, "since", "", "from", selection.Since.UTC().Format(formTime))
+		}
+		pinned.Request = r.Clone(r.ctx)
+		_, pinned.URL.RawQuery, _ = strings.Cut(r.with(changes...), "?")
+	}
+	p := newPager(&pinned, offset, len(found.Items), runsPerPage, found.TotalCount, "cursor")
+	if p.First != "" || r.get("cursor") != "" {
+		p.First = r.fromTheTop()
 	}
 	p.Next = ""
 	if found.NextCursor != "" {
-		p.Next = r.with("offset", strconv.Itoa(p.To), "cursor", found.NextCursor)
+		p.Next = pinned.with("offset", strconv.Itoa(p.To), "cursor", found.NextCursor)
 	}
 	if found.Partial || found.NextCursor == "" {
 		p.Last = ""
@@ -196,33 +233,20 @@ func newRunsPager(r *request, offset int, found wire.Page[wire.Run]) pager {
 	return p
 }
 
-// search reads the words as a label if some run has that label, and otherwise as text.
-func (c *Console) search(r *request, data *runsPage, paging wire.Paging) (wire.Page[wire.Run], error) {
-	if words := spokenLabel.FindStringSubmatch(data.Search); words != nil && data.Label == "" && r.get("text") == "" {
-		byLabel := data.runFilter
-		byLabel.Search, byLabel.Label, byLabel.Status = "", words[1]+"="+words[2], cmp.Or(data.Status, words[3])
-		if found, err := c.listRuns(r, byLabel, paging); err == nil && found.TotalCount > 0 {
-			data.AsLabel, data.AsStatus, data.AsTextURL = byLabel.Label, byLabel.Status, r.with("text", "1", "offset", "", "cursor", "")
-			return found, nil
-		}
+func (c *Console) progress(r *request, selection present.RunSelection, searchedTo int64) *searchProgress {
+	p := &searchProgress{Reached: present.Moment(searchedTo)}
+	oldest := later(c.oldestStart(r), selection.Since)
+	if newest := earlierEnd(selection.Until, r.now); !p.Reached.IsZero() && !oldest.IsZero() {
+		p.Done = 1000 * newest.Sub(p.Reached).Milliseconds() / max(newest.Sub(oldest).Milliseconds(), 1)
 	}
-	return c.listRuns(r, data.runFilter, paging)
+	return p
 }
 
-func (c *Console) listRuns(r *request, f runFilter, paging wire.Paging) (wire.Page[wire.Run], error) {
-	selection, err := f.selection(r.now)
-	if err != nil {
-		return wire.Page[wire.Run]{}, err
-	}
-	conditions, err := selection.Filter()
-	if err != nil {
-		return wire.Page[wire.Run]{}, err
-	}
-	req := wire.ListExecutionsRequest{Paging: paging, Filter: conditions, Search: f.Search, Cursor: r.get("cursor")}
-	if req.Cursor != "" {
-		req.Offset = 0
-	}
-	return c.log.List(r.ctx, req)
+// oldestStart is that of the oldest run in the log, or zero if that cannot be told.
+func (c *Console) oldestStart(r *request) time.Time {
+	// Figures on no run cost nothing.
+	stats, _ := query.Ask(r.ctx, c.Table, wire.GetWorkflowStats, wire.WorkflowStatsRequest{Since: r.now.UnixMilli()})
+	return present.Moment(stats.OldestStartedAt)
 }
 
 func newRunRow(run *wire.Run, now time.Time) runRow {

@@ -68,6 +68,7 @@ func newWaterfall(r *request, tree wire.Tree, timings analysis.Timings, timed bo
 	for i := range tree.Rows {
 		row, n := &tree.Rows[i], &w.Rows[i]
 		n.describe(row, runs)
+		n.Payloads = r.payloadsOf(row.Key(), row.Written, row.Omitted, row.Malformed)
 		n.drawBar(row, timings.Rows[i], axis, timed)
 		n.Foldable = i+1 < len(tree.Rows) && tree.Rows[i+1].Depth > row.Depth
 		if f := tree.Failure; f != nil && f.Key() == row.Key() {
@@ -98,7 +99,6 @@ func axisOf(timings analysis.Timings, wholeRun bool) (axis analysis.Span) {
 func (n *nodeRow) describe(row *wire.Row, runs map[string]*wire.Run) {
 	n.Anchor, n.Depth, n.Name, n.State = anchor(row.Key()), strconv.Itoa(row.Depth), nodeName(row.Node, row.Seq), present.RowState(row)
 	n.Error, n.EntryURL = row.Error, link("/entry", "key", row.Key().String())
-	n.Payloads = payloadsOf(row.Key(), row.Written, row.Omitted, row.Malformed)
 	switch run := runs[row.ExecutionID]; {
 	case row.Interrupted:
 		n.Tag = present.Interrupted

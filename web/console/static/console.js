@@ -142,4 +142,7 @@ addEventListener("DOMContentLoaded", () => {
     history.replaceState(null, "", address);
   }
   if (document.body.dataset.refresh) stayLive();
+  // A search that has found nothing so far goes on by itself.
+  const further = document.querySelector("[data-go-on]");
+  if (further) location.replace(further.href);
 });
