@@ -118,6 +118,19 @@ func TestAnUpdateIsCheckedAgainstWhatItsAuthorSaw(t *testing.T) {
 	require.ErrorContains(t, update(wire.TriggerUpdate{Name: new("C")}), "made again")
 }
 
+func TestAFormKeepsTheSecretThatItMasks(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	rig.Send(r, wire.CreateTrigger, wire.NewTrigger{ID: "t", Name: "T", Topic: "a", Script: "s", Params: json.RawMessage(`{"n":1,"token":"real"}`)})
+	form := readForm(r, "/trigger?id=t")
+	require.NotContains(t, form.fields.Encode(), "real")
+	require.Equal(t, http.StatusSeeOther, form.save("params", strings.Replace(form.fields.Get("params"), "1", "2", 1)).Status)
+	r.AwaitPage("/trigger/params?id=t", "<u>2</u>")
+	requireTexts(t, pageText(r, 200, "/trigger/params?id=t"), `"token": "real"`)
+	copied := postForm(r, "/triggers/new", url.Values{"name": {"C"}, "topic": {"a"}, "script": {"s"}, "params": form.fields["params"]}.Encode())
+	requireTexts(t, copied.Body, "Not saved", "give the real value")
+}
+
 func TestQueuedAndRefusedEditsSayWhatTheyHeld(t *testing.T) {
 	t.Parallel()
 	bus, r := testenv.StartNATS(t), rig.New(t)

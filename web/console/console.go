@@ -72,6 +72,7 @@ func New(config Config) *Console {
 	c.show("GET /triggers/history", c.triggerHistory)
 	c.show("GET /triggers/new", c.newTrigger)
 	c.show("GET /trigger", c.trigger)
+	c.show("GET /trigger/params", c.revealParams)
 	c.act("POST /triggers/new", c.createTrigger)
 	c.act("POST /trigger", c.updateTrigger)
 	c.act("POST /trigger/switch", c.switchInList)

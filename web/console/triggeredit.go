@@ -3,13 +3,12 @@ package console
 import (
 	"cmp"
 	"crypto/rand"
-	"errors"
 
-	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
 	"github.com/rp-dag/rp-dag/triggers"
+	"github.com/rp-dag/rp-dag/web/access"
 )
 
 type triggerPage struct {
@@ -23,10 +22,8 @@ type triggerPage struct {
 	Clashes []clash
 	// DurableByDefault says that a runtime which takes firings has been seen. It is known only for a new trigger.
 	DurableByDefault bool
-	// RevealURL shows the secrets in the params.
-	RevealURL string
-	Outbox    outboxView
-	History   wire.Page[wire.TriggerChange]
+	Outbox           outboxView
+	History          wire.Page[wire.TriggerChange]
 }
 
 func triggerURL(id string) string { return link("/trigger", "id", id) }
@@ -86,7 +83,7 @@ func (c *Console) submitNewTrigger(r *request, form triggerForm) (page, error) {
 	}
 	t.Durable = t.Durable || t.Implied()
 	// The form of a deleted trigger may hold masks, which stand for nothing now.
-	_, badMask := mask.Restore(t.Params, nil)
+	_, badMask := triggers.RestoreParams(t.Params, nil)
 	if err := cmp.Or(badMask, c.checkCapture(r, wire.Trigger{}, t)); err != nil {
 		return page{}, err
 	}
@@ -123,6 +120,21 @@ func (c *Console) trigger(r *request) (page, error) {
 		return page{}, err
 	}
 	return c.formPage(r, data, nil)
+}
+
+// revealParams shows a trigger's params with their secrets, on a page of their own that is not refreshed.
+func (c *Console) revealParams(r *request) (page, error) {
+	if err := access.Require(r.ctx, access.Writer); err != nil {
+		return page{}, err
+	}
+	list, err := query.Ask(r.ctx, c.Table, wire.ListTriggers, wire.TriggerListRequest{Filter: filter.Where("id", "eq", r.get("id")), Reveal: true})
+	if err != nil {
+		return page{}, err
+	}
+	if len(list.Items) == 0 {
+		return page{}, wire.Errorf(wire.NotFound, "There is no trigger %q.", r.get("id"))
+	}
+	return page{template: "params", Title: "Parameters", Section: "triggers", Data: list.Items[0]}, nil
 }
 
 // errClash is the refusal of an edit that someone else's has overtaken.
@@ -197,7 +209,7 @@ func (c *Console) showAgain(r *request, form triggerForm, failure error) (page, 
 	case !form.CreatedAt.Equal(current.CreatedAt):
 		failure = wire.Errorf(wire.Conflict, "the trigger was deleted and made again while you were editing it. "+
 			"The form now shows the new one, with your changes. Save again to make them to it")
-	case len(data.Clashes) > 0 && !errors.Is(failure, errClash):
+	case len(data.Clashes) > 0:
 		failure = errClash
 	}
 	return c.formPage(r, data, failure)

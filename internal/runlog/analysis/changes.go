@@ -41,7 +41,14 @@ func (d ValueDiff) Changes() []wire.FieldChange {
 
 // NodeValueDiffs lists the values in which two nodes differ, by name.
 func NodeValueDiffs(before, after *wire.Row) []ValueDiff {
-	return diffValues(valuesOf(before.Written, before.Omitted, nodeFrame), valuesOf(after.Written, after.Omitted, nodeFrame))
+	return diffValues(nodeValues(before), nodeValues(after))
+}
+
+func nodeValues(row *wire.Row) map[string]Value {
+	if row.Written == nil {
+		return map[string]Value{FieldInput: {JSON: row.Input}, FieldResult: {JSON: row.Result}}
+	}
+	return valuesOf(row.Written, row.Omitted, nodeFrame)
 }
 
 // RunValueDiffs lists the values in which two runs differ, by name.
