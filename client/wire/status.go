@@ -15,7 +15,7 @@ var (
 		Name: "listRejects",
 		Doc:  "Messages that were refused in whole or in part, newest first.",
 	}
-	// ListRejects is SearchRejects without a search.
+	// ListRejects is SearchRejects for a client that has no search.
 	ListRejects = Query[Paging, Page[Reject]]{Name: SearchRejects.Name, Doc: SearchRejects.Doc}
 )
 

@@ -29,9 +29,10 @@ type overviewPage struct {
 	Status  wire.Status
 	Streams []streamRow
 	// Projection is nil if it cannot be read.
-	Projection *wire.ProjectionStatus
-	Queued     int
-	Rejects    wire.Page[wire.Reject]
+	Projection   *wire.ProjectionStatus
+	Queued       int
+	Rejects      wire.Page[wire.Reject]
+	RejectsError string
 }
 
 type streamRow struct {
@@ -55,8 +56,9 @@ func (c *Console) overview(r *request) (_ page, err error) {
 	if err := c.addRunFigures(r, &data); err != nil {
 		data.LogError = err.Error()
 	}
-	if data.Rejects, err = query.Ask(r.ctx, c.Table, wire.ListRejects, wire.Paging{Limit: new(latestRejects)}); err != nil {
-		data.LogError = cmp.Or(data.LogError, err.Error())
+	latest := wire.RejectsRequest{Paging: wire.Paging{Limit: new(latestRejects)}}
+	if data.Rejects, err = query.Ask(r.ctx, c.Table, wire.SearchRejects, latest); err != nil {
+		data.RejectsError = err.Error()
 	}
 	return page{template: "overview", Title: "Overview", Section: "overview", Data: &data, LiveURL: r.with(), Problems: data.Status.Problems}, nil
 }
