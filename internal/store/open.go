@@ -93,7 +93,7 @@ func openForWriting(path string, format Format, options bolt.Options) (*DB, erro
 // initialMapSize is the address space to reserve for a store. Growing the map waits for every reader,
 // so it is ample, unless the process has a limit, of which the heap needs most.
 func initialMapSize() int {
-	size := uint64(min(16<<30, math.MaxInt/8))
+	size := min(uint64(16<<30), math.MaxInt/8)
 	var limit syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_AS, &limit) == nil {
 		size = min(size, limit.Cur/256)

@@ -189,6 +189,7 @@ func (db *DB) Update(fn func(*bolt.Tx) error) error {
 func (db *DB) explainCommit(id int, cause error) error {
 	if _, panicked := errors.AsType[*PanicError](cause); panicked {
 		// bbolt's account of the free pages can no longer be trusted.
+		//nolint:errorlint // whatever the cause, the remedy is a restart
 		return db.fail(fmt.Errorf("write %s.db: %v; restart the worker", db.Name(), db.diagnose(cause)))
 	}
 	err := db.View(func(now *bolt.Tx) error {
