@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
+	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -88,4 +90,45 @@ func TestTrendsAndFailuresAreMergedOverPartitions(t *testing.T) {
 		onlyNew := rig.AnswerOf(r, wire.ListFailures, wire.FailuresRequest{OnlyNew: true})
 		require.Equal(t, []any{1, 1, list.Items[:1]}, []any{onlyNew.TotalCount, onlyNew.NewCount, onlyNew.Items})
 	}
+}
+
+func TestAnErasedRunLeavesItsCountAndNoTextInItsGroup(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	r.Commit(endedRun("of-ada", "pay.js", wire.Failed, "Lovelace has no account", 0, 1))
+	require.Contains(t, r.MustCLI("failures"), "Lovelace")
+	r.MustCLI("runs", "erase", "of-ada", "--yes")
+	reply := r.PostAPI("listFailures", "{}")
+	require.Equal(t, "1", reply.Field("items.0.count"))
+	require.NotRegexp(t, "Lovelace|of-ada", reply.Body)
+	require.Contains(t, r.MustCLI("failures"), "none of its runs is retained")
+	r.Stop()
+	r.MustCLI("compact", "--data", r.Data)
+	require.NotContains(t, string(rig.Surely(os.ReadFile(runlog.Format.Path(r.Data)))), "Lovelace")
+}
+
+func TestTheFirstStartCountsTheRunsOfVersion1(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	unpackFixture(t, runlog.Format, r.Data)
+	r.Start()
+	then := wire.TimeRange{Since: 1787000000000, Until: 1820000000000}
+	require.Equal(t, 2, rig.Ask(r, wire.GetTrend, wire.TrendRequest{TimeRange: then}).Total.Total)
+	groups := rig.Ask(r, wire.ListFailures, wire.FailuresRequest{TimeRange: then}).Items
+	require.Len(t, groups, 1)
+	require.Equal(t, []string{"c.js", "pay", "declined"}, []string{groups[0].Workflow, groups[0].Node, groups[0].Error})
+}
+
+func TestALateNodeMovesASealedRunToItsGroup(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	r.Commit(endedRun("a", "pay.js", wire.Failed, "card 1 declined", 0, 1))
+	awaitMetric(r, "rpdag_log_sealed_runs", 1)
+	require.Contains(t, r.MustCLI("failures"), "  card <*> declined")
+	r.Commit(rig.NodeEntry("a", 1, `{"node":"charge","state":"failed","error":"card 1 declined"}`))
+	groups := rig.Ask(r, wire.ListFailures, wire.FailuresRequest{}).Items
+	require.Len(t, groups, 1)
+	require.Equal(t, "charge", groups[0].Node)
+	r.Stop()
+	r.MustCLI("check", "--data", r.Data)
 }

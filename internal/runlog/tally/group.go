@@ -57,7 +57,7 @@ func describe(s *runlog.Snapshot, run *runlog.Summary) (failure *wire.TreeFailur
 	return failure, nodePattern(failure.Node, failure.ExecutionID), errorPattern(failure.Error, failure.ExecutionID)
 }
 
-// smallTree is the most runs and bytes of a tree whose failures are looked for again at every write.
+// These are the most runs and bytes of a tree whose failures are looked for again at every write.
 const (
 	smallTreeRuns  = 200
 	smallTreeBytes = 4 << 20

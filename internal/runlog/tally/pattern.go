@@ -18,14 +18,16 @@ var namesWithDigits = strings.Fields(`base64 ec2 float32 float64 http2 i18n int3
 
 // errorPattern is an error's text without its ids, numbers, times and e-mail addresses, on one line.
 func errorPattern(text, runID string) string {
-	return pattern(text, runID, func(word string) bool { return slices.Contains(namesWithDigits, strings.ToLower(word)) })
+	return pattern(text, runID, func(word string) bool {
+		return !isDigit(word[0]) && slices.Contains(namesWithDigits, strings.ToLower(word))
+	})
 }
 
 // nodePattern is errorPattern for a node's name, in which step1 and step2 are different steps.
 func nodePattern(name, runID string) string {
 	return pattern(name, runID, func(word string) bool {
 		letters := strings.TrimRight(word, digits)
-		return letters != "" && len(word)-len(letters) <= 2 && !strings.ContainsAny(letters, digits)
+		return letters != "" && len(word)-len(letters) <= 2 && !hasDigit(letters)
 	})
 }
 
@@ -36,7 +38,7 @@ func pattern(text, runID string, isName func(word string) bool) string {
 	if len(runID) >= minRunID {
 		text = strings.ReplaceAll(text, runID, "0")
 	}
-	p := patternWriter{isName: isName}
+	p := patternWriter{out: make([]byte, 0, len(text)), isName: isName}
 	for field := range strings.FieldsSeq(strings.ToValidUTF8(text, "\uFFFD")) {
 		if len(p.out) > 0 {
 			p.out = append(p.out, ' ')
@@ -95,7 +97,7 @@ func (p *patternWriter) words(token string) {
 
 func (p *patternWriter) isID(word string) bool {
 	const longestName, shortestID, uuidPart = 16, 8, 4
-	if strings.ContainsAny(word, digits) {
+	if hasDigit(word) {
 		return len(word) > longestName || p.continuesID() || isHex(word) && len(word) >= uuidPart || !p.isName(word)
 	}
 	if isHex(word) {
@@ -133,7 +135,7 @@ func isRandomCase(token string) bool {
 	if len(token) < shortest || 6*lower < len(token) {
 		return false
 	}
-	return 3*upper >= len(token) || 5*upper >= len(token) && strings.ContainsAny(token, digits)
+	return 3*upper >= len(token) || 5*upper >= len(token) && hasDigit(token)
 }
 
 func countCases(text string) (upper, lower int) {
@@ -178,10 +180,19 @@ func trailing(text string, inside func(byte) bool) string {
 	return text[start:]
 }
 
-func isHex(word string) bool { return strings.Trim(word, digits+"abcdefABCDEF") == "" }
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func hasDigit(word string) bool {
+	return len(leading(word, func(c byte) bool { return !isDigit(c) })) < len(word)
+}
+
+func isHex(word string) bool {
+	isHexDigit := func(c byte) bool { return isDigit(c) || 'a' <= c && c <= 'f' || 'A' <= c && c <= 'F' }
+	return len(leading(word, isHexDigit)) == len(word)
+}
 
 func isAlphanumeric(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || isDigit(c)
 }
 
 func isInToken(c byte) bool { return isAlphanumeric(c) || c == '-' || c == '_' }
