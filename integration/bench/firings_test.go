@@ -136,7 +136,7 @@ func BenchmarkFirings(b *testing.B) {
 
 // Both sets get the same events, on the topics of their first hundred triggers.
 func BenchmarkFiringsAmongManyTriggers(b *testing.B) {
-	const events = 100_000
+	const events = 30_000
 	took := map[int]time.Duration{}
 	for _, triggers := range []int{busyTriggers, 3000} {
 		b.Run(fmt.Sprint(triggers), func(b *testing.B) {

@@ -72,7 +72,7 @@ func NewParams(object []byte) Params {
 	if len(object) == 0 {
 		object = []byte("{}")
 	}
-	return Params{jsonValue(object)}
+	return Params{jsonValue(object, valueOf)}
 }
 
 // Holds evaluates the condition.
@@ -102,7 +102,7 @@ func (v *variables) ResolveName(name string) (any, bool) {
 	switch name {
 	case "data":
 		if v.event.data == nil {
-			v.event.data = jsonValue(v.event.Body)
+			v.event.data = jsonValue(v.event.Body, lazyValueOf)
 		}
 		return v.event.data, true
 	case "subject":

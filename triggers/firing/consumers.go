@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -45,12 +46,13 @@ func (e *Engine) arrangeConsumers(ctx context.Context, current *rules, faults ma
 	if err != nil {
 		return err
 	}
-	if e.consumers == nil {
+	// Someone may have deleted or paused one.
+	if e.consumers == nil || stream.CachedInfo().State.Consumers < len(e.consumers) || time.Since(e.consumersListedAt) > time.Minute {
 		listed, err := listConsumers(ctx, stream)
 		if err != nil {
 			return err
 		}
-		e.consumers = map[string]consumerState{}
+		e.consumers, e.consumersListedAt = map[string]consumerState{}, time.Now()
 		for name, info := range listed {
 			e.consumers[name] = consumerState{info.Config.Metadata[settingsKey], info.Paused}
 		}

@@ -86,9 +86,6 @@ func (e *Engine) arrange(ctx context.Context) (time.Duration, error) {
 		e.finishAttempt(wanted, err == nil)
 		return time.Hour, err
 	}
-	if !prompted {
-		e.consumers = nil
-	}
 	faults := map[string]string{}
 	// Capture comes last, so that a trigger which becomes durable is heard in both ways only briefly.
 	consumersErr := e.arrangeConsumers(ctx, current, faults)
@@ -101,8 +98,8 @@ func (e *Engine) arrange(ctx context.Context) (time.Duration, error) {
 		e.scheduleNow.send()
 		e.trackNow.send()
 	}
-	// Listing all consumers takes the server longer as they grow in number.
-	return max(2*time.Second, time.Duration(len(current.durable))*5*time.Millisecond), errors.Join(captureErr, consumersErr)
+	// A round takes longer as the triggers grow in number.
+	return max(2*time.Second, time.Duration(len(current.durable))*2*time.Millisecond), errors.Join(captureErr, consumersErr)
 }
 
 func (e *Engine) prepareToArrange() (*rules, error) {

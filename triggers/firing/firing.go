@@ -93,7 +93,8 @@ type Engine struct {
 	queue    queueStream
 	tracking tracker
 	// consumers belongs to arrange's goroutine. It is nil when they must be listed again.
-	consumers map[string]consumerState
+	consumers         map[string]consumerState
+	consumersListedAt time.Time
 	// faults has, for a trigger's id, why its topic is not captured or its consumer not made.
 	faults atomic.Pointer[map[string]string]
 	// used is set once there has been a durable trigger.
@@ -140,7 +141,7 @@ func (e *Engine) Run(ctx context.Context) error {
 		{e.arrange, e.arrangeNow, e.arranging},
 		{e.whenUsed(e.track), e.trackNow, e.observing},
 		{e.whenUsed(e.dispatch), e.dispatchNow, e.dispatching},
-		{e.whenUsed(newScheduler(e, time.Now).step), e.scheduleNow, e.scheduling},
+		{e.whenUsed((&scheduler{engine: e}).step), e.scheduleNow, e.scheduling},
 		{e.whenUsed((&trimmer{engine: e}).step), nil, e.trimming},
 		{e.finishErasures, e.eraseNow, e.erasing},
 	} {

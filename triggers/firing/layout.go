@@ -72,6 +72,35 @@ func getRecord(tx *bolt.Tx, id string) (*record, error) {
 // recordsBefore yields the sound records whose ids are below a given one, or all for none, newest first.
 func recordsBefore(tx *bolt.Tx, id string) iter.Seq[*record] {
 	return func(yield func(*record) bool) {
+		for row := range rowsBefore(tx, id) {
+			r, err := decodeRecord(row.key, row.value)
+			if err == nil && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+// A row is a stored record of which only the phase, the sequence, the trigger and the queue have been decoded.
+type row struct {
+	record
+	key, value []byte
+}
+
+// rowsBefore is recordsBefore for a pass over all records. It allocates nothing for each: a row lasts until the next.
+func rowsBefore(tx *bolt.Tx, id string) iter.Seq[*row] {
+	return func(yield func(*row) bool) {
+		var r row
+		names := map[string]string{}
+		name := func(d *decoder) string {
+			raw := d.bytes()
+			known, found := names[string(raw)]
+			if !found {
+				known = string(raw)
+				names[known] = known
+			}
+			return known
+		}
 		c := store.BucketOf(tx, recordsBucket).TolerantCursor()
 		key, value := c.Last()
 		if id != "" && string(key) >= id {
@@ -79,8 +108,13 @@ func recordsBefore(tx *bolt.Tx, id string) iter.Seq[*record] {
 			key, value = c.Prev()
 		}
 		for ; key != nil; key, value = c.Prev() {
-			r, err := decodeRecord(key, value)
-			if err == nil && !yield(r) {
+			if len(value) == 0 {
+				continue
+			}
+			d := decoder{rest: value[1:]}
+			r.key, r.value, r.phase = key, value, phase(value[0])
+			r.sequence, r.size, r.trigger, r.queue = d.number(), int(d.number()), name(&d), name(&d)
+			if !d.short && !yield(&r) {
 				return
 			}
 		}

@@ -106,15 +106,19 @@ func (e *Engine) List(ctx context.Context, req wire.FiringListRequest) (list wir
 	list.Items = []wire.Firing{}
 	err = e.config.Store.View(func(tx *bolt.Tx) error {
 		s.rules = e.rulesAt(tx, endOfTime)
-		for r := range recordsBefore(tx, "") {
-			if req.Trigger != "" && r.trigger != req.Trigger || req.State != "" && s.stateOf(r) != req.State {
+		for r := range rowsBefore(tx, "") {
+			if req.Trigger != "" && r.trigger != req.Trigger || req.State != "" && s.stateOf(&r.record) != req.State {
 				continue
 			}
 			list.TotalCount++
 			switch {
-			case req.Cursor != "" && r.id >= req.Cursor:
+			case req.Cursor != "" && string(r.key) >= req.Cursor:
 			case len(list.Items) < limit:
-				list.Items = append(list.Items, s.describe(r))
+				whole, err := decodeRecord(r.key, r.value)
+				if err != nil {
+					return err
+				}
+				list.Items = append(list.Items, s.describe(whole))
 			case limit > 0:
 				list.NextCursor = list.Items[limit-1].ID
 			}

@@ -26,7 +26,7 @@ const (
 	firingSubjects               = subjectPrefix + "*" + subjectSuffix
 
 	// publishWindow is how many firings one goroutine has on their way at once.
-	publishWindow = 256
+	publishWindow = 1024
 	// headerRoom is left in a message for what NATS adds when a firing is looked up.
 	headerRoom = 256
 )
@@ -150,6 +150,8 @@ func (e *Engine) publish(ctx context.Context, records []*record) (epoch uint64, 
 	if epoch, err = e.openQueues(ctx); err != nil {
 		return epoch, err
 	}
+	// A consumer finds its next firing by walking the stream, and saves its state less often if it gets many at once.
+	slices.SortStableFunc(records, func(a, b *record) int { return strings.Compare(a.queue, b.queue) })
 	for window := range slices.Chunk(records, publishWindow) {
 		if err := e.publishAtOnce(ctx, window); err != nil {
 			e.queue.distrust()

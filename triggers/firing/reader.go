@@ -24,7 +24,7 @@ import (
 
 const (
 	// groupBytes bounds the events of one group, and batchBytes the records of one transaction.
-	groupBytes, batchBytes = 512 << 10, 4 << 20
+	groupBytes, batchBytes = 2 << 20, 4 << 20
 	// lagging is how old an event must be when it is read for the reader to count as behind.
 	lagging = 5 * time.Second
 )

@@ -162,13 +162,15 @@ func (d *decoder) number() uint64 {
 	return n
 }
 
-func (d *decoder) text() string {
+func (d *decoder) text() string { return string(d.bytes()) }
+
+func (d *decoder) bytes() []byte {
 	n := d.number()
 	if n > uint64(len(d.rest)) {
 		d.short = true
-		return ""
+		return nil
 	}
-	text := string(d.rest[:n])
+	taken := d.rest[:n]
 	d.rest = d.rest[n:]
-	return text
+	return taken
 }

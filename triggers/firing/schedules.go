@@ -27,7 +27,6 @@ func ScheduleOf(t wire.Trigger) (*schedule.Schedule, error) {
 // A scheduler makes a firing due for each scheduled time.
 type scheduler struct {
 	engine *Engine
-	now    func() time.Time
 
 	rules  *rules
 	timers map[string]*timer
@@ -41,14 +40,12 @@ type timer struct {
 	last, next time.Time
 }
 
-func newScheduler(e *Engine, now func() time.Time) *scheduler { return &scheduler{engine: e, now: now} }
-
 // step looks at the clock at least once a second, since that may be set.
 func (s *scheduler) step(ctx context.Context) (time.Duration, error) {
 	if err := s.load(); err != nil {
 		return 0, err
 	}
-	now, pause := s.now(), time.Second
+	now, pause := time.Now(), time.Second
 	for _, t := range s.timers {
 		pause = min(pause, t.next.Sub(now))
 	}

@@ -22,6 +22,9 @@ type tracker struct {
 	// These belong to track's goroutine. earlier are the consumers as the round before found them.
 	earlier map[string]*jetstream.ConsumerInfo
 	saved   progress
+	// listedAt is when all consumers were last listed, and listedCount how many the stream had then.
+	listedAt    time.Time
+	listedCount int
 }
 
 // An overview is what the latest round found. It is never changed.
@@ -60,7 +63,7 @@ func (e *Engine) track(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	if s.consumers, err = listConsumers(ctx, s.stream); err != nil {
+	if s.consumers, err = t.lookAtConsumers(ctx, s); err != nil {
 		return 0, err
 	}
 	firsts, err := e.collectFailures(ctx, s)
@@ -84,7 +87,39 @@ func (e *Engine) track(ctx context.Context) (time.Duration, error) {
 	if err := e.saveProgress(epoch, s, firsts); err != nil {
 		return 0, err
 	}
-	return max(time.Second, time.Duration(len(s.consumers))*2*time.Millisecond), e.removeDeleted(ctx, s, view, current)
+	return time.Second, e.removeDeleted(ctx, s, view, current)
+}
+
+// lookAtConsumers gives fresh news of the consumers that have firings. A list of all keeps NATS busy for long enough
+// to delay events, so the others are as an earlier round found them, unless that was long ago or is in doubt.
+func (t *tracker) lookAtConsumers(ctx context.Context, s *survey) (map[string]*jetstream.ConsumerInfo, error) {
+	count := s.info.State.Consumers
+	listEvery := max(5*time.Second, time.Duration(count)*5*time.Millisecond)
+	for _, status := range t.view.Load().queues {
+		if !status.untakenSince.IsZero() {
+			listEvery = time.Duration(count) * 2 * time.Millisecond
+		}
+	}
+	if count != t.listedCount || time.Since(t.listedAt) >= listEvery || len(s.counts) > count/2 {
+		all, err := listConsumers(ctx, s.stream)
+		if err == nil {
+			t.listedAt, t.listedCount = time.Now(), count
+		}
+		return all, err
+	}
+	known := maps.Clone(t.earlier)
+	for queue := range s.counts {
+		c, err := bounded(ctx, func(ctx context.Context) (jetstream.Consumer, error) { return s.stream.Consumer(ctx, queue) })
+		switch {
+		case errors.Is(err, jetstream.ErrConsumerNotFound):
+			delete(known, queue)
+		case err != nil:
+			return nil, err
+		case known != nil:
+			known[queue] = c.CachedInfo()
+		}
+	}
+	return known, nil
 }
 
 func (e *Engine) overviewOf(s *survey, firsts map[string]*jetstream.RawStreamMsg, current *rules) (*overview, error) {
@@ -123,7 +158,7 @@ func (e *Engine) overviewOf(s *survey, firsts map[string]*jetstream.RawStreamMsg
 		if first := firsts[r.queue]; first != nil && t.Enabled {
 			status.oldest = first.Time
 		}
-		if t.Enabled && (t.Durable || status.waiting > 0) && !e.isTaken(s.consumers[r.queue]) {
+		if t.Enabled && (t.Durable || status.waiting > 0) && !e.isTaken(s.consumers[r.queue], before.queues[r.queue]) {
 			status.untakenSince = before.queues[r.queue].untakenSince
 			if status.untakenSince.IsZero() {
 				status.untakenSince = time.Now()
@@ -135,11 +170,14 @@ func (e *Engine) overviewOf(s *survey, firsts map[string]*jetstream.RawStreamMsg
 }
 
 // isTaken reports whether a runtime waits for a consumer's firings, has just taken one, or may be busy with one.
-func (e *Engine) isTaken(now *jetstream.ConsumerInfo) bool {
+func (e *Engine) isTaken(now *jetstream.ConsumerInfo, before queueStatus) bool {
 	if now == nil {
 		return false
 	}
 	earlier := e.tracking.earlier[now.Name]
+	if now == earlier {
+		return before.untakenSince.IsZero()
+	}
 	return now.NumWaiting > 0 || earlier != nil && now.Delivered.Consumer > earlier.Delivered.Consumer ||
 		now.NumAckPending > 0 && e.config.RuntimeTakesFirings()
 }

@@ -2,7 +2,6 @@ package firing
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -29,58 +28,105 @@ type trimmer struct {
 // step makes a pass, which reads every record, only when a good share of them is new, or else seldom.
 func (t *trimmer) step(ctx context.Context) (time.Duration, error) {
 	e := t.engine
+	var now progress
+	epoch := e.queue.epoch.Load()
+	err := e.config.Store.View(func(tx *bolt.Tx) error {
+		now, _ = getJSON[progress](tx, stateBucket, progressKey)
+		return nil
+	})
 	grown := e.untrimmed.Load() > max(4<<20, t.weight/4)
+	changed := e.untrimmed.Load() > 0 || !now.equal(t.progress)
+	if err != nil || !grown && (!changed || time.Since(t.passedAt) < time.Minute) {
+		return time.Second, err
+	}
+	e.untrimmed.Store(0)
+	p := &trimPass{progress: now, epoch: epoch, more: true}
+	for p.more && ctx.Err() == nil {
+		if err := e.trimSome(p); err != nil {
+			return 0, err
+		}
+	}
+	t.weight, t.progress, t.passedAt = p.left, now, time.Now()
+	return time.Second, nil
+}
+
+// A trimPass goes from the newest record to the oldest, in many transactions.
+type trimPass struct {
+	progress progress
+	epoch    uint64
+	// before is the id that it has got to, and more says that it has not reached the end.
+	before          string
+	more            bool
+	finished, skips tally
+	// left is the weight of the records that it has kept.
+	left int64
+}
+
+// A tally counts the kept records of one kind.
+type tally struct {
+	records, bytes int
+	byQueue        map[string]int
+}
+
+func (e *Engine) trimSome(p *trimPass) error {
 	var surplus []string
 	err := e.config.Store.View(func(tx *bolt.Tx) error {
-		now, _ := getJSON[progress](tx, stateBucket, progressKey)
-		changed := e.untrimmed.Load() > 0 || !now.equal(t.progress)
-		if grown || changed && time.Since(t.passedAt) > time.Minute {
-			e.untrimmed.Store(0)
-			t.progress, t.passedAt = now, time.Now()
-			surplus, t.weight = surplusRecords(tx, now, e.rulesAt(tx, endOfTime))
+		surplus = p.nextSurplus(tx, e.rulesAt(tx, endOfTime))
+		return nil
+	})
+	if err != nil || len(surplus) == 0 {
+		return err
+	}
+	return e.config.Store.Update(func(tx *bolt.Tx) error {
+		if p.epoch != e.queue.epoch.Load() {
+			// The sequences have been given out again, so the progress no longer says what is done.
+			p.more = false
+			return nil
+		}
+		records := store.BucketOf(tx, recordsBucket)
+		for _, id := range surplus {
+			if err := records.Delete([]byte(id)); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
-	for ids := range slices.Chunk(surplus, 10_000) {
-		if err != nil || ctx.Err() != nil {
-			break
-		}
-		err = e.config.Store.Update(func(tx *bolt.Tx) error {
-			records := store.BucketOf(tx, recordsBucket)
-			for _, id := range ids {
-				if err := records.Delete([]byte(id)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	return time.Second, err
 }
 
-// surplusRecords returns the ids of the records to remove, and the weight of the others.
-func surplusRecords(tx *bolt.Tx, p progress, current *rules) (surplus []string, left int64) {
-	type tally struct {
-		records, bytes int
-		byQueue        map[string]int
-	}
-	finished, skips := &tally{byQueue: map[string]int{}}, &tally{byQueue: map[string]int{}}
-	for r := range recordsBefore(tx, "") {
-		weight, kind := r.weight(), finished
+// nextSurplus returns the ids of the next records to remove.
+func (p *trimPass) nextSurplus(tx *bolt.Tx, current *rules) (surplus []string) {
+	const atOnce = 10_000
+	for r := range rowsBefore(tx, p.before) {
+		kind := &p.finished
 		if r.phase == skipped {
-			kind = skips
-		} else if r.isOpen() || r.phase == queued && !p.finished(r) {
-			left += int64(weight)
+			kind = &p.skips
+		}
+		unfinished := r.isOpen() || r.phase == queued && !p.progress.finished(&r.record)
+		if unfinished || kind.keeps(r, current) {
+			p.left += int64(len(r.value))
 			continue
 		}
-		recent := kind.records < keptRecords && kind.bytes < keptBytes
-		rare := kind.byQueue[r.queue] < keptPerTrigger && kind.bytes < 2*keptBytes && current.byQueue[r.queue] != nil
-		if !recent && !rare {
-			surplus = append(surplus, r.id)
-			continue
+		surplus = append(surplus, string(r.key))
+		if len(surplus) == atOnce {
+			p.before = string(r.key)
+			return surplus
 		}
-		kind.byQueue[r.queue]++
-		kind.records, kind.bytes, left = kind.records+1, kind.bytes+weight, left+int64(weight)
 	}
-	return surplus, left
+	p.more = false
+	return surplus
+}
+
+// keeps counts a record in, if there is room for it.
+func (t *tally) keeps(r *row, current *rules) bool {
+	recent := t.records < keptRecords && t.bytes < keptBytes
+	rare := t.byQueue[r.queue] < keptPerTrigger && t.bytes < 2*keptBytes && current.byQueue[r.queue] != nil
+	if !recent && !rare {
+		return false
+	}
+	if t.byQueue == nil {
+		t.byQueue = map[string]int{}
+	}
+	t.byQueue[r.queue]++
+	t.records, t.bytes = t.records+1, t.bytes+len(r.value)
+	return true
 }
