@@ -17,6 +17,10 @@ import (
 // catchUpWait is how long a query waits for the store to catch up, which hides an ordinary restart.
 const catchUpWait = time.Second
 
+// maxDrainingBytes keeps the triggers that activeTriggers lists twice from overfilling its reply. The others have
+// their turn when these have drained.
+const maxDrainingBytes = 32 << 10
+
 // listedTimes is how many of a schedule's next times a listing has.
 const listedTimes = 3
 
@@ -44,16 +48,19 @@ func (s *Service) Active(ctx context.Context, req wire.ActiveRequest) (wire.Acti
 	active := wire.ActiveSet{
 		Items: []wire.Trigger{}, Durable: []wire.Trigger{}, Delivery: s.Firings.Delivery(), Revision: now.revision, Damaged: now.damaged,
 	}
+	drainingRoom := maxDrainingBytes
 	for _, t := range now.triggers {
+		t.ActiveSince = time.Time{}
 		switch {
 		case !t.Enabled:
 		case t.Durable && !s.isConverting(t.ID, captured):
 			t.Consumer = firing.QueueName(t)
 			active.Durable = append(active.Durable, t)
 		default:
-			t.Durability, t.ActiveSince = wire.Durability{}, time.Time{}
+			t.Durability = wire.Durability{}
 			active.Items = append(active.Items, t)
-			if s.Firings.IsDraining(t) {
+			if drainingRoom > 0 && s.Firings.IsDraining(t) {
+				drainingRoom -= Size(t)
 				t.Consumer = firing.QueueName(t)
 				active.Draining = append(active.Draining, t)
 			}

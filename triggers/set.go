@@ -11,7 +11,6 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
-	"github.com/rp-dag/rp-dag/triggers/firing"
 )
 
 // A set is all triggers at one revision. It is never changed, so queries share it.
@@ -82,15 +81,13 @@ func oldestFirst(a, b wire.Trigger) int {
 }
 
 // Size is what a trigger counts toward wire.MaxTriggerSetBytes: its JSON and a comma, with the
-// worker's own fields at their longest, so that a full set never refuses to switch a trigger off.
+// worker's own fields at their longest, so that a full set never refuses to switch a trigger off. The names of
+// consumers are not counted: they add less than a quarter, for which a reply of 1 MiB has room.
 func Size(t wire.Trigger) int {
 	longest := time.Unix(0, 1).UTC()
 	t = wire.Trigger{
 		ID: cmp.Or(t.ID, derivedID(0, longest)), Name: t.Name, Topic: t.Topic, Script: t.Script, Params: t.Params,
 		Revision: math.MaxUint32, CreatedAt: longest, UpdatedAt: longest, Durability: t.Durability,
-	}
-	if t.Durable {
-		t.ActiveSince, t.Consumer = longest, firing.QueueName(t)
 	}
 	encoded, _ := wire.Encode(t)
 	return len(encoded) + len(",")

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -134,18 +135,30 @@ func BenchmarkFirings(b *testing.B) {
 	}
 }
 
-// Both sets get the same events, on the topics of their first hundred triggers.
+// Both sets get the same events, on the topics of their first hundred triggers. The worker's processor time is
+// given apart, because NATS looks at every consumer of a work queue for each acknowledgement.
 func BenchmarkFiringsAmongManyTriggers(b *testing.B) {
-	const events = 30_000
-	took := map[int]time.Duration{}
+	const events = 60_000
+	took, busy := map[int]time.Duration{}, map[int]float64{}
 	for _, triggers := range []int{busyTriggers, 3000} {
 		b.Run(fmt.Sprint(triggers), func(b *testing.B) {
-			path := firingPath(startWithNATSProcess(b), triggers).withRuntime()
-			took[triggers] = medianTime(3, func() { path.through(events) })
+			r := startWithNATSProcess(b)
+			path := firingPath(r, triggers).withRuntime()
+			before := workerSeconds(r)
+			took[triggers] = path.through(events)
+			busy[triggers] = workerSeconds(r) - before
 			b.ReportMetric(events/took[triggers].Seconds(), "events/s")
-			b.ReportMetric(float64(took[triggers])/float64(took[busyTriggers]), "cost/cost-with-100")
+			b.ReportMetric(float64(took[triggers])/float64(took[busyTriggers]), "time/time-with-100")
+			b.ReportMetric(busy[triggers]/events*1e6, "worker-µs/event")
 		})
 	}
+}
+
+// workerSeconds is the processor time that the worker has used.
+func workerSeconds(r *rig.Rig) float64 {
+	_, page := r.Get("/metrics")
+	_, rest, _ := strings.Cut(page, "\nprocess_cpu_seconds_total ")
+	return rig.Surely(strconv.ParseFloat(strings.Fields(rest)[0], 64))
 }
 
 // The backlog first waits for the worker, and then as firings for a runtime.
@@ -180,11 +193,11 @@ func BenchmarkFiringsUnderASaturatedLog(b *testing.B) {
 	for range 3 {
 		r := rig.New(b)
 		r.Start()
-		path := firingPath(r, busyTriggers).withRuntime()
+		path := firingPath(r, busyTriggers)
 		r.Stop()
 		loadBacklog(r, rig.UsualWorkload(430_000))
 		r.Start()
-		path.through(busyTriggers)
+		path.withRuntime()
 		// Only events that were handled while the log still had a backlog count.
 		for took := path.latency(); r.Cached() > 0; took = path.latency() {
 			saturated = append(saturated, took)
