@@ -94,8 +94,9 @@ func (c *Consumer) acknowledged(ctx context.Context, stream jetstream.Stream) (u
 		return 0, err
 	}
 	info := earlier.CachedInfo()
-	if info.AckFloor.Consumer == 0 {
-		return max(info.Config.OptStartSeq, 1) - 1, nil
+	// NATS also moves the floor past messages that have left the stream unread. Only deliveries vouch for those.
+	if info.AckFloor.Consumer == 0 || info.AckFloor.Stream < stream.CachedInfo().State.FirstSeq {
+		return max(info.Config.OptStartSeq, 1) - 1 + info.AckFloor.Consumer, nil
 	}
 	return info.AckFloor.Stream, nil
 }

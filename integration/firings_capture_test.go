@@ -95,6 +95,20 @@ func TestEventsThatExpireUnreadAreAProblem(t *testing.T) {
 	r.AwaitFirings("a", wire.FiringWaiting, 2)
 }
 
+func TestEventsThatArePurgedUnreadAreAProblem(t *testing.T) {
+	t.Parallel()
+	r := startOnOutsideNATS(t)
+	stream := rig.Surely(r.JS.CreateStream(r.Ctx(), jetstream.StreamConfig{Name: "PURGED", Subjects: []string{"a"}}))
+	r.AddDurable("a", "a", wire.Durability{})
+	r.Publish("a", "read")
+	r.AwaitFirings("a", wire.FiringWaiting, 1)
+	r.Stop()
+	r.Publish("a", "unread")
+	require.NoError(t, stream.Purge(r.Ctx()))
+	r.Start()
+	require.Contains(t, r.AwaitTriggerProblem("events_missed").Cause, "PURGED")
+}
+
 func TestFiringsOutliveTheirStreamAndTheStore(t *testing.T) {
 	t.Parallel()
 	r := startOnOutsideNATS(t)

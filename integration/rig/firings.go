@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -36,7 +37,7 @@ func (r *Rig) AwaitTriggerProblem(code string) (problem wire.Problem) {
 		status, err := client.Ask(r.Ctx(), r.Client, wire.GetStatus, wire.Empty{})
 		at := slices.IndexFunc(status.Problems, func(p wire.Problem) bool { return p.Part == wire.PartTriggers && p.Code == code })
 		if at < 0 {
-			return fmt.Errorf("no %s among %+v (%w)", code, status.Problems, err)
+			return errors.Join(err, fmt.Errorf("no %s among %+v", code, status.Problems))
 		}
 		problem = status.Problems[at]
 		return nil
