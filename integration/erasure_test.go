@@ -144,6 +144,8 @@ func TestRemovedAndErasedBytesLeaveTheFiles(t *testing.T) {
 	}
 	gone = append(gone, write("erased", wire.Done), write("erased-open", wire.Running))
 	kept := []string{write("kept", wire.Done), write("kept-open", wire.Running)}
+	// Three closed runs are left, and they share their slabs.
+	awaitMetric(r, "rpdag_log_sealed_runs", 3)
 	assert.Equal(t, "Erased 2 runs.\n", r.MustCLI("runs", "erase", "erased", "erased-open", "--yes"))
 	testenv.Eventually(t, func() error {
 		if slices.Contains(storedIDs(r), "removed") {

@@ -36,6 +36,7 @@ type Page[T any] struct {
 	TotalCount int    `json:"totalCount"`
 	Partial    bool   `json:"partial,omitempty" jsonschema:"a search ran out of time; totalCount is a lower bound"`
 	SearchedTo int64  `json:"searchedTo,omitempty" jsonschema:"the startedAt back to which a partial search has read, in Unix milliseconds"`
+	Damaged    bool   `json:"damaged,omitempty" jsonschema:"the log has damage, so a filter or a search may have missed the runs that status names"`
 	NextCursor string `json:"nextCursor,omitempty" jsonschema:"where the next page starts, if the query takes a cursor and the list goes on"`
 }
 

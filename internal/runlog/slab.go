@@ -22,7 +22,7 @@ var (
 	holesBucket = []byte("holes") // slab → bytes in holes, the holes that are not zeros yet
 )
 
-// slabBytes is the size from which a slab takes no more blocks. A larger one compresses no better.
+// slabBytes is the size from which a slab takes no more blocks. A larger one compresses hardly better.
 const slabBytes = 128 << 10
 
 // Neither can fail with these options. Rows have checksums of their own.

@@ -160,6 +160,13 @@ func (db *DB) noteDamagedRows(rows ...rowID) {
 	}
 }
 
+// HasDamagedRows is a quick way to ask whether Damage would name anything. It may be true until that is next called.
+func (db *DB) HasDamagedRows() bool {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return len(db.damagedRows) > 0
+}
+
 // Damage names up to so many things that have damaged rows, of those found when the store was opened or
 // read since. What has been removed or written again is forgotten.
 func (db *DB) Damage(most int) (names []string) {

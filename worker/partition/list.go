@@ -126,7 +126,7 @@ func findWindow(
 // mergeSortKeys ends the list where the first search to run out of time did: beyond that, runs may be missing.
 func mergeSortKeys(parts []logread.SortKeysReply) (w window) {
 	for member, part := range parts {
-		w.skipped, w.Total = w.skipped+part.Before, w.Total+part.Total
+		w.skipped, w.Total, w.Damaged = w.skipped+part.Before, w.Total+part.Total, w.Damaged || part.Damaged
 		if part.StoppedAt != nil && (w.StoppedAt == nil || bytes.Compare(part.StoppedAt.Key, w.StoppedAt.Key) > 0) {
 			w.StoppedAt = part.StoppedAt
 		}

@@ -52,6 +52,9 @@ func newRunsListCommand(a *app) *cobra.Command {
 			if page.Partial && !a.json {
 				cmd.PrintErrln("Older runs were not searched, so more may match. A higher --limit goes on.")
 			}
+			if page.Damaged && !a.json {
+				cmd.PrintErrln("The log has damage, so runs may be missing here. rp-dag status names them.")
+			}
 			if req.Words != "" && selection.search == "" && !a.json && !onlyIDs {
 				defer cmd.PrintErrf("These were whole words. To look inside words too, which reads every run: --search %s\n", shellWord(req.Words))
 			}

@@ -112,6 +112,7 @@ func (r *Reader) match(
 		err = r.search(ctx, selected, where.Passes, l)
 	case selected.Words == "" && filter.IsEmpty(selected.Filter):
 		err = r.listAll(selected.From, l)
+		return l.Tally, err
 	default:
 		var answered bool
 		answered, err = r.lookUp(ctx, selected, where, l)
@@ -119,6 +120,7 @@ func (r *Reader) match(
 			err = r.listByScan(ctx, selected.From, where.Passes, l)
 		}
 	}
+	l.Damaged = r.log.DB.HasDamagedRows()
 	return l.Tally, err
 }
 

@@ -70,6 +70,8 @@ type Tally struct {
 	Total int `json:"total"`
 	// StoppedAt is where a search ran out of time.
 	StoppedAt *Position `json:"stoppedAt,omitempty"`
+	// Damaged says that runs may have been missed, because they cannot be read.
+	Damaged bool `json:"damaged,omitempty"`
 }
 
 // A ListPlan says which of the matching runs a page holds: from a position on, Limit after Offset others.
@@ -109,6 +111,7 @@ type PageEnd struct {
 // Page returns a page without its items.
 func (p ListPlan) Page(tally Tally, end PageEnd) wire.Page[wire.Run] {
 	page := wire.Page[wire.Run]{Items: []wire.Run{}, TotalCount: tally.Total, Partial: tally.StoppedAt != nil}
+	page.Damaged = tally.Damaged
 	if page.Partial {
 		page.SearchedTo, _ = splitSortKey(tally.StoppedAt.Key)
 	}
