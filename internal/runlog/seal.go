@@ -10,8 +10,8 @@ import (
 
 // One batch ends at this many runs or bytes of entries, which keeps its transaction to some milliseconds.
 const (
-	sealBatchRuns  = 1024
-	sealBatchBytes = 4 << 20
+	sealBatchRuns  = 512
+	sealBatchBytes = 2 << 20
 )
 
 // A sealBatch is the next runs to seal. It is prepared on a snapshot, so that intake waits only for its rows to be

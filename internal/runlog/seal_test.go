@@ -211,3 +211,21 @@ func TestARunThatIsTooLargeToSealIsStillFound(t *testing.T) {
 		require.Equal(t, []string{"huge"}, unsealed)
 	})
 }
+
+func TestRunsThatRetentionIsAboutToTakeAreNotSealed(t *testing.T) {
+	l := newTestLog(t)
+	sealer := &Sealer{Log: l.Log}
+	ageAfterRemoving := func(runs int) time.Duration {
+		l.now = l.now.Add(sealEvery)
+		l.write(func(w *Writer) {
+			for i := range runs {
+				w.rememberRemoved(&Summary{ID: fmt.Append(nil, i)}, 1)
+			}
+		})
+		return sealer.age()
+	}
+	l.put(closedRuns("a"))
+	require.Equal(t, SealAfter, ageAfterRemoving(1000), "the first look knows no pace")
+	require.Equal(t, turnover, ageAfterRemoving(1000))
+	require.Equal(t, SealAfter, ageAfterRemoving(10))
+}

@@ -10,9 +10,16 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// SealAfter is how long a closed run is left alone before it is sealed. By then its late entries have come, and
-// under a heavy load retention may have taken it already.
+// SealAfter is how long a closed run is left alone before it is sealed, so that its late entries have come.
 const SealAfter = 3 * time.Second
+
+// While retention removes runs at a pace that would empty the log within turnover, only those that outlast that
+// time are sealed. Sealing the others would be wasted, and would delay a busy intake.
+const (
+	turnover = 30 * time.Second
+	// fewRemovals in a round are no sign of a pace.
+	fewRemovals = 100
+)
 
 const (
 	sealEvery = time.Second
@@ -30,13 +37,34 @@ type Sealer struct {
 	Busy   func(context.Context) bool
 	// Report is told how each round ended.
 	Report func(error)
+
+	// removals is how many runs the log had ever removed at lookedAt.
+	removals uint64
+	lookedAt time.Time
+}
+
+// age says how old a run must be to be sealed in this round.
+func (s *Sealer) age() time.Duration {
+	age := SealAfter
+	// The step meets the same error, and reports it.
+	_ = s.Log.View(func(now *Snapshot) error {
+		removals := now.bucket(removedBucket).Sequence()
+		lately, within := float64(removals-s.removals), now.Now.Sub(s.lookedAt)
+		if lately > fewRemovals && lately*turnover.Seconds() > float64(now.RunCount())*within.Seconds() {
+			age = turnover
+		}
+		s.removals, s.lookedAt = removals, now.Now
+		return nil
+	})
+	return age
 }
 
 // Run seals until ctx ends.
 func (s *Sealer) Run(ctx context.Context) error {
 	overwritten := time.Now()
 	for retry.Pause(ctx, sealEvery) == nil {
-		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(SealAfter) })
+		age := s.age()
+		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(age) })
 		if err == nil && time.Since(overwritten) >= overwriteEvery {
 			err, overwritten = s.repeat(ctx, s.Log.overwriteSteps()), time.Now()
 		}

@@ -58,6 +58,9 @@ func (h *hitHeap) Pop() any {
 	return nil
 }
 
+// fewToRead is how many unsealed runs a lookup of words may read without taking its turn among the searches.
+const fewToRead = 500
+
 // lookUp reports false, and has listed nothing, if a scan of all summaries would be quicker.
 func (r *Reader) lookUp(ctx context.Context, selected Selection, where *condition, l *listing) (answered bool, err error) {
 	words, err := splitWords(selected.Words)
@@ -76,6 +79,12 @@ func (r *Reader) lookUp(ctx context.Context, selected Selection, where *conditio
 		answered = q.askIndex(ctx)
 		if !answered {
 			return nil
+		}
+		if words != nil && len(q.hits) > fewToRead {
+			if err := r.searches.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			defer r.searches.Release(1)
 		}
 		return q.walk(ctx)
 	})
