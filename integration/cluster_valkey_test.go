@@ -90,7 +90,7 @@ func TestLogThroughReshardingAndFailover(t *testing.T) {
 		}
 		require.NoError(t, recorder.Close(base.Ctx()))
 		logged += 200
-		awaitAnswer(f[0], "stats", ``, 200, fmt.Sprintf(`"total":%d,"running":0,"done":%[1]d`, logged))
+		awaitAnswer(f[0], "stats", ``, 200, fmt.Sprintf(`"total":%d,"running":0,"waiting":0,"done":%[1]d`, logged))
 		f.AwaitIdle()
 		testenv.Eventually(t, func() error {
 			if cached() > 0 {
