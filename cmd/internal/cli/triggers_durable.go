@@ -175,8 +175,11 @@ func eventData(cmd *cobra.Command, value string) (data json.RawMessage, err erro
 			return nil, err
 		}
 	}
-	if !json.Valid(data) || !utf8.Valid(data) {
-		return nil, usageErrorf(`--data must be JSON in UTF-8, such as '{"order":42}'`)
+	if !utf8.Valid(data) {
+		return nil, usageErrorf("--data must be UTF-8")
+	}
+	if fault, found := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); found {
+		return nil, usageErrorf(`--data must be JSON, such as '{"order":42}': at byte %d, %v`, fault.Offset, fault)
 	}
 	return data, nil
 }
