@@ -97,9 +97,12 @@ func (r *reader) hears(current *rules) bool {
 func (r *reader) awaitConsumer(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	for r.loop.Err() != nil && health.Pause(ctx, 2*time.Millisecond) == nil {
+	for {
+		err := r.loop.Err()
+		if err == nil || health.Pause(ctx, 2*time.Millisecond) != nil {
+			return err
+		}
 	}
-	return r.loop.Err()
 }
 
 // tidy purges from DAG_EVENTS what has been read. In a user's stream it looks for events that have expired ahead of
