@@ -92,29 +92,34 @@ func (m *Masker) nextHidden(text []byte, from int, hasEscapes bool) int {
 		if !mayBeEscaped && !m.mayEndIn(text[quote-2], text[quote-1]) {
 			continue
 		}
-		if m.Hides(nameBefore(text, quote)) {
+		if m.hides(nameBefore(text, quote)) {
 			return skipSpace(text, from)
 		}
 	}
 }
 
-// nameBefore returns the text of the string that the quote at the given offset closes, or "" if it closes none.
-func nameBefore(text []byte, quote int) string {
+// nameBefore returns the text of the string that the quote at the given offset closes, or nil if it closes none.
+func nameBefore(text []byte, quote int) []byte {
 	if isEscaped(text, quote) {
-		return ""
+		return nil
 	}
 	opening := bytes.LastIndexByte(text[:quote], '"')
 	for opening >= 0 && isEscaped(text, opening) {
 		opening = bytes.LastIndexByte(text[:opening], '"')
 	}
-	if opening < 0 {
-		return string(text[:quote])
+	name := text[opening+1 : quote]
+	if opening < 0 || bytes.IndexByte(name, '\\') < 0 {
+		return name
 	}
-	return unquote(text[opening : quote+1])
+	return []byte(unquote(text[opening : quote+1]))
 }
 
-func isEscaped(text []byte, at int) bool {
-	return (at-len(bytes.TrimRight(text[:at], `\`)))%2 == 1
+// isEscaped reports whether an odd number of backslashes stands before an offset.
+func isEscaped(text []byte, at int) (escaped bool) {
+	for ; at > 0 && text[at-1] == '\\'; at-- {
+		escaped = !escaped
+	}
+	return escaped
 }
 
 // unquote returns the text of a JSON string, or what stands between its quotes if it is not valid.

@@ -56,7 +56,7 @@ func New(names ...string) (*Masker, error) {
 			continue
 		}
 		rest, isEnding := strings.CutPrefix(name, "*")
-		folded := fold(rest)
+		folded := string(appendFolded(nil, []byte(rest)))
 		if folded == "" || strings.ContainsAny(folded, `*"\,:{[`) {
 			return nil, fmt.Errorf("%q is no field name: give a name such as ssn, or an ending such as *password", name)
 		}
@@ -87,14 +87,23 @@ func (m *Masker) addLastPairs(folded string) {
 // pairIndex is the same for both cases of an ASCII letter.
 func pairIndex(c byte) byte { return c&0x1f | c&0x40>>1 }
 
-// fold drops letter case and separators from a name.
-func fold(name string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '_' || r == '-' {
-			return -1
+// appendFolded appends a name without its letter case and separators.
+func appendFolded(folded, name []byte) []byte {
+	for len(name) > 0 {
+		c, size := name[0], 1
+		switch {
+		case c >= utf8.RuneSelf:
+			var r rune
+			r, size = utf8.DecodeRune(name)
+			folded = utf8.AppendRune(folded, unicode.ToLower(unicode.ToUpper(r)))
+		case 'A' <= c && c <= 'Z':
+			folded = append(folded, c+'a'-'A')
+		case c != '_' && c != '-':
+			folded = append(folded, c)
 		}
-		return unicode.ToLower(unicode.ToUpper(r))
-	}, name)
+		name = name[size:]
+	}
+	return folded
 }
 
 // IsOff reports whether nothing is hidden.
@@ -114,16 +123,21 @@ func (m *Masker) String() string {
 }
 
 // Hides reports whether the value of a field, label or header with this name is hidden.
-func (m *Masker) Hides(name string) bool {
-	if m.IsOff() {
-		return false
+func (m *Masker) Hides(name string) bool { return !m.IsOff() && m.hides([]byte(name)) }
+
+// hides allocates nothing for a name of usual length.
+func (m *Masker) hides(name []byte) bool {
+	var room [64]byte
+	folded := appendFolded(room[:0], name)
+	if slices.ContainsFunc(m.whole, func(whole string) bool { return string(folded) == whole }) {
+		return true
 	}
-	if n := len(name); n >= 2 && !m.mayEndIn(name[n-2], name[n-1]) {
-		return false
+	for _, ending := range m.endings {
+		if len(folded) >= len(ending) && string(folded[len(folded)-len(ending):]) == ending {
+			return true
+		}
 	}
-	folded := fold(name)
-	return slices.Contains(m.whole, folded) ||
-		slices.ContainsFunc(m.endings, func(ending string) bool { return strings.HasSuffix(folded, ending) })
+	return false
 }
 
 // mayEndIn is false only if no hidden name ends in these two bytes.

@@ -14,7 +14,7 @@ import (
 )
 
 // BenchmarkMasking times trees from a worker that masks, against the same from one with masking off. The two are
-// asked in turn, so that both meet the same machine.
+// asked in a random order, so that both meet the same machine.
 func BenchmarkMasking(b *testing.B) {
 	masking, plain := rig.Start(b), rig.Start(b, "--mask", "")
 	w := newTreeWorkload()
@@ -28,6 +28,9 @@ func BenchmarkMasking(b *testing.B) {
 	}
 	masking.Commit(w.entries...)
 	plain.Commit(w.entries...)
+	for _, r := range []*rig.Rig{masking, plain} {
+		r.Poll(100*time.Millisecond, func() bool { return r.Metric("rpdag_log_sealed_runs") > 0 })
+	}
 	require.Equal(b, 1000, strings.Count(masking.RawReply("executionTree", `{"id":"secret-1000"}`), "[masked]"))
 	require.NotContains(b, masking.RawReply("executionTree", `{"id":"clean-1000"}`), "[masked]")
 
@@ -42,9 +45,13 @@ func BenchmarkMasking(b *testing.B) {
 		} {
 			b.Run(id+"/"+way.name, func(b *testing.B) {
 				var with, without []time.Duration
-				for range 300 {
-					with = append(with, rig.Timed(func() { way.ask(masking) }))
-					without = append(without, rig.Timed(func() { way.ask(plain) }))
+				// A fixed order would fall into step with the garbage collectors.
+				for range 1200 {
+					r, times := masking, &with
+					if w.random.IntN(2) == 0 {
+						r, times = plain, &without
+					}
+					*times = append(*times, rig.Timed(func() { way.ask(r) }))
 				}
 				b.ReportMetric(milliseconds(rig.Median(with)), "masked-ms")
 				b.ReportMetric(float64(rig.Median(with))/float64(rig.Median(without)), "masked/plain")
@@ -67,6 +74,7 @@ func BenchmarkErasure(b *testing.B) {
 		w.run(fmt.Sprint("c", seq), "wide", 3, nil)
 	}
 	r.Commit(w.entries...)
+	r.Poll(100*time.Millisecond, func() bool { return int(r.Metric("rpdag_log_sealed_runs")) == r.StoredRunCount() })
 
 	erase := func(want int, ids ...string) time.Duration {
 		return rig.Timed(func() {
