@@ -158,7 +158,8 @@ type peerQuestion struct {
 	theirAnswers int
 }
 
-// peerQuestions are about a run in the middle of the log. VictoriaLogs is told which field holds a word.
+// peerQuestions are about a run in the middle of the log. VictoriaLogs is told which field holds a word,
+// and lists only a few fields: with all of them it takes several times as long.
 func peerQuestions(r *rig.Rig, v *victoriaLogs, entries int) []peerQuestion {
 	const workflows, statuses = 8, 2
 	middle := wire.ListExecutionsRequest{Paging: wire.Paging{Offset: entries / 21 / 2}}
@@ -172,15 +173,16 @@ func peerQuestions(r *rig.Rig, v *victoriaLogs, entries int) []peerQuestion {
 		return api + "listExecutions?filter=" + url.QueryEscape(fmt.Sprintf(`{%q:{"eq":%q}}`, field, value))
 	}
 	is := func(field, value string) string { return fmt.Sprintf("%s:=%q", field, value) }
+	const newestRuns = " | fields _time, run, workflow, status, endedAt | sort by (_time desc, run desc) limit 50"
 	words := api + "listExecutions?words="
 	return []peerQuestion{
 		{"tree", api + "executionTree?id=" + run.ID, "rows.#", 20, v.queryURL(is("run", run.ID), 0), 21},
 		{"byID", where("id", run.ID), "items.#", 1, v.queryURL(is("id", run.ID), 0), 1},
 		{"byLabel", where("labels.order", order), "items.#", 1, v.queryURL(is("labels.order", order), 0), 1},
-		{"newestFailed", where("status", wire.Failed), "items.#", 50, v.queryURL(is("status", wire.Failed), 50), 50},
+		{"newestFailed", where("status", wire.Failed), "items.#", 50, v.queryURL(is("status", wire.Failed)+newestRuns, 0), 50},
 		{"counts", api + "stats", "byWorkflow.@keys.#", workflows, v.queryURL("workflow:* | stats by (workflow, status) count()", 0), workflows * statuses},
 		{"rareWord", words + rare, "items.#", 1, v.queryURL("result.reference:"+rare, 0), 1},
-		{"commonWord", words + "declined", "items.#", 50, v.queryURL("result.note:declined", 50), 50},
+		{"commonWord", words + "declined", "items.#", 50, v.queryURL("result.note:declined | fields _time, run", 50), 50},
 		{"absentWord", words + "unheardof", "items.#", 0, v.queryURL("result.note:unheardof", 0), 0},
 	}
 }

@@ -27,6 +27,10 @@ const (
 )
 
 // A victoriaLogs is a single server on loopback, with its default settings but for retention.
+//
+// Its job differs. It reads no cache, syncs nothing before it answers, and only appends, so an entry is never
+// rewritten. It keeps fields as columns: it gives back no original bytes and builds no tree. It finds lines where
+// rp-dag finds runs, and does not count them all for a page.
 type victoriaLogs struct {
 	*testenv.Process
 	t         testing.TB
