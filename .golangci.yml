@@ -13,13 +13,13 @@ linters:
         client:
           files: ["${base-path}/client/**", "!$test"]
           list-mode: lax
-          allow: [github.com/rp-dag/rp-dag/client/mask, github.com/rp-dag/rp-dag/client/retry, github.com/rp-dag/rp-dag/client/wire]
+          allow: [github.com/rp-dag/rp-dag/client/]
           deny:
             - {pkg: github.com/rp-dag/rp-dag/, desc: the public API imports only the packages under client}
         internal:
           files: ["${base-path}/internal/**"]
           list-mode: lax
-          allow: [github.com/rp-dag/rp-dag/client/mask, github.com/rp-dag/rp-dag/client/retry, github.com/rp-dag/rp-dag/client/wire, github.com/rp-dag/rp-dag/internal/]
+          allow: [github.com/rp-dag/rp-dag/client/, github.com/rp-dag/rp-dag/internal/]
           deny:
             - {pkg: github.com/rp-dag/rp-dag/, desc: internal imports only itself and what lies under client}
         transport:
