@@ -203,8 +203,17 @@ func TestBackupRestoreAndCompactionSurviveAKill(t *testing.T) {
 	require.Equal(t, archive, fileBytes(t, backup))
 	r.Stop()
 
-	log := fileBytes(t, r.Data, "log.db")
+	// A compaction first purges the old file, in transactions. So that file changes, but stays in place and sound.
+	logPath := filepath.Join(r.Data, "log.db")
+	old := rig.Surely(os.Stat(logPath))
 	cliKilledAt(r, "log.db/before-rename", "compact", "--data", r.Data)
+	require.True(t, os.SameFile(old, rig.Surely(os.Stat(logPath))))
+	r.MustCLI("check", "--data", r.Data)
+	r.Start()
+	require.Equal(t, 1, r.StoredRunCount())
+	r.Stop()
+
+	log := fileBytes(t, r.Data, "log.db")
 	cliKilledAt(r, "dict.db/before-rename", "restore", backup, "--force", "--data", r.Data)
 	flipped := slices.Clone(archive)
 	flipped[len(flipped)-1]++
