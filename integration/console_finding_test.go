@@ -109,6 +109,8 @@ func TestConsoleSaysWhatValkeyLacks(t *testing.T) {
 		require.Contains(t, found, "OP Operational")
 		require.NotContains(t, found, " X ")
 	}
+	rest := rig.Ask(r, wire.ListRecords, wire.ListRecordsRequest{Bundle: "space", Dictionary: "types", Search: "operational", After: "OP"})
+	require.Equal(t, []int{0, 1}, []int{len(rest.Items), rest.TotalCount})
 	requireTexts(t, pageText(r, 200, craft+"&key=ISS"), "dict:space:craft:en:ISS")
 	requireTexts(t, pageText(r, 200, craft+"&tab=misses"), "No misses")
 
@@ -118,6 +120,9 @@ func TestConsoleSaysWhatValkeyLacks(t *testing.T) {
 	for _, untrue := range []string{"up to date", "dict:space:craft:en:ISS", "No misses"} {
 		require.NotContains(t, ticked, untrue)
 	}
+
+	r.Valkey.Command("CONFIG", "SET", "maxmemory", "1")
+	r.AwaitPage("/", "valkey failing")
 
 	r.Valkey.Kill()
 	r.AwaitPage("/dictionaries", "What Valkey holds is not known")

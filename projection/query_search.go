@@ -32,7 +32,7 @@ func (e *Engine) searchRecords(ctx context.Context, req wire.ListRecordsRequest,
 		var texts []string
 		var bytes, seen int
 		keys := records.keys.TolerantCursor()
-		for k, at := keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00"))); strings.HasPrefix(text(k), wanted); k, at = keys.Next() {
+		for k, at := keys.Seek(d.Table.key(req.Prefix)); strings.HasPrefix(text(k), wanted); k, at = keys.Next() {
 			seen++
 			if seen%searchStride == 0 && ctx.Err() != nil {
 				page.Partial = true
@@ -48,7 +48,11 @@ func (e *Engine) searchRecords(ctx context.Context, req wire.ListRecordsRequest,
 				continue
 			}
 			page.TotalCount++
-			if page.TotalCount > skip && len(page.Items) < limit && bytes < replyBytes {
+			if key <= req.After {
+				continue
+			}
+			skip--
+			if skip < 0 && len(page.Items) < limit && bytes < replyBytes {
 				item := p.present(key, stored)
 				page.Items, bytes = append(page.Items, item), bytes+len(item.Data)+len(item.Rendered)
 			}

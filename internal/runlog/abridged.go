@@ -3,6 +3,7 @@ package runlog
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -61,7 +62,7 @@ func abridge(object string) Abridged {
 			abridged.omit(wire.Clip(name.Str, maxOmittedName), len(value.Raw))
 		}
 		if name.Str == "error" {
-			cut := wire.AppendJSONString(nil, wire.ClipMiddle(value.String(), maxError))
+			cut := wire.AppendJSONString(nil, clipError(value.String()))
 			kept[name.Str] = field{name.Raw, string(cut), value.Index}
 		}
 		return true
@@ -100,4 +101,12 @@ func decodeAbridged(encoded []byte) (Abridged, error) {
 		abridged.omit(name, d.int())
 	}
 	return abridged, d.err
+}
+
+// clipError keeps the end too of an error of several lines, since a traceback has its cause there.
+func clipError(text string) string {
+	if strings.Contains(text, "\n") {
+		return wire.ClipMiddle(text, maxError)
+	}
+	return wire.Clip(text, maxError)
 }

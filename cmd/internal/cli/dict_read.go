@@ -26,6 +26,7 @@ func (d *dictApp) listCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&req.Locale, "locale", "l", "", "show records as readers get them in this locale")
 	cmd.Flags().StringVar(&req.Prefix, "prefix", "", "only records whose key starts with this")
+	cmd.Flags().StringVar(&req.Search, "search", "", "only records that have each of these `words` in their key or label")
 	window.addFlags(cmd, wire.DefaultLimit)
 	listRecords := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
 		req.Bundle, req.Dictionary = t.Bundle, t.Name
@@ -35,6 +36,9 @@ func (d *dictApp) listCommand() *cobra.Command {
 				req.Offset = 0
 			}
 			page, err := ask(cmd.Context(), d.app, wire.ListRecords, req)
+			if page.Partial {
+				cmd.PrintErrln("The search ran out of time, so more may match; --prefix makes it shorter.")
+			}
 			if n := len(page.Items); n > 0 {
 				req.After = page.Items[n-1].Key
 			}

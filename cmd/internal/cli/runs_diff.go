@@ -137,6 +137,8 @@ func addNodeDiff(t *term.Table, n analysis.NodeDiff, all bool) {
 		switch {
 		case value.Field == analysis.FieldInput && !all:
 			// Between two runs nearly every input differs, which would bury the rest.
+		case slices.Contains(n.OwnFields, value.Field) && len(n.Fields) > 0 && !all:
+			// So would a runtime's own fields, unless they are all that differs.
 		case value.Omitted():
 			note(term.Faint, value.Field+" differs and is large; see "+entryCommand(n.After.Key()))
 		default:
