@@ -267,6 +267,9 @@ func workflowOf(run *wire.Run) string { return cmp.Or(run.Workflow, "Unknown wor
 // labelsOf gives each label as the address of the runs that share it, and as text.
 func labelsOf(run *wire.Run) (labels []choice) {
 	for _, name := range sortedKeys(run.Labels) {
+		if name == wire.LabelFiring && run.Labels[name] == run.ID {
+			continue // The id is shown beside the labels.
+		}
 		pair := name + "=" + run.Labels[name]
 		labels = append(labels, choice{link("/runs", "label", pair), wire.Clip(pair, 120)})
 	}
