@@ -7,7 +7,12 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TESTFLAGS ?=
 BENCH ?= .
 
-.PHONY: run build test test-older-valkey test-older-postgres test-alerts lint bench bench-peers soak fuzz dist clean servers
+SDK = sdk/typescript
+SDK_SOURCES = $(filter-out %/generated.ts,$(wildcard $(SDK)/*.json $(SDK)/src/* $(SDK)/scripts/* $(SDK)/test/*.ts $(SDK)/bench/*)) \
+	docs/schemas/openapi.json $(wildcard docs/*.md)
+HAVE_NODE = $(shell PATH="$(PATH)"; command -v node >/dev/null && command -v npm)
+
+.PHONY: run build sdk lint-sdk test test-older-valkey test-older-postgres test-alerts lint bench bench-peers soak fuzz dist clean servers
 
 run: build ## Start the demo
 	bin/rp-dag demo
@@ -15,7 +20,16 @@ run: build ## Start the demo
 build: ## Build bin/rp-dag
 	$(BUILD) -o bin/rp-dag ./cmd/rp-dag
 
-test: servers ## Run every test, on real NATS, Valkey and PostgreSQL; TESTFLAGS=-race adds the race detector
+sdk: $(SDK)/build/stamp ## Build the TypeScript SDK, and compile its tests and the manual's examples
+
+$(SDK)/node_modules/.package-lock.json: $(SDK)/package-lock.json
+	cd $(SDK) && npm ci --ignore-scripts --no-audit --no-fund
+
+$(SDK)/build/stamp: $(SDK)/node_modules/.package-lock.json $(SDK_SOURCES)
+	cd $(SDK) && rm -rf dist build && npm run --silent build && npm run --silent build:tests && touch build/stamp
+
+test: servers $(if $(HAVE_NODE),sdk) ## Run every test, on real NATS, Valkey and PostgreSQL; TESTFLAGS=-race adds the race detector
+	$(if $(HAVE_NODE),,@echo "Node and npm are not installed, so the TypeScript SDK's tests are skipped.")
 	go test -timeout 30m $(TESTFLAGS) ./...
 
 test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which is read in another way
@@ -36,6 +50,9 @@ lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint
 	go vet ./...
 	@PATH="$(PATH)" golangci-lint run
+
+lint-sdk: sdk ## Run eslint on the TypeScript SDK, tests included
+	cd $(SDK) && npm run --silent lint
 
 bench: servers ## Run the benchmarks; BENCH=Drain picks some
 	@.ci/need valkey-older
@@ -63,7 +80,7 @@ dist: ## Build release archives in dist/
 	done
 
 clean: ## Remove what the other targets made
-	rm -rf bin dist .tools
+	rm -rf bin dist .tools $(addprefix $(SDK)/,node_modules dist build src/generated.ts test/manual)
 
 servers:
 	@.ci/need valkey-server

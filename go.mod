@@ -2,6 +2,9 @@ module github.com/rp-dag/rp-dag
 
 go 1.26.0
 
+// Some npm packages bring Go files along.
+ignore node_modules
+
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/chromedp/chromedp v0.24.0
