@@ -21,7 +21,7 @@ func BenchmarkDrainPacks(b *testing.B) {
 		w := rig.UsualWorkload(drainEntries)
 		w.Packs = true
 		for range 3 {
-			plain.add(b, rig.UsualWorkload(drainEntries/4), launchPlain)
+			plain.add(b, rig.UsualWorkload(drainEntries), launchPlain)
 			r := rig.New(b)
 			if cluster {
 				r.UseValkeyCluster(false)
