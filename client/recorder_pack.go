@@ -112,7 +112,8 @@ func (p *pack) add(e *entry) bool {
 	if len(lines) >= wire.MaxPackSize || bytes.IndexByte(lines[len(p.lines):], '\n') >= 0 {
 		return false
 	}
-	p.entries, p.lines = append(p.entries, e), append(lines, '\n')
+	lines = append(lines, '\n')
+	p.entries, p.lines = append(p.entries, e), lines
 	return true
 }
 
