@@ -23,9 +23,10 @@ const envelope = 256
 
 // A Reader answers queries on one log. It is safe for concurrent use.
 type Reader struct {
-	log      *runlog.Log
-	maxReply func() int
-	outlines outlineCache
+	log       *runlog.Log
+	maxReply  func() int
+	outlines  outlineCache
+	openWords runlog.WordCache
 
 	// scans and searches each keep a core busy, and so take turns on a share of the cores.
 	scans, searches *semaphore.Weighted

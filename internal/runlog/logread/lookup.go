@@ -21,6 +21,7 @@ type lookup struct {
 	// words is nil unless they are asked for.
 	words  [][]byte
 	reader runlog.WordReader
+	cache  *runlog.WordCache
 	from   Position
 	// deadline is when a lookup of words stops, once it has confirmed at least one run.
 	deadline  time.Time
@@ -69,7 +70,8 @@ func (r *Reader) lookUp(ctx context.Context, selected Selection, where *conditio
 	}
 	err = r.log.View(func(s *runlog.Snapshot) error {
 		q := &lookup{
-			listing: l, snapshot: s, filter: where, words: words, from: selected.From, deadline: time.Now().Add(r.searchBudget),
+			listing: l, snapshot: s, filter: where, words: words, cache: &r.openWords,
+			from: selected.From, deadline: time.Now().Add(r.searchBudget),
 		}
 		if ids, named := namedIDs(where); named {
 			q.visitIDs(ids)
@@ -152,7 +154,7 @@ func (q *lookup) visitIDs(ids []string) {
 }
 
 func (q *lookup) addUnsealed(run *runlog.Summary) {
-	if q.filter.Passes(candidate{run, q.snapshot}) {
+	if q.filter.Passes(candidate{run, q.snapshot}) && !q.cache.RulesOut(run, q.words) {
 		q.hits = append(q.hits, hit{run.StartedAt, run.Order, true, q.words == nil})
 	}
 }
@@ -188,7 +190,8 @@ func (q *lookup) visit(found hitRun) (goOn bool) {
 			return false
 		}
 		q.confirmed = true
-		if !q.reader.Holds(q.snapshot, run, q.words) {
+		q.cache.Learn(q.snapshot, run, &q.reader)
+		if q.cache.RulesOut(run, q.words) || !q.reader.Holds(q.snapshot, run, q.words) {
 			return true
 		}
 	}

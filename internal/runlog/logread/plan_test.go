@@ -145,6 +145,12 @@ func TestEveryPlannedQueryAnswersAsAScanDoes(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t)
 			f.log.Mask = mask.Default()
+			// Each look at the clock finds the open runs quiet, so their words are cached.
+			now := time.Now()
+			f.log.Now = func() time.Time {
+				now = now.Add(runlog.SealAfter)
+				return now
+			}
 			g := &traffic{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), runs: runs, words: map[string][2][]string{}}
 			const rounds = 6
 			found := 0
