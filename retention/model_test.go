@@ -152,7 +152,8 @@ func (m *model) pass() {
 		}
 		m.remove(m.members(tree)...)
 	}
-	for m.limits.MaxBytes > 0 && m.removeForBytes() {
+	for removed := m.limits.MaxBytes > 0; removed; {
+		removed = m.removeForBytes()
 	}
 }
 

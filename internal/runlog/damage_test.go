@@ -158,7 +158,9 @@ func TestMendKeepsWhatIsLeftAndNamesTheRest(t *testing.T) {
 				}
 			}
 		})
-		holdsData := func(r row) bool { return strings.Contains("runs open loose blocks chunks slabs", r.bucket) }
+		holdsData := func(r row) bool {
+			return slices.Contains([]string{"runs", "open", "loose", "blocks", "chunks", "slabs"}, r.bucket)
+		}
 		if !slices.ContainsFunc(rows, holdsData) {
 			require.Empty(t, lost, seed)
 		}

@@ -72,7 +72,8 @@ func (g *traffic) filter(depth int) string {
 	}
 	field := g.pick("id", "workflow", "status", "parentExecutionId", "labels.k", "labels.token", "startedAt", "durationMs", "stalled")
 	op, a, b := g.pick("eq", "eq", "notEq", "in", "notIn", "gte", "lt", "between"), operands[field](), operands[field]()
-	if (field == "stalled" || a == "null" || b == "null") && !strings.Contains("eq notEq in notIn", op) || op == "between" && field == "labels.k" {
+	isRange := op == "gte" || op == "lt" || op == "between"
+	if isRange && (field == "stalled" || a == "null" || b == "null") || op == "between" && field == "labels.k" {
 		op = "eq"
 	}
 	if op == "in" || op == "notIn" || op == "between" {
