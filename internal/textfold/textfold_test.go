@@ -40,10 +40,11 @@ func TestEveryWayGivesTheDefinedForm(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 5000 {
-		var text string
+		var joined []byte
 		for range random.IntN(12) {
-			text += parts[random.IntN(len(parts))]
+			joined = append(joined, parts[random.IntN(len(parts))]...)
 		}
+		text := string(joined)
 		want := string(appendCluster(nil, []byte(text)))
 		for _, form := range []string{text, norm.NFC.String(text), norm.NFD.String(text), norm.NFKC.String(text)} {
 			require.Equal(t, want, folded(form), "%+q", form)
