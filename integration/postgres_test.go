@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -280,7 +281,8 @@ func TestPostgresMissesNoTransactionThatEndsLate(t *testing.T) {
 				return nil
 			}
 		}
-		return fmt.Errorf("the setting is not in force yet: %v", <-committed)
+		require.NoError(t, <-committed)
+		return errors.New("the setting is not in force yet")
 	})
 	s.awaitSQL(`select sent_lsn >= '` + s.pg.Value(`select pg_current_wal_flush_lsn()`) + `' from pg_stat_replication`)
 	testenv.Eventually(t, func() error {

@@ -115,6 +115,9 @@ func (log *changeLog) save() error {
 	log.latest = max(log.latest, c.number)
 	log.since = cmp.Or(log.since, c.Time.UnixNano())
 	log.bytes += c.bytes - log.stored.bytes
+	if !c.IsSync() {
+		log.edits += added
+	}
 	log.ed.revised[log.d.id] += int(added)
 	return errors.Join(log.changes.Put(table.changeKey(c.number), c.encode()), log.ed.saveHistory(table, log.historyState))
 }

@@ -22,10 +22,14 @@ func (e *Engine) Dictionaries(_ context.Context, req wire.ListDictionariesReques
 				continue
 			}
 			t := readTally(s.tx, d.Table)
-			all = append(all, wire.Dictionary{
+			listed := wire.Dictionary{
 				Definition: d.Definition, Records: int(t.records), Deleted: int(t.deleted), Misses: int(t.misses),
 				Bytes: t.bytes, BackfillNeeded: d.BackfillNeeded,
-			})
+			}
+			if d.Definition.Source != nil {
+				listed.Trace = s.history(d).trace()
+			}
+			all = append(all, listed)
 		}
 		return nil
 	})

@@ -26,6 +26,8 @@ type historyState struct {
 	bytes int64
 	// definition is the latest revision of the definition.
 	definition revisionID
+	// edits counts the revisions that no sync made, forgotten ones too.
+	edits int64
 }
 
 // A loggedChange is a change as the history keeps it. Its revisions are rows of their own.
@@ -121,7 +123,7 @@ func (s snapshot) history(d *dictionary) *history {
 	return &history{
 		historyState: historyState{
 			forgotten: in.number(), latest: in.number(), since: in.number(), bytes: in.number(),
-			definition: revisionID{in.number(), in.number()},
+			definition: revisionID{in.number(), in.number()}, edits: in.number(),
 		},
 		d: d, records: s.rows(), changes: store.BucketOf(s.tx, changesBucket),
 		ids: store.BucketOf(s.tx, changeIDsBucket), revisions: store.BucketOf(s.tx, revisionsBucket),
@@ -129,12 +131,18 @@ func (s snapshot) history(d *dictionary) *history {
 }
 
 func (ed *edit) saveHistory(table ordinal, h historyState) error {
-	raw := appendNumbers(nil, h.forgotten, h.latest, h.since, h.bytes, h.definition.Change, h.definition.Index)
+	raw := appendNumbers(nil, h.forgotten, h.latest, h.since, h.bytes, h.definition.Change, h.definition.Index, h.edits)
 	return store.BucketOf(ed.tx, historiesBucket).Put(table.prefix(), raw)
 }
 
 func (h *history) change(number int64) loggedChange {
 	return decodeChange(number, h.changes.Get(h.d.Table.changeKey(number)))
+}
+
+// trace names no change if the latest is damaged.
+func (h *history) trace() wire.DictTrace {
+	raw, _ := h.changes.Lookup(h.d.Table.changeKey(h.latest))
+	return wire.DictTrace{LatestChange: decodeChange(h.latest, raw).ID, Edits: h.edits}
 }
 
 // numberOf returns the number of the change with this id, or zero.

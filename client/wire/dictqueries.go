@@ -53,6 +53,8 @@ type Dictionary struct {
 	Misses         int   `json:"misses"`
 	Bytes          int64 `json:"bytes" jsonschema:"size of the rendered records in Valkey"`
 	BackfillNeeded bool  `json:"backfillNeeded"`
+	// Trace is set if the definition has a source.
+	Trace DictTrace `json:"trace,omitzero" jsonschema:"by which 'dict sync' notices changes that it did not make"`
 }
 
 // ListRecordsRequest selects records. To read all, pass each page's last key as After, until a

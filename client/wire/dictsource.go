@@ -29,6 +29,25 @@ const (
 	SyncOnce   = "once"
 )
 
+// What the history says of the changes that 'dict sync' makes.
+var (
+	SyncedDefinition = Attribution{Actor: "postgres", Reason: "the sync's definition"}
+	SyncedSnapshot   = Attribution{Actor: "postgres", Reason: "a snapshot of the source"}
+	SyncedChange     = Attribution{Actor: "postgres", Reason: "a change in the source"}
+)
+
+// IsSync goes by the reason too, since people also work as the system's user postgres.
+func (a Attribution) IsSync() bool {
+	return a == SyncedDefinition || a == SyncedSnapshot || a == SyncedChange
+}
+
+// A DictTrace differs from what a sync expects once anyone else has changed its dictionary, or the
+// store has gone back in time.
+type DictTrace struct {
+	LatestChange string `json:"latestChange" jsonschema:"the id of the newest change"`
+	Edits        int64  `json:"edits" jsonschema:"how often others than a sync have altered a record or the definition"`
+}
+
 // A SourceReport is the state of one 'dict sync'. It replaces the one before from the same Origin.
 type SourceReport struct {
 	Origin  string         `json:"origin" jsonschema:"the server, the database and the slot's name"`

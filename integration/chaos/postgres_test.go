@@ -60,7 +60,7 @@ func randomGeoStatement(random *rand.Rand) string {
 
 func TestChaosPostgresEndsAsSQLSaysItShould(t *testing.T) {
 	t.Parallel()
-	random := rand.New(rand.NewPCG(uint64(*chaosSeed), 16))
+	random := rand.New(rand.NewPCG(*chaosSeed, 16))
 	r, pg := rig.Start(t), testenv.StartPostgres(t)
 	pg.Exec(string(rig.Surely(os.ReadFile(rig.RepoPath("docs/examples/postgres/geo.sql")))))
 	file := rig.RepoPath("docs/examples/postgres/geo.yaml")

@@ -123,13 +123,14 @@ func awaitVisible(ctx context.Context, conn *pgx.Conn, transactions []uint32) er
 
 // readAgain finds the keys that the changed rows have or had, and then asks the source for each key.
 func (s *session) readAgain(ctx context.Context, d *dictionary, values map[int]tupleSet) error {
+	d.changedSinceCompared = true
 	keys := values[byKey]
 	for lookup := byKey + 1; lookup < len(d.source.lookups); lookup++ {
 		if err := s.findKeys(ctx, d, lookup, values[lookup], keys); err != nil {
 			return err
 		}
 	}
-	w := s.newWriter(d, "a change in the source")
+	w := s.newWriter(d, wire.SyncedChange)
 	defer w.Close()
 	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(keys)), maxBatch) {
 		if err := s.writeKeys(ctx, d, w, chunk); err != nil {

@@ -20,7 +20,7 @@ type table struct {
 	// IdentityColumns is empty unless an index is the identity.
 	IdentityColumns, PrimaryKey []string
 	// Shape changes with all that alters a source's rows without a replicated change to each: columns,
-	// enum labels, partitions, a view's text, and the rewrites of TRUNCATE and ALTER TYPE.
+	// enum labels, partitions, a view's text, row security, and the rewrites of TRUNCATE and ALTER TYPE.
 	Shape string
 }
 
@@ -37,11 +37,12 @@ select c.oid, c.relname::text, format('%I.%I', n.nspname, c.relname), c.relkind:
 	array(select attname::text from pg_attribute where attrelid = c.oid and attnum = any(identity.indkey) order by attnum),
 	array(select a.attname::text from pg_constraint k, unnest(k.conkey) with ordinality as part(attnum, position), pg_attribute a
 		where k.conrelid = c.oid and k.contype = 'p' and a.attrelid = c.oid and a.attnum = part.attnum order by part.position),
-	md5(concat_ws('|', n.nspname, c.relname, c.relfilenode, c.relreplident, identity.indkey,
+	md5(concat_ws('|', n.nspname, c.relname, c.relfilenode, c.relreplident, identity.indkey, c.relrowsecurity, c.relforcerowsecurity,
 		array(select concat_ws(':', attname, atttypid, atttypmod,
 				array(select enumlabel from pg_enum where enumtypid in (atttypid, t.typelem, t.typbasetype) order by enumsortorder))
 			from pg_attribute join pg_type t on t.oid = atttypid where attrelid = c.oid and attnum > 0 order by attnum),
 		array(select inhrelid from pg_inherits where inhparent = c.oid order by 1),
+		array(select concat(polroles, polqual) from pg_policy where polrelid = c.oid order by oid),
 		array(select ev_action::text from pg_rewrite where ev_class = c.oid order by oid)))
 from pg_class c
 join pg_namespace n on n.oid = c.relnamespace

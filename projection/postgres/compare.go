@@ -94,9 +94,10 @@ func (s *session) compare(ctx context.Context, d *dictionary, cursor string) err
 	}
 	next, stop := iter.Pull2(s.Client.Records(ctx, d.id))
 	defer stop()
-	m := &merge{dictionary: d, writer: s.newWriter(d, "a snapshot of the source"), nextStored: next}
+	m := &merge{dictionary: d, writer: s.newWriter(d, wire.SyncedSnapshot), nextStored: next}
 	defer m.writer.Close()
 	d.refused, d.moreRefused, d.former = map[string]string{}, 0, newFormerKeys()
+	d.changedSinceCompared = false
 	if err := m.advance(); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"iter"
@@ -37,6 +38,11 @@ type dictionary struct {
 	// inStepWith is the source's digest once a snapshot has passed the prune guard and the slot has
 	// every change since. What the source then lacks was really deleted, and needs no guard.
 	inStepWith string
+	// trace is what the worker shows for as long as only this sync changes the dictionary.
+	trace wire.DictTrace
+	// restUntil keeps another writer who never stops from having the source read without pause.
+	restUntil            time.Time
+	changedSinceCompared bool
 
 	// refused has the reason for each row that cannot become a record.
 	refused     map[string]string
@@ -148,11 +154,18 @@ func (d *dictionary) refuse(key, reason string) {
 // settle waits until the worker has committed what was written, and lists what it refused.
 func (d *dictionary) settle(ctx context.Context, w *client.ChangeWriter) (wire.ChangesOutcome, error) {
 	outcome, err := w.Flush(ctx)
+	d.trace.LatestChange = cmp.Or(outcome.ChangeID, d.trace.LatestChange)
 	for _, failure := range outcome.Failed {
 		d.refuse(failure.Key, failure.Reason)
 	}
 	d.moreRefused += outcome.FailedCount - len(outcome.Failed)
 	return outcome, err
+}
+
+// refusalsMayBeMended tells of refused rows that are not known by key, so that only a whole
+// comparison can take them off the list.
+func (d *dictionary) refusalsMayBeMended() bool {
+	return d.changedSinceCompared && (d.refused[""] != "" || d.moreRefused > 0)
 }
 
 func (d *dictionary) firstRefused() []wire.Failure {

@@ -64,11 +64,11 @@ func (s *session) prepareReplication(ctx context.Context, replication *pgconn.Pg
 		}
 		slot.exists = false
 	}
-	s.published = s.tablesToPublish()
+	s.published = s.tablesToPublish(before)
 	if err := publish(ctx, s.conn, s.name, before, s.published); err != nil {
 		return err
 	}
-	if err := s.define(ctx); err != nil || slot.exists {
+	if err := s.defineAll(ctx); err != nil || slot.exists {
 		return err
 	}
 	// The worker must know before the new slot exists that nothing is in step with it.
@@ -79,11 +79,19 @@ func (s *session) prepareReplication(ctx context.Context, replication *pgconn.Pg
 	if err := s.reporter.send(ctx); err != nil {
 		return err
 	}
-	return s.Database.explainReplication(createSlot(ctx, replication, s.name))
+	err = createSlot(ctx, replication, s.name)
+	s.started = s.started || err == nil
+	return s.Database.explainReplication(err)
 }
 
-func (s *session) tablesToPublish() map[uint32]table {
+// tablesToPublish takes out only harmful tables while a source cannot be read. Its tables are not
+// known then, and a role that may not alter the publication must go on with the other sources.
+func (s *session) tablesToPublish(published map[uint32]table) map[uint32]table {
 	tables := map[uint32]table{}
+	if s.faults() != nil {
+		maps.Copy(tables, published)
+		maps.DeleteFunc(tables, func(_ uint32, t table) bool { return !t.HasIdentity })
+	}
 	for _, d := range s.dictionaries {
 		if d.source != nil {
 			maps.Copy(tables, d.source.tables)
@@ -160,6 +168,9 @@ func (s *session) dropEndedWriters(ctx context.Context) (ended bool, _ error) {
 
 // check looks after all that no notice tells of.
 func (s *session) check(ctx context.Context) error {
+	if err := checkServer(ctx, s.conn); err != nil {
+		return err
+	}
 	if err := s.checkShapes(ctx); err != nil {
 		return err
 	}
@@ -182,6 +193,9 @@ func (s *session) check(ctx context.Context) error {
 			return err
 		}
 		s.setAside(d, err, retryInspectionAfter)
+	}
+	if err := s.undoEdits(ctx); err != nil {
+		return err
 	}
 	ended, err := s.dropEndedWriters(ctx)
 	if err != nil || !ended {

@@ -42,6 +42,10 @@ func ParseURL(address string) (Database, error) {
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "rp-dag"
 	}
+	// Rows that a policy hides would pass for deleted. With this, reading such a table is an error.
+	if config.RuntimeParams["row_security"] == "" {
+		config.RuntimeParams["row_security"] = "off"
+	}
 	// Values must read the same on every connection, whatever the role's defaults are. GMT needs no zone files.
 	maps.Copy(config.RuntimeParams, map[string]string{
 		"client_encoding": "UTF8", "TimeZone": "GMT", "DateStyle": "ISO", "IntervalStyle": "iso_8601",
@@ -73,6 +77,13 @@ func (db Database) connect(ctx context.Context) (*pgx.Conn, error) {
 	config.RuntimeParams["default_transaction_read_only"] = "on"
 	// Giving up before PostgreSQL looks for deadlocks, after a second, makes us the loser of each.
 	config.RuntimeParams["lock_timeout"] = "500ms"
+	// A sync that freezes, or whose machine vanishes, must not keep its locks.
+	maps.Copy(config.RuntimeParams, map[string]string{
+		"idle_in_transaction_session_timeout": "30s",
+		"tcp_keepalives_idle":                 "15", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "3",
+	})
+	// Every row of a cursor is read. Planned so, its first row takes the whole query and meets any error in it.
+	config.RuntimeParams["cursor_tuple_fraction"] = "1"
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", errUnreachable, strings.Join(strings.Fields(err.Error()), " "))

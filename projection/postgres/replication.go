@@ -54,7 +54,9 @@ func publishedTables(ctx context.Context, conn *pgx.Conn, name string) (map[uint
 	var oids []uint32
 	var whole bool
 	err := conn.QueryRow(ctx, `select array(select prrelid from pg_publication_rel where prpubid = p.oid),
-		pubinsert and pubupdate and pubdelete and not puballtables from pg_publication p where pubname = $1`, name).Scan(&oids, &whole)
+		pubinsert and pubupdate and pubdelete and not puballtables
+			and not exists (select from pg_publication_rel r where prpubid = p.oid and to_jsonb(r) ->> 'prqual' is not null)
+		from pg_publication p where pubname = $1`, name).Scan(&oids, &whole)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -62,7 +64,8 @@ func publishedTables(ctx context.Context, conn *pgx.Conn, name string) (map[uint
 		return nil, err
 	}
 	if !whole {
-		return nil, setupErrorf("the publication %s is for all tables, or leaves out some kinds of change; choose another name with --slot", name)
+		return nil, setupErrorf("the publication %s is for all tables, or leaves out some rows or kinds of change; "+
+			"choose another name with --slot", name)
 	}
 	tables, err := tablesByOID(ctx, conn, oids)
 	published := map[uint32]table{}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -47,28 +46,26 @@ func newReporter(config Config, slot string, dictionaries []*dictionary) *report
 }
 
 // takeOver learns from the worker how far the last sync of this name had come.
-func (r *reporter) takeOver(ctx context.Context, dictionaries []*dictionary) error {
+func (r *reporter) takeOver(reported []wire.SourceStatus, dictionaries []*dictionary) {
 	r.mu.Lock()
 	inCharge := r.inCharge
 	r.mu.Unlock()
 	if inCharge {
-		return nil
-	}
-	status, err := client.Ask(ctx, r.config.Client, wire.GetProjectionStatus, wire.Empty{})
-	if err != nil {
-		return err
+		return
 	}
 	for _, d := range dictionaries {
 		d.inStepWith = ""
-		for _, last := range status.Sources {
+		for _, last := range reported {
 			if last.DictionaryID == d.id && last.Origin == r.origin && d.fault == nil {
 				d.inStepWith = last.InStepWith
+			}
+			if last.DictionaryID == d.id && last.Slot != "" && last.Slot != r.slot {
+				d.log.Warn().Str("origin", last.Origin).Msg("its former sync has left a slot that keeps WAL; drop it with --remove --slot " + last.Slot)
 			}
 		}
 		r.note(d)
 	}
 	r.change(func() { r.inCharge = true })
-	return nil
 }
 
 func (r *reporter) change(do func()) {

@@ -33,6 +33,8 @@ type session struct {
 	published map[uint32]table
 	// writers were open at the last snapshot, and may have written what replication will not send.
 	writers []string
+	// nextTraceAt is when the worker is next asked whether others have changed the dictionaries.
+	nextTraceAt time.Time
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -75,7 +77,7 @@ func (s *session) poll(ctx context.Context) error {
 	if err := s.faults(); err != nil && !s.started {
 		return err
 	}
-	if err := s.define(ctx); err != nil {
+	if err := s.defineAll(ctx); err != nil {
 		return err
 	}
 	for _, d := range s.dictionaries {

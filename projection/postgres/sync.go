@@ -19,9 +19,6 @@ import (
 	"github.com/rp-dag/rp-dag/projection/dictschema"
 )
 
-// actor is who the history names for every change that a sync makes.
-const actor = "postgres"
-
 // Config says what to keep in step, and how. Without Poll or Once it is by logical replication.
 type Config struct {
 	Database Database
@@ -184,34 +181,9 @@ func (s *syncer) faults() error {
 	return nil
 }
 
-// define also serves as a barrier: its outcome comes after all that an earlier session left in the
-// stream has taken effect, so the stored records can be compared.
-func (s *syncer) define(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout*time.Duration(len(s.Definitions)))
-	defer cancel()
-	var incomplete []wire.DictionaryID
-	for _, definition := range s.Definitions {
-		outcome, err := client.Send(ctx, s.Client, wire.DefineDictionary, wire.DefineRequest{
-			Definition: definition, Attribution: wire.Attribution{Actor: actor},
-		})
-		if err != nil {
-			return fmt.Errorf("define %s: %w", definition.ID(), err)
-		}
-		if outcome.BackfillNeeded && outcome.Changed {
-			incomplete = append(incomplete, definition.ID())
-		}
-	}
-	for _, id := range incomplete {
-		if _, err := client.Send(ctx, s.Client, wire.Backfill, wire.BackfillRequest{Bundle: id.Bundle, Dictionary: id.Dictionary}); err != nil {
-			return fmt.Errorf("backfill %s: %w", id, err)
-		}
-	}
-	return s.reporter.takeOver(ctx, s.dictionaries)
-}
-
-func (s *syncer) newWriter(d *dictionary, reason string) *client.ChangeWriter {
+func (s *syncer) newWriter(d *dictionary, by wire.Attribution) *client.ChangeWriter {
 	w := s.Client.NewChangeWriter(d.id)
 	w.Timeout = s.Timeout
-	w.Attribute(wire.Attribution{Actor: actor, Reason: reason})
+	w.Attribute(by)
 	return w
 }
