@@ -81,7 +81,11 @@ func (b *batch) entries(yield func(*item) bool) {
 
 func (b *batch) apply(tx *consumer.Tx) error {
 	b.checking.Wait()
-	values := make([]*runlog.Value, 0, len(b.items)+b.read.Bytes/typicalLineBytes)
+	count := 0
+	for range b.entries {
+		count++
+	}
+	values := make([]*runlog.Value, 0, count)
 	for it := range b.entries {
 		switch {
 		case it.reason == "":

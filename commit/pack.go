@@ -11,8 +11,8 @@ import (
 // have entries, which take the numbers in between.
 const orderStep = 1 << 20
 
-// typicalLineBytes is a little under the length of a usual line of a pack, to size slices by.
-const typicalLineBytes = 400
+// shortLineBytes bounds the room that is set aside for a pack's lines, which may all be blank.
+const shortLineBytes = 100
 
 // A pack is what an item holds that names one.
 type pack struct {
@@ -28,7 +28,7 @@ func (it *item) unpack(raw string) {
 		return
 	}
 	p := it.pack
-	p.lines = make([]item, 0, len(raw)/typicalLineBytes+1)
+	p.lines = make([]item, 0, min(strings.Count(raw, "\n"), len(raw)/shortLineBytes)+1)
 	badKeys, unreadable := 0, false
 	for read := range wire.PackLines(raw) {
 		key, valid := wire.ParseKey(read.Key)
