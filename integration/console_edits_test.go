@@ -48,11 +48,15 @@ func readForm(r *rig.Rig, path string) openForm {
 
 // save sends the form with fields retyped, given as name, value, name, value.
 func (f openForm) save(retyped ...string) rig.HTTPReply {
+	return postForm(f.r, "/trigger", f.retyped(retyped...).Encode())
+}
+
+func (f openForm) retyped(retyped ...string) url.Values {
 	fields := maps.Clone(f.fields)
 	for i := 0; i < len(retyped); i += 2 {
 		fields.Set(retyped[i], retyped[i+1])
 	}
-	return postForm(f.r, "/trigger", fields.Encode())
+	return fields
 }
 
 func storedTrigger(r *rig.Rig, id string) wire.Trigger {

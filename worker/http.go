@@ -34,7 +34,7 @@ func (w *Worker) wireHTTP() error {
 		return err
 	}
 	gate := access.NewGate(w.config.tokens(), filepath.Join(w.config.Data, "sessions.json"))
-	pages := console.New(console.Config{Table: w.table, Outbox: commands, Gate: gate, Problems: w.problems.All})
+	pages := console.New(console.Config{Table: w.table, Outbox: commands, Gate: gate, Client: sender, Problems: w.problems.All})
 	// These come over the bus, so that a change on any partition refreshes this worker's live views.
 	for _, subject := range []string{wire.SubjectRunEvents, wire.SubjectBackfillEvents, wire.SubjectTriggersChanged} {
 		if _, err := w.bus.Conn.Subscribe(subject, func(*nats.Msg) { pages.Changed() }); err != nil {

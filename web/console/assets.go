@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/version"
 )
@@ -24,8 +25,9 @@ func parseTemplates() map[string]*template.Template {
 		"static": staticURL, "version": version.String, "link": link, "runURL": runURL, "dictionaryURL": dictionaryURL,
 		"icon": icon, "badge": badge, "ago": ago, "utc": utc, "json": formatJSON, "source": formatSource,
 		"foldError": foldError, "summary": summary, "exact": exact, "hasMask": hasMask, "moment": present.Moment,
+		"errorGist": errorGist, "sourceState": present.SourceState, "firingOf": wire.FiringOf,
 		"count": count, "plural": plural, "size": size, "duration": present.Duration, "millis": millis, "percent": percent,
-	}).ParseFS(assets, "templates/layout.html", "templates/parts.html"))
+	}).ParseFS(assets, "templates/*.html"))
 	pages := map[string]*template.Template{}
 	files, _ := fs.Glob(assets, "templates/pages/*.html")
 	for _, file := range files {

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
@@ -30,6 +31,8 @@ type Config struct {
 	Table  *query.Table
 	Outbox *outbox.Outbox
 	Gate   *access.Gate
+	// Client does what takes many messages: an erasure, an import.
+	Client *client.Client
 	// Problems are those of this worker, which every page shows.
 	Problems func() []wire.Problem
 }
@@ -45,6 +48,9 @@ type Console struct {
 	wholeTrees *semaphore.Weighted
 	// savingTrigger makes one step of checking an edit against the queued ones and queueing it.
 	savingTrigger sync.Mutex
+	uploads       uploads
+	// importing lets one file be read at a time, since a workbook unpacks to many times its size.
+	importing *semaphore.Weighted
 }
 
 // New returns a Console. Tell it of changes with Changed.
@@ -52,6 +58,7 @@ func New(config Config) *Console {
 	c := &Console{
 		Config: config, ServeMux: http.NewServeMux(), log: api.LogSource(config.Table),
 		templates: parseTemplates(), live: liveViews{views: map[liveKey]*liveView{}}, wholeTrees: semaphore.NewWeighted(2),
+		importing: semaphore.NewWeighted(1),
 	}
 	c.HandleFunc("GET /static/{file}", serveStatic)
 	c.HandleFunc("GET /signin", c.showSignIn)
@@ -67,6 +74,11 @@ func New(config Config) *Console {
 	c.show("GET /payload", c.payload)
 	c.handle("GET /entry", access.Reader, c.downloadEntry)
 	c.show("GET /compare", c.compare)
+	c.show("GET /failures", c.failures)
+	c.show("GET /trend", c.trend)
+	c.show("GET /erasures", c.erasures)
+	c.show("GET /erase", c.previewErasure)
+	c.act("POST /erase", c.erase)
 
 	c.show("GET /triggers", c.triggers)
 	c.show("GET /triggers/history", c.triggerHistory)
@@ -79,10 +91,23 @@ func New(config Config) *Console {
 	c.act("POST /triggers/dismiss", c.dismissRefusal)
 	c.act("POST /trigger/delete", c.deleteTrigger)
 
+	c.show("GET /runtimes", c.runtimes)
+	c.show("GET /firings", c.firings)
+	c.show("GET /firing", c.firing)
+	c.handle("GET /rerun", access.Reader, c.firingOfRun)
+	c.act("POST /firings/retry", c.retryFirings)
+	c.act("POST /firing", c.actOnFiring)
+
 	c.show("GET /dictionaries", c.dictionaries)
 	c.show("GET /dictionary", c.dictionary)
 	c.act("POST /dictionary/labels", c.resolveLabel)
 	c.act("POST /dictionary/backfill", c.backfill)
+	c.show("GET /dictionary/history", c.dictionaryHistory)
+	c.show("GET /dictionary/revert", c.previewRevert)
+	c.act("POST /dictionary/revert", c.revert)
+	c.show("GET /dictionary/import", func(r *request) (page, error) { return c.importFile(r, false) })
+	c.act("POST /dictionary/import", func(r *request) (page, error) { return c.importFile(r, true) })
+	c.act("POST /dictionary/upload", c.uploadFile)
 
 	c.show("/", func(r *request) (page, error) {
 		return page{}, wire.Errorf(wire.NotFound, "There is no page at %s.", r.URL.Path)

@@ -35,7 +35,7 @@ func (c *Console) dictionaries(r *request) (page, error) {
 	return page{template: "dictionaries", Title: "Dictionaries", Section: "dictionaries", Data: data, LiveURL: r.with()}, err
 }
 
-// projectionStatus keeps the parked keys, the running jobs and the latest others of the wanted dictionaries.
+// projectionStatus keeps the sources, the parked keys, the running jobs and the latest others of the wanted dictionaries.
 func (c *Console) projectionStatus(r *request, wanted func(wire.DictionaryID) bool) (wire.ProjectionStatus, error) {
 	status, err := query.Ask(r.ctx, c.Table, wire.GetProjectionStatus, wire.Empty{})
 	var jobs []wire.Job
@@ -45,6 +45,7 @@ func (c *Console) projectionStatus(r *request, wanted func(wire.DictionaryID) bo
 		}
 	}
 	status.Jobs = jobs
+	status.Sources = slices.DeleteFunc(slices.Clone(status.Sources), func(s wire.SourceStatus) bool { return !wanted(s.DictionaryID) })
 	status.Parked = slices.DeleteFunc(slices.Clone(status.Parked), func(key wire.ParkedKey) bool {
 		return !wanted(wire.DictionaryID{Bundle: key.Bundle, Dictionary: key.Dictionary})
 	})

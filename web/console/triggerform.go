@@ -1,9 +1,7 @@
 package console
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,7 +45,7 @@ func (f triggerForm) request() wire.Request {
 	if f.Nonce == "" {
 		return wire.Request{}
 	}
-	return wire.Request{RequestID: fmt.Sprintf("console-%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", f)))}
+	return wire.Request{RequestID: "console-" + digest(f)}
 }
 
 func (f triggerForm) retyped(name string) bool { return !f.Typed.same(f.Seen, name) }

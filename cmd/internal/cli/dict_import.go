@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
-	_ "time/tzdata" // --time-zone must work where the system has no zones.
-	"unicode/utf8"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -87,16 +84,12 @@ func (f *dictImportFlags) addReadFlags(flags *pflag.FlagSet) {
 }
 
 func (f *dictImportFlags) complete(args []string) error {
-	if f.separator == "tab" || f.separator == `\t` {
-		f.separator = "\t"
+	if err := f.SetNotation(f.separator, f.decimal, f.timeZone); err != nil {
+		return usageErrorf("%v", err)
 	}
 	switch {
 	case (len(args) == 0) == (f.path == ""):
 		return usageErrorf("name one file to import, or - for standard input")
-	case utf8.RuneCountInString(f.separator) > 1 || strings.ContainsAny(f.separator, "\"\r\n\ufffd"):
-		return usageErrorf("--separator must be one character, or tab")
-	case f.decimal != "" && f.decimal != "." && f.decimal != ",":
-		return usageErrorf("--decimal must be . or ,")
 	case f.merge && f.replace:
 		return usageErrorf("pass --merge or --replace, not both")
 	case f.AllowDelete < 0 || f.AllowDelete > 0 && !f.Prune:
@@ -106,17 +99,9 @@ func (f *dictImportFlags) complete(args []string) error {
 	case f.replace:
 		f.Mode = dictfile.Replace
 	}
-	if f.timeZone != "" {
-		zone, err := time.LoadLocation(f.timeZone)
-		if err != nil {
-			return usageErrorf("--time-zone %q is no IANA zone such as UTC or Europe/Oslo", f.timeZone)
-		}
-		f.TimeZone = zone
-	}
 	if len(args) > 0 {
 		f.path = args[0]
 	}
-	f.Separator, f.Decimal = []rune(f.separator + "\x00")[0], []rune(f.decimal + "\x00")[0]
 	return f.By.Check()
 }
 

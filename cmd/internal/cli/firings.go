@@ -221,19 +221,12 @@ func newRunsRerunCommand(a *app) *cobra.Command {
 		Example: `  rp-dag runs rerun $(rp-dag runs list --status failed --roots -q -n 1) --reason "billing is back"`,
 		Args:    runIDArgs(0), ValidArgsFunction: a.completeRunIDs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// A child run was started by whatever started its root.
-			seen := map[string]bool{}
-			for id := args[0]; req.Rerun == ""; {
-				if id == "" || seen[id] {
-					return wire.Errorf(wire.Conflict, "no firing is known to have started %s: its runtime must give the run "+
-						"the firing's id, or the label %q", args[0], wire.LabelFiring)
-				}
-				tree, err := ask(cmd.Context(), a, wire.ExecutionTree, wire.TreeRequest{ID: id, Limit: 1})
-				if err != nil {
-					return err
-				}
-				seen[id] = true
-				req.Rerun, id = wire.FiringOf(tree.Execution), tree.Execution.ParentExecutionID
+			c, err := a.connect()
+			if err != nil {
+				return err
+			}
+			if req.Rerun, err = logSource(c).FiringOf(cmd.Context(), args[0]); err != nil {
+				return err
 			}
 			return a.fire(cmd, req)
 		},
