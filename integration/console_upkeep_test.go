@@ -139,7 +139,7 @@ func TestConsoleImportsAFileOnceItsDifferencesAreSeen(t *testing.T) {
 	requireTexts(t, pageText(r, 200, faulty+"&prune=on"), "1 faulty row is left out, and so no record is deleted", "line 2", "Import the other rows")
 
 	preview := ledTo(t, uploadFile(r, "craft", "craft.csv", "\ufeffkey;crew\r\nISS;8\r\nTSS;3\r\n"))
-	requireTexts(t, pageText(r, 200, preview), "Import craft.csv", "no column for port")
+	requireTexts(t, pageText(r, 200, preview), "Import craft.csv", `no column for "port"`)
 	requireTexts(t, pageText(r, 200, preview+"&time-zone=Mars"), "no IANA zone")
 	preview += "&mode=merge&prune=on"
 	requireTexts(t, pageText(r, 200, preview), "ISS update Line 2 crew 7 8", "TSS add", "old0 delete", "delete 12 of the 13 records")

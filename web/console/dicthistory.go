@@ -133,7 +133,8 @@ func (c *Console) previewRevert(r *request) (page, error) {
 		dictionaryFrame: dictionaryFrame{d}, Preview: preview, Form: r.confirmation(r.with(), ""),
 		More: preview.Created + preview.Updated + preview.Deleted - len(preview.Keys), IsNoOp: preview.ChangeCounts == wire.ChangeCounts{},
 	}
-	data.LaterURL = textIf(req.Change != "", data.URL("revert", "to", exact(preview.Oldest.Time)))
+	// A revert to a time leaves what was stored at that very time.
+	data.LaterURL = textIf(req.Change != "", data.URL("revert", "to", exact(preview.Oldest.Time.Add(-time.Nanosecond))))
 	return page{template: "revert", Title: "Revert " + d.ID().String(), Section: "dictionaries", Data: data}, c.addRevertDiffs(r, data)
 }
 
