@@ -35,7 +35,7 @@ type browserTab struct {
 	ctx context.Context
 }
 
-func openTab(r *rig.Rig, browser context.Context, path string) *browserTab {
+func openTab(r *rig.Rig, browser context.Context, path string) *browserTab { //nolint:revive // The context is chromedp's handle of the browser.
 	r.T.Helper()
 	ctx, closeTab := chromedp.NewContext(browser)
 	var listening sync.WaitGroup

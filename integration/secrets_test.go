@@ -177,7 +177,7 @@ func TestNoReaderSeesOrOverwritesASecretOfATrigger(t *testing.T) {
 	assert.Equal(t, "1", r.PostAPI("matchTriggers", guess, asWriter...).Field("items.#"))
 	assert.Equal(t, "0", r.PostAPI("matchTriggers", guess, asReader...).Field("items.#"), "a reader cannot try a guess")
 	for query, body := range map[string]string{"listTriggers": `{}`, "triggerHistory": `{"id":"t"}`, "matchTriggers": guess} {
-		shown += r.RawReply(query, body) + r.PostAPI(query, body, asWriter...).Body
+		assert.NotContains(t, r.RawReply(query, body)+r.PostAPI(query, body, asWriter...).Body, secret, query)
 	}
 	for query, body := range map[string]string{"listTriggers": `{"reveal":true}`, "activeTriggers": `{}`} {
 		assert.Contains(t, r.PostAPI(query, body, asWriter...).Body, secret)

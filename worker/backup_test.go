@@ -18,7 +18,7 @@ func TestABackupThatIsSlowToBeginShowsLifeAndIsStillWhole(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 	heard := make(chan struct{})
-	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, _ *http.Request) {
 		download, stop := withHeartbeat(rw)
 		defer stop()
 		<-heard

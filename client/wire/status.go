@@ -16,7 +16,7 @@ var (
 		Doc:  "Messages that were refused in whole or in part, newest first.",
 	}
 	// ListRejects is SearchRejects for a client that has no search.
-	ListRejects = Query[Paging, Page[Reject]]{Name: SearchRejects.Name, Doc: SearchRejects.Doc}
+	ListRejects = Query[Paging, Page[Reject]](SearchRejects)
 )
 
 // Status is the worker's health at a glance.

@@ -32,7 +32,7 @@ var (
 		Doc:  "Every enabled trigger in one reply, for runtimes.",
 	}
 	// ActiveTriggers is ActiveTriggersFor, asked by someone who is no runtime.
-	ActiveTriggers = Query[Empty, ActiveSet]{Name: ActiveTriggersFor.Name, Doc: ActiveTriggersFor.Doc}
+	ActiveTriggers = Query[Empty, ActiveSet](ActiveTriggersFor)
 	MatchTriggers  = Query[MatchRequest, Matches]{
 		Name: "matchTriggers",
 		Doc:  "The triggers that an event on a subject would fire, and those that match it but are off.",

@@ -40,7 +40,7 @@ var (
 		approved pending reserved captured declined retried queued delivered partial manual review limit region north south`)
 )
 
-type workloadRun struct {
+type WorkloadRun struct {
 	ID, workflow, customer string
 	order, NextSeq         int
 	startedAt, clock       int64
@@ -50,7 +50,7 @@ type workloadRun struct {
 func (w Workload) Writes() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		random := rand.New(rand.NewPCG(w.Seed, 0))
-		runs := make([]*workloadRun, w.RunsAtOnce)
+		runs := make([]*WorkloadRun, w.RunsAtOnce)
 		for closed, started := 0, 0; closed < w.Entries; closed++ {
 			slot := random.IntN(len(runs))
 			if runs[slot] == nil {
@@ -96,9 +96,9 @@ func Batched[T any](items iter.Seq[T], size int) iter.Seq[[]T] {
 	}
 }
 
-func (w Workload) NewRun(random *rand.Rand, n int) *workloadRun {
+func (w Workload) NewRun(random *rand.Rand, n int) *WorkloadRun {
 	startedAt := 1788000000000 + int64(w.Seed)*1e9 + int64(n)*40
-	run := &workloadRun{
+	run := &WorkloadRun{
 		ID: fmt.Sprintf("exec-%x-%d", startedAt, n), workflow: "workflows/wf-" + PickOne(random, workloadFlows) + ".js",
 		customer: fmt.Sprintf("cus_%012x", random.Uint64()>>16), order: 100000 + n, startedAt: startedAt, clock: startedAt,
 	}
@@ -108,7 +108,7 @@ func (w Workload) NewRun(random *rand.Rand, n int) *workloadRun {
 	return run
 }
 
-func (r *workloadRun) Entry(status string) Entry {
+func (r *WorkloadRun) Entry(status string) Entry {
 	ended := fmt.Sprint(r.clock)
 	if status == wire.Running {
 		ended = "null"
@@ -118,7 +118,7 @@ func (r *workloadRun) Entry(status string) Entry {
 		r.ID, r.workflow, status, r.order, r.customer, r.startedAt, ended))
 }
 
-func (w Workload) Node(random *rand.Rand, run *workloadRun) (open, closed Entry) {
+func (w Workload) Node(random *rand.Rand, run *WorkloadRun) (open, closed Entry) {
 	head := fmt.Appendf(make([]byte, 0, w.EntryBytes+64), `{"seq":%d,"node":"%s:%d","kind":"node","state":`,
 		run.NextSeq, workloadSteps[run.NextSeq%len(workloadSteps)], run.order)
 	startedAt := run.clock

@@ -88,11 +88,8 @@ func refine(s *schema, t reflect.Type) {
 }
 
 func refineMembers(s *schema, t reflect.Type) {
-	for member := range t.Fields() {
+	for _, member := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(member.Tag.Get("json"), ",")
-		if member.Anonymous && name == "" {
-			refineMembers(s, member.Type)
-		}
 		property := s.Properties[name]
 		if property == nil {
 			continue
@@ -102,7 +99,11 @@ func refineMembers(s *schema, t reflect.Type) {
 			property.Type, property.Types = property.Types[1], nil
 		}
 		refine(property, member.Type)
-		refineField(property, field{t, name})
+		owner := t
+		if path := member.Index[:len(member.Index)-1]; len(path) > 0 {
+			owner = t.FieldByIndex(path).Type // It is embedded.
+		}
+		refineField(property, field{owner, name})
 	}
 }
 
