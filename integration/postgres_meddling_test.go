@@ -102,6 +102,16 @@ func TestPostgresWithTheLeastGrantsABrokenSourceStopsNoOther(t *testing.T) {
 	require.Contains(t, s.awaitSourceProblems("source_failing", "source_failing"), "would wait for rp-dag")
 }
 
+func TestPostgresAFunctionThatFailsOnALateRowCostsOnlyItsSource(t *testing.T) {
+	s := startSyncRig(t, itemsTable+`create function checked(code text) returns text stable language plpgsql as
+		$$ begin if code = 'k99' then raise 'not this one'; end if; return code; end $$`)
+	s.follow(s.DictFile("b.yaml", `
+- {bundle: b, name: checked, source: {query: "select code, checked(code) from items", key: [code]}}
+- {bundle: b, name: items, projection: true, locales: [en], source: {table: items}}`))
+	s.awaitCount("items", 100)
+	require.Contains(t, s.awaitSourceProblems("source_failing"), "not this one")
+}
+
 func TestPostgresForgetsARowWithoutAKeyOnceItIsMended(t *testing.T) {
 	s := startSyncRig(t, itemsTable+`update items set note = code where code <> 'k1'`)
 	s.follow(s.DictFile("b.yaml", `{bundle: b, name: items, projection: true, locales: [en], source: {table: items, key: [note]}}`))

@@ -110,6 +110,7 @@ const (
 	classCardinality   = "21"
 	classData          = "22"
 	classSyntaxOrRight = "42"
+	classRaised        = "P0"
 	codeReadOnly       = "25006"
 	codeNoRight        = "42501"
 	codeNoSlotLeft     = "53400"
@@ -132,7 +133,7 @@ func hasCode(err error, codes ...string) bool {
 // isSourceFault tells an error of one dictionary's source from an outage, which concerns them all.
 func isSourceFault(err error) bool {
 	return wire.HasCode(err, wire.BadRequest) ||
-		hasCode(err, classUnsupported, classCardinality, classData, classSyntaxOrRight, codeReadOnly)
+		hasCode(err, classUnsupported, classCardinality, classData, classSyntaxOrRight, classRaised, codeReadOnly)
 }
 
 // setupErrorf is an error that only a person can mend.
