@@ -3,7 +3,6 @@ package chaos
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -22,8 +21,6 @@ import (
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
-
-var firingRounds = flag.Int("chaos.firing-rounds", 1, "how often the test of firings goes through all its kills")
 
 var firingBoundaries = []string{
 	"DAG_EVENTS/after-fetch", "DAG_EVENTS/after-fsync", rig.KeptStream + "/after-fetch", rig.KeptStream + "/before-ack",
@@ -195,7 +192,7 @@ func (c *firingRig) sufferKills(rounds int) {
 func TestChaosFiringsAreNeitherMissingNorExtra(t *testing.T) {
 	rig.OnBothBuses(t, func(t *testing.T, outside bool) {
 		c := startFiringChaos(t, outside, 0)
-		c.sufferKills(*firingRounds)
+		c.sufferKills(1)
 		c.requireEveryFiring()
 	})
 }

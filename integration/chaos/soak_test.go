@@ -23,6 +23,7 @@ import (
 var (
 	soakKills    = flag.Int("soak.kills", 1000, "how often the soak kills the worker")
 	soakDuration = flag.Duration("soak.duration", 10*time.Minute, "how long the soak saturates the worker")
+	soakFirings  = flag.Duration("soak.firings", 100*time.Second, "for how long the soak begins new rounds of firings")
 )
 
 // A round has servers of its own, so the models stay small and a loss is found near its cause.
@@ -65,6 +66,19 @@ func TestSoakKills(t *testing.T) {
 			}
 		})
 	}
+}
+
+// TestSoakFirings repeats the kills of the short round on new servers and with other dice, until its time is up.
+func TestSoakFirings(t *testing.T) {
+	rig.OnBothBuses(t, func(t *testing.T, outside bool) {
+		for round, start := uint64(1), time.Now(); time.Since(start) < *soakFirings && !t.Failed(); round++ {
+			t.Run(fmt.Sprint("round ", round), func(t *testing.T) {
+				c := startFiringChaos(t, outside, round)
+				c.sufferKills(3)
+				c.requireEveryFiring()
+			})
+		}
+	})
 }
 
 // randomOutages is one of Valkey and, unless it is embedded, one of NATS.
