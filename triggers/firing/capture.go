@@ -66,8 +66,22 @@ func (e *Engine) listStreams(ctx context.Context) (map[string]*jetstream.StreamI
 	})
 }
 
+// stream returns a stream with its present state.
 func (e *Engine) stream(ctx context.Context, name string) (jetstream.Stream, error) {
-	return bounded(ctx, func(ctx context.Context) (jetstream.Stream, error) { return e.config.Bus.JetStream.Stream(ctx, name) })
+	stream, err := bounded(ctx, func(ctx context.Context) (jetstream.Stream, error) { return e.config.Bus.JetStream.Stream(ctx, name) })
+	if err != nil {
+		return nil, err
+	}
+	return stream, checkLeader(stream.CachedInfo())
+}
+
+// checkLeader refuses the state of a stream that has no leader. Any of its replicas answers then, and one that is
+// behind would make messages look lost, or hide an edit.
+func checkLeader(info *jetstream.StreamInfo) error {
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		return fmt.Errorf("the stream %s has no leader", info.Config.Name)
+	}
+	return nil
 }
 
 // arrangeCapture returns once every topic that can be kept is kept, and is read.

@@ -12,8 +12,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// dispatch publishes some of the firings that are due: those of schedules and commands, and any that DAG_FIRINGS
-// could not take or has lost.
+// dispatch publishes some of the firings that are due: those of schedules, commands and ordered triggers, and any
+// that DAG_FIRINGS could not take or has lost.
 func (e *Engine) dispatch(ctx context.Context) (time.Duration, error) {
 	var records, unreadable []*record
 	err := e.config.Store.View(func(tx *bolt.Tx) error {
@@ -48,15 +48,20 @@ func (e *Engine) dispatch(ctx context.Context) (time.Duration, error) {
 // id and the queue.
 func (e *Engine) dueRecords(tx *bolt.Tx) (records, unreadable []*record) {
 	view, c := e.tracking.view.Load(), store.BucketOf(tx, openBucket).KeyCursor()
+	current := e.rulesAt(tx, endOfTime)
 	var weight int
 	for key, _ := c.Seek([]byte{byte(due)}); key != nil && weight < batchBytes; {
 		p, queue, _ := splitOpenKey(key)
 		if p != due {
 			break
 		}
+		ordered, most := current.byQueue[queue].isOrdered(), publishWindow
+		if ordered {
+			most = orderedAtOnce
+		}
 		var taken int
 		for id := range openIDs(tx, due, queue) {
-			if view.crowded(queue) || taken == publishWindow || weight >= batchBytes {
+			if view.crowded(queue) || taken == most || weight >= batchBytes {
 				break
 			}
 			taken++
@@ -65,7 +70,7 @@ func (e *Engine) dueRecords(tx *bolt.Tx) (records, unreadable []*record) {
 				unreadable = append(unreadable, &record{id: id, queue: queue})
 				continue
 			}
-			r.body = bytes.Clone(r.body)
+			r.body, r.ordered = bytes.Clone(r.body), ordered
 			records, weight = append(records, r), weight+r.weight()
 		}
 		key, _ = c.Seek(append(openPrefix(due, queue), 0xff))

@@ -78,6 +78,9 @@ func (e *Engine) survey(ctx context.Context, queues string) (*survey, error) {
 	s.info, err = bounded(ctx, func(ctx context.Context) (*jetstream.StreamInfo, error) {
 		return stream.Info(ctx, jetstream.WithSubjectFilter(queueSubject(queues)))
 	})
+	if err == nil {
+		err = checkLeader(s.info)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", wire.StreamFirings, err)
 	}
@@ -126,7 +129,8 @@ func (s *survey) lookUpDelivered(ctx context.Context, queue string, unfinished m
 	for range maxLookups {
 		msg, err := s.next(ctx, queue, reached)
 		if msg == nil {
-			return s.info.State.LastSeq, err
+			// A replica may answer that lacks the latest firings. What has not been delivered is not done.
+			return delivered, err
 		}
 		if msg.Sequence > delivered {
 			return msg.Sequence - 1, nil

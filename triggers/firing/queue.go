@@ -1,6 +1,7 @@
 package firing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ const (
 
 	// publishWindow is how many firings one goroutine has on their way at once.
 	publishWindow = 1024
+	// orderedAtOnce is how many firings of an ordered queue one round of dispatch takes. Each costs a round trip.
+	orderedAtOnce = 128
 	// headerRoom is left in a message for what NATS adds when a firing is looked up.
 	headerRoom = 256
 )
@@ -84,14 +87,9 @@ func (e *Engine) openQueues(ctx context.Context) (epoch uint64, err error) {
 			return 0, err
 		}
 	}
-	stream, err := bounded(ctx, func(ctx context.Context) (jetstream.Stream, error) {
-		if err := b.CompleteStream(ctx, firingStream()); err != nil {
-			return nil, err
-		}
-		return b.JetStream.Stream(ctx, wire.StreamFirings)
-	})
+	err = within(ctx, func(ctx context.Context) error { return b.CompleteStream(ctx, firingStream()) })
 	if err == nil {
-		err = e.recoverLost(stream.CachedInfo().State.LastSeq)
+		err = e.recoverLost(ctx)
 	}
 	q.checked, q.reconnects = err == nil, reconnects
 	return q.epoch.Load(), err
@@ -99,7 +97,7 @@ func (e *Engine) openQueues(ctx context.Context) (epoch uint64, err error) {
 
 // recoverLost makes the firings due again that came after the stream's last sequence: it has been deleted, or has
 // lost its end to a power cut.
-func (e *Engine) recoverLost(last uint64) error {
+func (e *Engine) recoverLost(ctx context.Context) error {
 	var known progress
 	highest := e.queue.last.Load()
 	err := e.config.Store.View(func(tx *bolt.Tx) error {
@@ -107,9 +105,18 @@ func (e *Engine) recoverLost(last uint64) error {
 		highest = max(highest, known.Last, store.Counter(tx, countLastSequence))
 		return nil
 	})
-	if err != nil || last >= highest {
-		e.queue.last.Store(highest)
+	if err != nil {
 		return err
+	}
+	// The stream is asked last, or a firing that is published meanwhile would look lost.
+	stream, err := e.stream(ctx, wire.StreamFirings)
+	if err != nil {
+		return err
+	}
+	last := stream.CachedInfo().State.LastSeq
+	if last >= highest {
+		e.queue.last.Store(last)
+		return nil
 	}
 	e.config.Log.Warn().Uint64("was", highest).Uint64("now", last).Msg(wire.StreamFirings + " has lost firings; publishing them again")
 	e.queue.epoch.Add(1)
@@ -152,13 +159,49 @@ func (e *Engine) publish(ctx context.Context, records []*record) (epoch uint64, 
 	}
 	// A consumer finds its next firing by walking the stream, and saves its state less often if it gets many at once.
 	slices.SortStableFunc(records, func(a, b *record) int { return strings.Compare(a.queue, b.queue) })
-	for window := range slices.Chunk(records, publishWindow) {
-		if err := e.publishAtOnce(ctx, window); err != nil {
-			e.queue.distrust()
-			return epoch, fmt.Errorf("publish to %s: %w", wire.StreamFirings, err)
+	var free []*record
+	lines := map[string][]*record{}
+	for _, r := range records {
+		if r.ordered {
+			lines[r.queue] = append(lines[r.queue], r)
+		} else {
+			free = append(free, r)
 		}
 	}
+	if err := cmp.Or(e.publishWindows(ctx, free), e.publishInTurn(ctx, lines)); err != nil {
+		e.queue.distrust()
+		return epoch, fmt.Errorf("publish to %s: %w", wire.StreamFirings, err)
+	}
 	return epoch, nil
+}
+
+// publishInTurn sends each firing of a queue only once NATS has the one before. A stream that is full, or is
+// changing its leader, may refuse one and take the next.
+func (e *Engine) publishInTurn(ctx context.Context, lines map[string][]*record) (failure error) {
+	for len(lines) > 0 {
+		var heads []*record
+		for _, line := range lines {
+			heads = append(heads, line[0])
+		}
+		failure = cmp.Or(failure, e.publishWindows(ctx, heads))
+		for queue, line := range lines {
+			if line[0].phase == due || len(line) == 1 {
+				delete(lines, queue)
+			} else {
+				lines[queue] = line[1:]
+			}
+		}
+	}
+	return failure
+}
+
+func (e *Engine) publishWindows(ctx context.Context, records []*record) error {
+	for window := range slices.Chunk(records, publishWindow) {
+		if err := e.publishAtOnce(ctx, window); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *Engine) publishAtOnce(ctx context.Context, records []*record) (failure error) {

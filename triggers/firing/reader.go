@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -260,7 +261,8 @@ func (b *batcher) flush(ctx context.Context) error {
 	e, records, completes := b.engine, b.records, b.completes
 	b.records, b.weight, b.completes = nil, 0, 0
 	// What cannot be published now is stored as due, and dispatch says why.
-	epoch, _ := e.publish(ctx, records)
+	// So are all ordered firings, since earlier ones may still be due.
+	epoch, _ := e.publish(ctx, slices.DeleteFunc(slices.Clone(records), func(r *record) bool { return r.ordered }))
 	failpoint.Reach(wire.StreamFirings, "after-publish")
 	return b.emit(consumer.Batch{Completes: completes, Apply: func(tx *consumer.Tx) error {
 		return e.putPublished(tx.Tx, epoch, records)
@@ -283,6 +285,7 @@ func (e *Engine) decide(v *version, ev *condition.Event, at time.Time, origin st
 		reason = e.explainError(v, ev)
 	}
 	r := newRecord(v.ID, v.rule.queue, at, origin, event{subject: ev.Subject, header: ev.Header, body: ev.Body})
+	r.ordered = v.rule.isOrdered()
 	if cause != fires {
 		r.skip(reason)
 	}

@@ -40,6 +40,8 @@ type record struct {
 	trigger, queue string
 	origin, reason string
 	event
+	// ordered, which is not stored, says that the firing must not overtake an earlier one of its queue.
+	ordered bool
 }
 
 // An event is what a firing carries.

@@ -43,6 +43,9 @@ type rule struct {
 
 func (r *rule) current() *version { return r.versions[0] }
 
+// isOrdered reports whether the trigger's firings are handled in the order of their events.
+func (r *rule) isOrdered() bool { return r != nil && r.current().Concurrency == 1 }
+
 // at returns the version that was in force at a time, or nil.
 func (r *rule) at(t time.Time) *version {
 	for _, v := range r.versions {
