@@ -65,7 +65,7 @@ func TestReadsLargeFieldsAndExports(t *testing.T) {
 	assert.Equal(t, map[string]int{"params": 10_002}, tree.Execution.Omitted)
 	assert.Equal(t, map[string]int{"result": 5 << 20, "error": 10_002}, tree.Rows[1].Omitted)
 	assert.Nil(t, tree.Rows[1].Result)
-	assert.Regexp(t, "^ж+…$", tree.Failure.Error)
+	assert.Regexp(t, "^ж+…ж+$", tree.Failure.Error)
 	assert.NotContains(t, r.RawReply("listExecutions", ""), "params")
 
 	source := r.AnalysisSource()

@@ -3,7 +3,6 @@ package runlog
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -19,7 +18,7 @@ const (
 	// maxOmitted and maxOmittedName bound the list of what was left out.
 	maxOmitted     = 64
 	maxOmittedName = 128
-	// maxError is how much of a long error is kept.
+	// maxError is how much of a long error is kept, half from each end, since its cause may be at either.
 	maxError = 2 << 10
 )
 
@@ -62,7 +61,7 @@ func abridge(object string) Abridged {
 			abridged.omit(wire.Clip(name.Str, maxOmittedName), len(value.Raw))
 		}
 		if name.Str == "error" {
-			cut := wire.AppendJSONString(nil, clipError(value.String()))
+			cut := wire.AppendJSONString(nil, wire.ClipMiddle(value.String(), maxError))
 			kept[name.Str] = field{name.Raw, string(cut), value.Index}
 		}
 		return true
@@ -101,12 +100,4 @@ func decodeAbridged(encoded []byte) (Abridged, error) {
 		abridged.omit(name, d.int())
 	}
 	return abridged, d.err
-}
-
-// clipError keeps the end too of an error of several lines, since a traceback has its cause there.
-func clipError(text string) string {
-	if strings.Contains(text, "\n") {
-		return wire.ClipMiddle(text, maxError)
-	}
-	return wire.Clip(text, maxError)
 }

@@ -191,7 +191,7 @@ func TestAbridgedIsSmallWhateverTheEntryHolds(t *testing.T) {
 		require.Less(t, len(abridged.Object), 64<<10)
 		require.Equal(t, "n", row.Node)
 		require.Empty(t, row.Result)
-		require.Equal(t, strings.Repeat("é", maxError/2)+"…", row.Error)
+		require.Equal(t, strings.Repeat("é", maxError/4)+"…"+strings.Repeat("é", maxError/4), row.Error)
 		require.Equal(t, 5<<20+2, abridged.Omitted["result"])
 	})
 }
