@@ -43,6 +43,10 @@ user_pref("media.gmp-manager.updateEnabled", false);
 user_pref("dom.ipc.processPrelaunch.enabled", false);
 `
 
+// untilInputEnds is a script that runs its arguments, and kills its whole process group when its input ends.
+// The input is a pipe from the test, which ends however the test does: a timeout or a kill runs no cleanup.
+const untilInputEnds = `"$@" & read -r line; kill -s KILL 0`
+
 // A firefox is a headless Firefox with one tab, driven over WebDriver BiDi by one goroutine.
 type firefox struct {
 	conn   *websocket.Conn
@@ -54,9 +58,12 @@ func startFirefox(t *testing.T) *firefox {
 	t.Helper()
 	program, profile := findBrowser(t, "firefox-esr", "firefox"), t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(profile, "user.js"), []byte(firefoxPreferences), 0o600))
-	cmd := exec.Command(program, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0", "about:blank")
+	cmd := exec.Command("sh", "-c", untilInputEnds, "sh",
+		program, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0", "about:blank")
 	cmd.Env = append(os.Environ(), "HOME="+profile)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	_, err := cmd.StdinPipe()
+	require.NoError(t, err)
 	process := testenv.Start(t, cmd)
 	// Its children write to the profile, so they must end before that is removed.
 	t.Cleanup(func() { _ = syscall.Kill(-process.PID(), syscall.SIGKILL) })
