@@ -47,11 +47,18 @@ func (d *dictApp) listCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showWindow(d.app, cmd, page, "record", "No records.", printRecords)
+		none := "No records."
+		if req.Search != "" || req.Prefix != "" {
+			none = "No record matches."
+		}
+		return showWindow(d.app, cmd, page, "record", none, printRecords)
 	}).RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
 			return listRecords(cmd, args)
+		}
+		if req.Search != "" {
+			return usageErrorf("--search finds records; name their dictionary")
 		}
 		if !cmd.Flags().Changed("limit") {
 			window.limit = 0

@@ -28,7 +28,11 @@ func newRejectsCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showWindow(a, cmd, page, "reject", "No message has been refused.", printRejects)
+			none := "No message has been refused."
+			if search != "" {
+				none = "No reject matches."
+			}
+			return showWindow(a, cmd, page, "reject", none, printRejects)
 		},
 	}
 	window.addFlags(cmd, 20)
