@@ -176,10 +176,10 @@ func browseHostileText(browser context.Context, t *testing.T) {
 
 	escaped, tab := url.QueryEscape(hostile), openTab(r, browser, "/")
 	for _, path := range append(added,
-		"/", "/rejects", "/runs", "/runs?q=" + escaped, "/run?id=" + escaped, "/compare?run=" + escaped, "/runs/x" + url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
-		"/payload?field=result&key=" + url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
-		"/triggers?topic=" + escaped, "/trigger?id=t", "/triggers/history",
-		"/dictionary?bundle=space&name=d&key=" + escaped, "/dictionary?bundle=space&name=d&tab=schema",
+		"/", "/rejects", "/runs", "/runs?q="+escaped, "/run?id="+escaped, "/compare?run="+escaped, "/runs/x"+url.PathEscape(strings.ReplaceAll(hostile, `"`, "")),
+		"/payload?field=result&key="+url.QueryEscape(wire.Key{ExecutionID: hostile, Seq: 1}.String()),
+		"/triggers?topic="+escaped, "/trigger?id=t", "/triggers/history",
+		"/dictionary?bundle=space&name=d&key="+escaped, "/dictionary?bundle=space&name=d&tab=schema",
 	) {
 		tab.visit(path)
 		tab.holds(fmt.Sprintf(`%q && document.body.textContent.includes("<img id=planted src=x><script>alert(1)</script>")`, path))

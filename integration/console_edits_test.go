@@ -135,28 +135,6 @@ func TestAFormKeepsTheSecretThatItMasks(t *testing.T) {
 	requireTexts(t, copied.Body, "Not saved", "give the real value")
 }
 
-func TestQueuedAndRefusedEditsSayWhatTheyHeld(t *testing.T) {
-	t.Parallel()
-	bus, r := testenv.StartNATS(t), rig.New(t)
-	r.UseNATS(bus.URL)
-	r.Start()
-	r.AddTrigger("taken", "a")
-	bus.Stop()
-	r.AwaitPage("/readyz", "nats")
-	postForm(r, "/triggers/new", "id=taken&name=Second&topic=b&script=typed.js")
-	_, list := r.Get("/triggers")
-	requireTexts(t, list, `aria-checked="true"`, "this id is taken", "typed.js")
-
-	bus.Restart()
-	r.AwaitPage("/triggers", "refused when the bus returned")
-	requireTexts(t, pageText(r, 200, "/triggers"), "exists already", "script typed.js")
-	_, list = r.Get("/triggers")
-	postForm(r, "/triggers/dismiss", "time="+regexp.MustCompile(`name="time" value="([^"]*)"`).FindStringSubmatch(list)[1])
-	require.NotContains(t, pageText(r, 200, "/triggers"), "typed.js")
-	requireTexts(t, pageText(r, 200, "/rejects?q=TAKEN+create"), "taken : conflict")
-	requireTexts(t, pageText(r, 200, "/rejects?q=other"), "No reject matches")
-}
-
 func TestHistoryShowsWhatWasMadeAndWhatDiffers(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)

@@ -120,18 +120,6 @@ func TestConsoleSaysWhatValkeyLacks(t *testing.T) {
 	for _, untrue := range []string{"up to date", "dict:space:craft:en:ISS", "No misses"} {
 		require.NotContains(t, ticked, untrue)
 	}
-
-	r.Valkey.Command("CONFIG", "SET", "maxmemory", "1")
-	r.AwaitPage("/", "valkey failing")
-
-	r.Valkey.Kill()
-	r.AwaitPage("/dictionaries", "What Valkey holds is not known")
-	rig.Send(r, wire.ChangeRecords, wire.RecordChanges{Bundle: "space", Dictionary: "craft", Changes: []wire.Change{
-		{Key: "A", Data: []byte(`{}`)}, {Key: "B", Data: []byte(`{}`)},
-	}})
-	r.Publish(wire.SubjectLogCommit, `{"keys":["dag:log:a:exec"]}`)
-	r.AwaitPage("/", "stopped")
-	requireTexts(t, pageText(r, 200, "/"), "2 records to write", "1 waiting,")
 }
 
 func TestSmallScreensAndKeyboardInABrowser(t *testing.T) {

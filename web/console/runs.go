@@ -43,6 +43,8 @@ type runsPage struct {
 	ScanURL  string
 	// Progress is set while older runs remain to be searched.
 	Progress *searchProgress
+	// Damaged says that the log has runs which the list could not take into account.
+	Damaged bool
 	// Others hold the words of a search that was read as a label, and OthersURL lists them all.
 	Others    []runRow
 	OthersURL string
@@ -144,7 +146,7 @@ func (c *Console) findRuns(r *request, data *runsPage) error {
 	if err != nil {
 		return err
 	}
-	data.Pager = newRunsPager(r, paging.Offset, selection, found)
+	data.Pager, data.Damaged = newRunsPager(r, paging.Offset, selection, found), found.Damaged
 	for i := range found.Items {
 		data.Runs = append(data.Runs, newRunRow(&found.Items[i], r.now))
 	}
