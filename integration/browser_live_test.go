@@ -21,10 +21,11 @@ func TestLivePagesInABrowser(t *testing.T) {
 	t.Run("the header tells the truth", func(t *testing.T) { watchAWorkerFreeze(browser, t) })
 }
 
-// refreshNow spares a test the wait for the page's next turn.
+// refreshNow makes the worker drop its shared rendering, so that the page's next turn gets a new one.
+// Calling refresh here could overtake a turn under way, whose older page would then be shown last.
 func (tab *anyTab) refreshNow() {
 	tab.t.Helper()
-	tab.run("fetch(document.body.dataset.refresh).then(refresh)")
+	tab.run("fetch(document.body.dataset.refresh)")
 }
 
 func openRun(id string, start int64) rig.Entry {
