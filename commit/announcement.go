@@ -19,6 +19,8 @@ type item struct {
 	malformed []string
 	// namedBy is the last announcement to name the key, counted from one.
 	namedBy int
+	// storedBefore is set on the lines of a pack that has taken effect already.
+	storedBefore bool
 	// pack is set if the key is a pack's. The item then stores no entry of its own.
 	pack *pack
 }

@@ -22,6 +22,8 @@ type batch struct {
 	read *source.Batch
 	// announcedAt is the time of the group's last message.
 	announcedAt time.Time
+	// repeats says that the group begins with a message that was applied before a crash.
+	repeats bool
 	// listed are the malformed fields that need no further look in this transaction.
 	listed []string
 }
@@ -81,27 +83,12 @@ func (b *batch) entries(yield func(*item) bool) {
 
 func (b *batch) apply(tx *consumer.Tx) error {
 	b.checking.Wait()
-	count := 0
-	for range b.entries {
-		count++
-	}
-	values := make([]*runlog.Value, 0, count)
-	for it := range b.entries {
-		switch {
-		case it.reason == "":
-			values = append(values, &it.Value)
-		case it.reason == wire.ReasonBadEntry || it.reason == wire.ReasonTooLarge:
-			it.Refused = it.reason
-			values = append(values, &it.Value)
-		case it.reason == wire.ReasonMissing && it.Key.Seq == wire.RunSeq:
-			values = append(values, &it.Value)
-		}
-	}
 	var stored runlog.Stored
 	var read int
 	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
 		w.AnnouncedAt = b.announcedAt.UnixMilli()
-		stored = w.Put(values)
+		b.passOverStoredPacks(w.Snapshot)
+		stored = w.Put(b.values())
 		if stored.Erased > 0 {
 			b.noteErased(w)
 		}
@@ -118,6 +105,28 @@ func (b *batch) apply(tx *consumer.Tx) error {
 	})
 	b.selectToClear()
 	return tx.Each(func(i int, m *consumer.Message) (any, error) { return b.outcome(tx, m, b.announcements[i]) })
+}
+
+// values returns what the log is to be told of the entries.
+func (b *batch) values() []*runlog.Value {
+	count := 0
+	for range b.entries {
+		count++
+	}
+	values := make([]*runlog.Value, 0, count)
+	for it := range b.entries {
+		switch {
+		case it.storedBefore:
+		case it.reason == "":
+			values = append(values, &it.Value)
+		case it.reason == wire.ReasonBadEntry || it.reason == wire.ReasonTooLarge:
+			it.Refused = it.reason
+			values = append(values, &it.Value)
+		case it.reason == wire.ReasonMissing && it.Key.Seq == wire.RunSeq:
+			values = append(values, &it.Value)
+		}
+	}
+	return values
 }
 
 // noteErased counts the entries of erased runs as committed, whatever they hold. It leaves to a sweep of Valkey
@@ -152,7 +161,7 @@ func (b *batch) noteStored() (stored int) {
 		switch {
 		case it.RunDamaged:
 			it.reason = wire.ReasonDamaged
-		case it.Raw != "" && !it.Erased:
+		case it.Raw != "" && !it.Erased && !it.storedBefore:
 			it.malformed = it.Malformed
 			stored++
 		}

@@ -55,7 +55,7 @@ func (f *Feed) Prepare(ctx context.Context, group []*consumer.Message, emit func
 			done++
 		}
 		b := &batch{feed: f, all: items, items: items[emitted:upTo], announcements: announcements[:done], read: read}
-		b.announcedAt = group[len(group)-1].Time
+		b.announcedAt, b.repeats = group[len(group)-1].Time, group[0].Repeat
 		b.startChecking()
 		announcements, emitted = announcements[done:], upTo
 		return emit(consumer.Batch{Completes: done, Apply: b.apply, After: read.Clear})

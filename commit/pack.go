@@ -51,7 +51,48 @@ func (it *item) unpack(raw string) {
 	}
 }
 
-// settlePacks counts the lines of each pack, and has the store remember those that are about to leave Valkey.
+// passOverStoredPacks keeps a pack from taking effect twice, which would undo the later packs that have left
+// Valkey. It is still there if a line was refused, or if a crash has cut its deletion short.
+func (b *batch) passOverStoredPacks(s *runlog.Snapshot) {
+	if b.feed.config.KeepCache {
+		// The later packs stay too, and follow it again.
+		return
+	}
+	var repeated []*pack
+	var asked []runlog.StoredPack
+	for i := range b.items {
+		switch it := &b.items[i]; {
+		case it.pack == nil || len(it.pack.lines) == 0:
+		case it.pack.hasRefusal() && s.IsKeptPack(it.name):
+			it.pack.passOver()
+		case b.repeats:
+			repeated, asked = append(repeated, it.pack), append(asked, runlog.StoredPack{Key: it.name})
+		}
+	}
+	s.RecallPacks(asked)
+	for i, p := range repeated {
+		if asked[i].Entries > 0 {
+			p.passOver()
+		}
+	}
+}
+
+func (p *pack) hasRefusal() bool {
+	for i := range p.lines {
+		if p.lines[i].reason != "" {
+			return true
+		}
+	}
+	return p.result.failedCount > 0
+}
+
+func (p *pack) passOver() {
+	for i := range p.lines {
+		p.lines[i].storedBefore = true
+	}
+}
+
+// settlePacks counts the lines of each pack, and has the store remember the packs.
 // A pack that is announced again then counts as it did the first time, and not as missing.
 func (b *batch) settlePacks(w *runlog.Writer) {
 	var whole []runlog.StoredPack
@@ -67,8 +108,11 @@ func (b *batch) settlePacks(w *runlog.Writer) {
 				it.pack.result.add(&it.pack.lines[j])
 			}
 			it.pack.lines = nil
-			if it.pack.result.failedCount == 0 {
-				whole = append(whole, runlog.StoredPack{Key: it.name, Entries: it.pack.result.committed})
+			switch result := &it.pack.result; {
+			case result.failedCount == 0:
+				whole = append(whole, runlog.StoredPack{Key: it.name, Entries: result.committed})
+			case result.byReason[wire.ReasonDamaged] == 0 && !b.feed.config.KeepCache:
+				w.RememberKeptPack(it.name)
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client"
@@ -92,6 +93,33 @@ func TestCommitNamesWhatIsWrongWithAPackAndLeavesItInValkey(t *testing.T) {
 	flood := rig.Entry{Key: wire.PackKey("flood"), Value: strings.Repeat("\"\" 1\n", 5000)}
 	outcome := r.Announce(r.Set(flood)...)
 	require.Equal(t, []int{5000, wire.MaxOutcomeList}, []int{outcome.FailedCount, len(outcome.Failed)})
+}
+
+func TestAPackThatStaysInValkeyDoesNotUndoLaterOnes(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	waiting, failed, rewritten := stateEntry("a", 1, wire.Waiting, 2), stateEntry("a", 2, wire.Failed, 2), stateEntry("a", 3, wire.Failed, 2)
+	faulty := rig.Pack(stateEntry("a", 1, wire.Running, 1), stateEntry("a", 2, wire.Done, 1), rig.NodeEntry("a", 9, `{"result":NaN}`))
+	whole := rig.Pack(stateEntry("a", 3, wire.Done, 1))
+	expectLatest := func(after string) {
+		for _, e := range []rig.Entry{waiting, failed, rewritten} {
+			assert.Equal(t, e.Value, storedBytes(r, e.Key), after)
+		}
+	}
+	require.Equal(t, 1, r.Announce(r.Set(faulty, whole, rig.Pack(waiting, failed, rewritten))...).FailedCount)
+	awaitCleared(r, faulty)
+
+	r.Worker.Kill()
+	// The shard of this one was down when the others were deleted.
+	r.Set(whole)
+	r.Start()
+	r.Commit(rig.DoneRun("a"))
+	expectLatest("a crash")
+	awaitCleared(r, faulty)
+	assert.Equal(t, 1, runReplay(r, "--since", "1h").Failed)
+	expectLatest("replay")
+	assert.Zero(t, runRecover(r).Keys)
+	expectLatest("recover")
 }
 
 // A backlog is read in groups, in which a single key has only its last value, and each pack all of its own.

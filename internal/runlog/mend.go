@@ -22,6 +22,8 @@ func mend(db *store.DB, lost func(what string)) error {
 		w.mendEntries(lost)
 		w.findHolesAnew()
 		w.countAnew()
+		// These packs may hold entries that are lost here.
+		w.deletePrefix(w.bucket(storedPacksBucket), keptPacksPrefix)
 		w.forest.damaged = true
 	})
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 // storedPacksBucket has the latest packs that were stored whole. Its sequence counts all that ever were.
 // A transaction adds one row at the end, so this costs the same whatever ids a runtime gives its packs.
+// For the packs that were stored in part, see keptPackMark.
 var storedPacksBucket = []byte("stored-packs") // the count so far → for each pack a hash of its key, its entries
 
 const (
@@ -74,7 +75,7 @@ func (s *Snapshot) RecallPacks(packs []StoredPack) {
 	}
 	// The packs of a damaged row are forgotten.
 	c := s.bucket(storedPacksBucket).TolerantCursor()
-	for key, row := c.Last(); key != nil && len(wanted) > 0; key, row = c.Prev() {
+	for key, row := lastBeforeKeptPacks(c); key != nil && len(wanted) > 0; key, row = c.Prev() {
 		for stored := range slices.Chunk(row, storedPackBytes) {
 			hash := packHash(stored)
 			if p := wanted[hash]; p != nil {

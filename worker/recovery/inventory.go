@@ -31,7 +31,7 @@ type inventory struct {
 	Error string `json:"error,omitempty"`
 }
 
-// A fingerprint stands for the value of a key in Valkey.
+// A fingerprint stands for the value of a key in Valkey. For a pack the key alone does.
 type fingerprint struct {
 	Key      string `json:"key"`
 	Size     int    `json:"size"`
@@ -69,6 +69,12 @@ func ServeInventory(ctx context.Context, nc *nats.Conn, partition int, log *runl
 func takeInventory(s *runlog.Snapshot, request inventoryRequest) (reply inventory) {
 	var buffer []byte
 	for i, cached := range request.Entries {
+		if wire.IsPackKey(cached.Key) {
+			if s.IsKeptPack(cached.Key) {
+				reply.Stored = append(reply.Stored, i)
+			}
+			continue
+		}
 		key, _ := wire.ParseKey(cached.Key)
 		run := s.Run([]byte(key.ExecutionID))
 		if run == nil {

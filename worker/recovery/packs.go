@@ -56,7 +56,7 @@ func (r *recovery) choosePacks(ctx context.Context) ([]*foundPack, error) {
 			}
 			last[hash], lasting = lastWrite{p, closed}, append(lasting, e)
 		}
-		p.needed, err = r.anyUnstored(ctx, lasting)
+		p.needed, err = r.isNeeded(ctx, p, lasting)
 		if err != nil {
 			return nil, err
 		}
@@ -100,7 +100,13 @@ func (r *recovery) readPack(ctx context.Context, p *foundPack) (entries []cached
 	return entries, nil
 }
 
-func (r *recovery) anyUnstored(ctx context.Context, entries []cached) (bool, error) {
+// isNeeded reports whether no store has one of these entries of a pack. One that stayed in Valkey for a refused
+// line has taken effect, whatever has become of its entries since.
+func (r *recovery) isNeeded(ctx context.Context, p *foundPack, entries []cached) (bool, error) {
+	kept, err := r.storedAmong(ctx, []cached{{name: p.name}})
+	if err != nil || len(kept) > 0 {
+		return false, err
+	}
 	for len(entries) > 0 {
 		n := r.fitRequest(entries)
 		stored, err := r.storedAmong(ctx, entries[:n])
