@@ -57,6 +57,7 @@ func TestSharesAreNotRoundedToAllOrNothing(t *testing.T) {
 	quietDay := column{Tally: wire.Tally{Total: 38, Done: 37, Failed: 1}}
 	quietDay.draw(5000)
 	require.Equal(t, []string{"6.00%", "1.50%"}, []string{quietDay.AllTop, quietDay.FailedTop})
+	require.Equal(t, sparkline{2, "M0.5 100v-14M1.5 100v-100", "M0.5 100v-4"}, newSparkline([]int{38, 5000}, []int{1, 0}))
 }
 
 func TestNoFormLetsABrowserRestoreItsControls(t *testing.T) {

@@ -133,8 +133,12 @@ func (c *Console) previewRevert(r *request) (page, error) {
 		dictionaryFrame: dictionaryFrame{d}, Preview: preview, Form: r.confirmation(r.with(), ""),
 		More: preview.Created + preview.Updated + preview.Deleted - len(preview.Keys), IsNoOp: preview.ChangeCounts == wire.ChangeCounts{},
 	}
-	// A revert to a time leaves what was stored at that very time.
-	data.LaterURL = textIf(req.Change != "", data.URL("revert", "to", exact(preview.Oldest.Time.Add(-time.Nanosecond))))
+	if req.Change != "" && preview.ConflictCount > 0 {
+		// A revert to a time leaves what was stored at that very time. None reaches before a dictionary's first change.
+		req.Change, req.To = "", preview.Oldest.Time.Add(-time.Nanosecond)
+		later, err := query.Ask(r.ctx, c.Table, wire.PreviewRevert, req)
+		data.LaterURL = textIf(err == nil && later.Changes > 1, data.URL("revert", "to", exact(req.To)))
+	}
 	return page{template: "revert", Title: "Revert " + d.ID().String(), Section: "dictionaries", Data: data}, c.addRevertDiffs(r, data)
 }
 

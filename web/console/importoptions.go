@@ -13,11 +13,11 @@ type readOption struct{ Flag, Label, Example, Value string }
 
 var readOptions = []readOption{
 	{Flag: "key", Label: "Key columns", Example: "country, code"},
-	{Flag: "skip-column", Label: "Columns to leave out", Example: "notes, author"},
-	{Flag: "locale-column", Label: "Column of the locale", Example: "locale"},
-	{Flag: "version-column", Label: "Column of the version", Example: "_version"},
+	{Flag: "skip-column", Label: "Leave out", Example: "notes, author"},
+	{Flag: "locale-column", Label: "Locale", Example: "locale"},
+	{Flag: "version-column", Label: "Version", Example: "_version"},
 	{Flag: "sheet", Label: "Sheet", Example: "Sheet1"},
-	{Flag: "path", Label: "Records in a JSON file", Example: "data.countries"},
+	{Flag: "path", Label: "Array in JSON", Example: "data.countries"},
 	{Flag: "encoding", Label: "Encoding", Example: "windows-1251"},
 	{Flag: "separator", Label: "Separator", Example: "; or tab"},
 	{Flag: "decimal", Label: "Decimal mark", Example: ". or ,"},

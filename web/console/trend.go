@@ -148,6 +148,12 @@ func (p *trendPage) draw() {
 	}
 }
 
+// In hundredths of a sparkline's height.
+const (
+	shortestBar     = 14
+	thinnestBarPart = 4
+)
+
 // A sparkline is a chart for a row: SVG paths with a bar for each step, in a box of Steps by 100.
 type sparkline struct {
 	Steps       int
@@ -160,7 +166,9 @@ func newSparkline(all, failed []int) sparkline {
 		var path strings.Builder
 		for step, n := range counts {
 			if n > 0 {
-				fmt.Fprintf(&path, "M%d.5 100v-%d", step, max(100*n/peak, shortestColumn))
+				// As in a chart, a bar is made tall enough to see, and only then divided.
+				height := max(100*all[step]/peak, shortestBar)
+				fmt.Fprintf(&path, "M%d.5 100v-%d", step, max(height*n/all[step], thinnestBarPart))
 			}
 		}
 		return path.String()

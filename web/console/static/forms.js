@@ -9,11 +9,11 @@ function checkSize(field) {
   field.setCustomValidity(bytes > limit ? text : "");
 }
 
-// A confirmation carries out what its page shows, and knows nothing of options that were typed since.
+// A confirmation carries out what its page shows, and knows nothing of the options that were typed since.
 function checkOptions(options) {
   const button = byId(options.dataset.outdates)?.querySelector("button");
   const retyped = [...options.elements].some(isRetyped);
-  button?.setCustomValidity(retyped ? "You have changed how to read the file. Show the differences again first." : "");
+  button?.setCustomValidity(retyped ? "You have typed something above since this was shown. Show its effect first." : "");
 }
 
 // A reason that was typed goes along to the next preview.
