@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -68,7 +69,12 @@ func (tc *TriggerCache) startTaker(listener *triggerListener) (_ *firingTaker, e
 	if t.sub, err = tc.client.nc.Subscribe(tc.client.nc.NewInbox(), t.receive); err != nil {
 		return nil, fmt.Errorf("take the firings of trigger %s: %w", t.trigger, err)
 	}
-	whenClosed(t.sub, func() { t.change(func() { t.leaving, t.unsubscribed = true, true }) })
+	// A drain waits for the server, which must not hold up a cache that has run out of time.
+	forget := context.AfterFunc(tc.active, func() { _ = t.sub.Unsubscribe() })
+	whenClosed(t.sub, func() {
+		forget()
+		t.change(func() { t.leaving, t.unsubscribed = true, true })
+	})
 	return t, nil
 }
 

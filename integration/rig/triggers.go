@@ -62,7 +62,9 @@ func (r *Rig) RunTriggerCache(nc *nats.Conn, config client.TriggerCacheConfig) (
 	done := make(chan error, 1)
 	go func() { done <- cache.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
-		_ = r.NC.Flush()
+		if r.NC.IsConnected() {
+			_ = r.NC.Flush()
+		}
 		cancel()
 		require.NoError(r.T, testenv.Receive(r.T, done))
 	})
