@@ -75,7 +75,7 @@ func Open(config Config, log zerolog.Logger) (*Worker, error) {
 		return nil, err
 	}
 	config.Mask = cmp.Or(config.Mask, mask.Default())
-	config.NATS.Dir = filepath.Join(config.Data, "nats")
+	config.NATS.Dir = bus.EmbeddedDir(config.Data)
 	w := &Worker{
 		config: config, log: log, started: time.Now(), metrics: prometheus.NewRegistry(),
 		storeOf: map[string]*store.DB{}, answering: make(chan struct{}),

@@ -9,6 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
@@ -45,7 +47,7 @@ It needs room for a copy of what is live, and a kill leaves the old file.`,
 			for _, name := range kept {
 				cmd.PrintErrf("warning: %s, which a repair kept, may still hold removed data; delete it\n", term.Printable(name))
 			}
-			return nil
+			return bus.Scrub(cmd.Context(), bus.EmbeddedDir(*dir), wire.StreamEvents, wire.StreamFirings)
 		})
 		if err != nil {
 			return err
