@@ -78,6 +78,7 @@ type Consumer struct {
 	// that never worked, and interrupted says that the last one ended although the connection held.
 	sessions, fruitless int
 	interrupted         bool
+	erased              erasedSequences
 
 	caughtUp       chan struct{}
 	signalCaughtUp func()

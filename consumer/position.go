@@ -23,6 +23,7 @@ const (
 // reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
 func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
 	info := stream.CachedInfo()
+	c.erased = erasedFrom(info.Config)
 	stored, err := c.position()
 	if err != nil {
 		return stored, err
@@ -137,7 +138,7 @@ func (c *Consumer) advance(tx *Tx) error {
 	var trimmed uint64
 	for _, m := range tx.messages {
 		if !m.Repeat {
-			trimmed += m.Sequence - p.Sequence - 1
+			trimmed += c.erased.lostBetween(p.Sequence, m.Sequence)
 			p.Sequence, p.Time = m.Sequence, m.Time.UnixNano()
 			p.Applied++
 		}

@@ -374,3 +374,76 @@ func TestAnErasedEventIsNotReadAgainFromItsStream(t *testing.T) {
 	r.Stop()
 	assert.Empty(t, r.FilesHolding(r.Data, ann))
 }
+
+// The embedded NATS keeps a deleted message's bytes beside a neighbour that stays, and a firing by hand is a command.
+func TestErasedFiringsLeaveTheFilesOfTheEmbeddedNATS(t *testing.T) {
+	t.Parallel()
+	r, before := rig.Start(t), filepath.Join(t.TempDir(), "before.tar.zst")
+	r.AddDurable("pay", "order.paid", wire.Durability{})
+	r.AddDurable("ship", "order.packed", wire.Durability{})
+	r.MustCLI("backup", before)
+	event, byHand, kept := rand.Text(), rand.Text(), rand.Text()
+	r.MustCLI("triggers", "fire", "ship", "--data", `"`+kept+`"`)
+	r.AwaitFirings("ship", wire.FiringWaiting, 1)
+	r.MustCLI("triggers", "disable", "ship")
+	fired, stop := collectFirings(r)
+	emit(r, "order.paid", event)
+	r.MustCLI("triggers", "fire", "pay", "--data", `"`+byHand+`"`)
+	ids := []string{testenv.Receive(t, fired).ID, testenv.Receive(t, fired).ID}
+	r.AwaitFirings("pay", wire.FiringDone, 2)
+	stop()
+	r.Commit(rig.DoneRun(ids[0]), rig.DoneRun(ids[1]))
+	r.MustCLI("runs", "erase", ids[0], ids[1], "--yes")
+	testenv.Eventually(t, func() error {
+		commands := rig.Surely(r.JS.Stream(r.Ctx(), wire.StreamTriggers)).CachedInfo().State
+		events := rig.Surely(r.JS.Stream(r.Ctx(), wire.StreamEvents)).CachedInfo().State
+		if commands.NumDeleted != 1 || events.Msgs > 0 {
+			return fmt.Errorf("%d commands are deleted, and %d events are left", commands.NumDeleted, events.Msgs)
+		}
+		return nil
+	})
+	r.Stop()
+	require.NotEmpty(t, r.FilesHolding(filepath.Join(r.Data, "nats"), event))
+	r.MustCLI("compact", "--data", r.Data)
+	assert.Empty(t, r.FilesHolding(r.Data, event))
+	assert.Empty(t, r.FilesHolding(r.Data, byHand))
+
+	r.Start()
+	r.MustCLI("triggers", "enable", "ship")
+	fired, stop = collectFirings(r)
+	expectBodies(t, fired, `"`+kept+`"`)
+	stop()
+
+	r.Stop()
+	r.MustCLI("restore", before, "--data", r.Data, "--force")
+	r.Start("--adopt")
+	r.AwaitDrained()
+	for _, stream := range rig.Ask(r, wire.GetStatus, wire.Empty{}).Streams {
+		assert.Zero(t, stream.Trimmed, "the erased command is no loss")
+	}
+}
+
+func TestAnErasureSweepsEveryShardOfACluster(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, "--keep-cache")
+	r.UseValkeyCluster(true)
+	r.Start()
+	var entries []rig.Entry
+	for seq := range 30 {
+		entries = append(entries, personalNode("ann", seq, wire.Done, "ann"))
+	}
+	for i := range 10 {
+		entries = append(entries, rig.Pack(personalNode("ann", 100+i, wire.Done, "ann"), personalNode("bob", i, wire.Done, "bob")))
+	}
+	r.Commit(entries...)
+	r.MustCLI("runs", "erase", "ann", "--yes")
+	testenv.Eventually(t, func() error {
+		for _, e := range entries {
+			value, _ := r.KV.Do(r.Ctx(), r.KV.B().Get().Key(e.Key).Build()).ToString()
+			if strings.Contains(value, `"ann"`) || strings.Contains(value, `"bob"`) != wire.IsPackKey(e.Key) {
+				return fmt.Errorf("%s holds %q", e.Key, value)
+			}
+		}
+		return nil
+	})
+}

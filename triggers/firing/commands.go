@@ -15,12 +15,15 @@ import (
 // releaseTime is how long a released subject is left to a user's stream.
 const releaseTime = time.Minute
 
+// byHand begins the origin of a firing whose command gave the data.
+const byHand = "by hand"
+
 // A Finder returns the stored trigger with an id, or a not_found.
 type Finder func(id string) (wire.Trigger, error)
 
 // Fire carries out wire.FireTrigger.
 func (e *Engine) Fire(tx *bolt.Tx, req *wire.FireRequest, m *consumer.Message, find Finder) (outcome wire.FireOutcome, err error) {
-	id, ev, how := req.ID, event{subject: req.Subject, body: req.Data}, "by hand"
+	id, ev, how := req.ID, event{subject: req.Subject, body: req.Data}, byHand
 	if req.Rerun != "" {
 		first, err := findRecord(tx, req.Rerun)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,6 +25,8 @@ type erasure struct {
 	At time.Time `json:"at"`
 	// Queued says that DAG_FIRINGS may still hold the firing.
 	Queued bool `json:"queued,omitempty"`
+	// Commanded says that DAG_TRIGGERS may still hold the command that fired it by hand.
+	Commanded bool `json:"commanded,omitempty"`
 }
 
 // Erase carries out wire.EraseFirings. The records stay, so that a firing is still known to have happened.
@@ -34,7 +37,9 @@ func (e *Engine) Erase(tx *bolt.Tx, req *wire.FiringErasure) (wire.FiringErasure
 		if len(id) <= sameTimeBytes || len(id) > wire.MaxIDBytes || r != nil && r.reason == reasonErased {
 			continue
 		}
-		err := putJSON(tx, erasedBucket, id, erasure{At: time.Now(), Queued: r != nil && r.phase == queued})
+		err := putJSON(tx, erasedBucket, id, erasure{
+			At: time.Now(), Queued: r != nil && r.phase == queued, Commanded: r == nil || strings.HasPrefix(r.origin, byHand),
+		})
 		if err == nil && r != nil {
 			outcome.Erased++
 			err = e.putRecords(tx, append(erasedSkipsOf(tx, r), r)...)
@@ -82,7 +87,7 @@ func keepErased(tx *bolt.Tx, records []*record) {
 	}
 }
 
-// finishErasures takes erased firings out of DAG_FIRINGS, and forgets the erasures that are old.
+// finishErasures takes erased firings out of DAG_FIRINGS and then DAG_TRIGGERS, and forgets the erasures that are old.
 func (e *Engine) finishErasures(ctx context.Context) (time.Duration, error) {
 	const atOnce = 1000
 	var waiting []*record
@@ -96,21 +101,26 @@ func (e *Engine) finishErasures(ctx context.Context) (time.Duration, error) {
 				return nil
 			case erased.Queued && r != nil:
 				waiting = append(waiting, &record{id: id, sequence: r.sequence})
-			case time.Since(erased.At) > wire.ErasedFor:
+			case !erased.Commanded && time.Since(erased.At) > wire.ErasedFor:
 				old = append(old, id)
 			}
 		}
 		return nil
 	})
-	if err != nil || len(waiting)+len(old) == 0 {
-		return time.Hour, err
+	if err != nil {
+		return 0, err
+	}
+	if len(waiting)+len(old) == 0 {
+		return time.Hour, e.eraseCommands(ctx)
 	}
 	if err := e.unqueue(ctx, waiting); err != nil {
 		return 0, err
 	}
 	return 0, e.config.Store.Update(func(tx *bolt.Tx) (err error) {
 		for _, r := range waiting {
-			err = errors.Join(err, putJSON(tx, erasedBucket, r.id, erasure{At: time.Now()}))
+			erased, _ := getJSON[erasure](tx, erasedBucket, r.id)
+			erased.At, erased.Queued = time.Now(), false
+			err = errors.Join(err, putJSON(tx, erasedBucket, r.id, erased))
 			if stored, _ := getRecord(tx, r.id); stored != nil && r.phase == skipped {
 				stored.phase = skipped
 				err = errors.Join(err, e.putRecords(tx, stored))

@@ -121,7 +121,7 @@ func New(config Config) *Engine {
 		scheduling:  health.NewMonitor(config.Log, "firing schedules"),
 		observing:   health.NewMonitor(config.Log, "following firings"),
 		eraseNow:    newSignal(),
-		erasing:     health.NewMonitor(config.Log, "taking erased firings out of "+wire.StreamFirings),
+		erasing:     health.NewMonitor(config.Log, "taking erased firings out of the streams"),
 		trimming:    health.NewMonitor(config.Log, "removing old firings"),
 	}
 	e.edits.wanted, e.edits.attempted = 1, make(chan struct{})

@@ -94,7 +94,8 @@ func (e *Engine) Outages() (problems []wire.Problem) {
 	})...)
 	problems = append(problems, health.If(e.erasing.Err(), wire.Problem{
 		Part: wire.PartTriggers, Code: "erasure_in_firings",
-		Remedy: "Let the worker get and delete messages of " + wire.StreamFirings + ". Until then, erased firings may still reach a runtime.",
+		Remedy: "Let the worker get and delete messages of " + wire.StreamFirings + " and " + wire.StreamTriggers +
+			". Until then, their data stays there, and erased firings may still reach a runtime.",
 	})...)
 	e.capture.mu.Lock()
 	defer e.capture.mu.Unlock()
