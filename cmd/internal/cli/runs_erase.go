@@ -117,6 +117,10 @@ func selectAllRuns(cmd *cobra.Command, c *client.Client, selection *runSelection
 		if page.Partial && page.NextCursor == "" {
 			return nil, wire.Errorf(wire.Unavailable, "the search did not reach all runs")
 		}
+		if page.Damaged {
+			return nil, wire.Errorf(wire.Conflict,
+				"damage in the log may hide runs from a selector; name them by id, or stop the worker and run 'rp-dag check --repair'")
+		}
 		for _, run := range page.Items {
 			ids = append(ids, run.ID)
 		}
