@@ -49,12 +49,11 @@ func addFollowUp[Command any](tx *bolt.Tx, subject string, command Command) erro
 
 // appendJSON stores a value under the bucket's next number.
 func appendJSON[T any](bucket store.Bucket, value T) error {
-	encoded, err := wire.Encode(value)
+	n, err := bucket.NextSequence()
 	if err != nil {
 		return err
 	}
-	n, err := bucket.NextSequence()
-	return errors.Join(err, bucket.Put(store.Uint64Key(n), encoded))
+	return store.PutJSON(bucket, store.Uint64Key(n), value)
 }
 
 // publishFollowUps deletes each once its stream has it. Publishing one twice does no harm.

@@ -161,8 +161,8 @@ func readCatalog(tx *bolt.Tx, earlier *catalog) (*catalog, error) {
 func saveState(tx *bolt.Tx, s state) error {
 	key, bucket := []byte(stateKey(s.Definition.ID())), store.BucketOf(tx, dictionariesBucket)
 	return errors.Join(
-		putJSON(bucket, key, s),
-		putJSON(store.BucketOf(tx, stateCopiesBucket), key, s),
+		store.PutJSON(bucket, key, s),
+		store.PutJSON(store.BucketOf(tx, stateCopiesBucket), key, s),
 		// A bucket's sequence has 48 bits, and zero stands for an empty catalog.
 		bucket.SetSequence(1+rand.Uint64N(1<<47)),
 	)

@@ -140,7 +140,7 @@ func (ed *edit) startDrop(d *dictionary) (*wire.Job, error) {
 
 func (ed *edit) saveJob(j *job) error {
 	ed.announce(j.Job)
-	return putJSON(store.BucketOf(ed.tx, jobsBucket), store.Uint64Key(j.Number), j)
+	return store.PutJSON(store.BucketOf(ed.tx, jobsBucket), store.Uint64Key(j.Number), j)
 }
 
 func (ed *edit) announce(j wire.Job) {
@@ -157,7 +157,7 @@ func (ed *edit) endJob(j *job, state string) error {
 	if err != nil {
 		return err
 	}
-	if err := putJSON(finished, store.Uint64Key(n), j.Job); err != nil {
+	if err := store.PutJSON(finished, store.Uint64Key(n), j.Job); err != nil {
 		return err
 	}
 	if err := finished.Delete(store.Uint64Key(n - keptJobs)); err != nil {

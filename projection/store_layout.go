@@ -214,14 +214,6 @@ func (f finder) has(key []byte) bool {
 	return present
 }
 
-func putJSON(b store.Bucket, key []byte, v any) error {
-	raw, err := wire.Encode(v)
-	if err != nil {
-		return err
-	}
-	return b.Put(key, raw)
-}
-
 // readAll decodes up to limit of a bucket's JSON values, from beyond a key on.
 func readAll[T any](b store.Bucket, after string, limit int) ([]T, error) {
 	all := []T{}

@@ -67,7 +67,7 @@ func (s snapshot) foreigners() (map[wire.DictionaryID]foreign, error) {
 }
 
 func (ed *edit) saveForeign(f foreign) error {
-	return putJSON(store.BucketOf(ed.tx, writerBucket), foreignKey(f.ID), f)
+	return store.PutJSON(store.BucketOf(ed.tx, writerBucket), foreignKey(f.ID), f)
 }
 
 func (ed *edit) forgetForeign(id wire.DictionaryID) error {

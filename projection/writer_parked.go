@@ -37,7 +37,7 @@ func (ed *edit) park(sets []parkedSet) error {
 		if bucket.Get(p.storeKey()) != nil {
 			continue
 		}
-		if err := putJSON(bucket, p.storeKey(), p); err != nil {
+		if err := store.PutJSON(bucket, p.storeKey(), p); err != nil {
 			return err
 		}
 		if err := store.Count(ed.tx, countParked, 1); err != nil {

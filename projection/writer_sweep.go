@@ -48,7 +48,7 @@ func (ed *edit) beginSweep() error {
 	if err != nil || current.Cursor == nil {
 		return err
 	}
-	return putJSON(store.BucketOf(ed.tx, writerBucket), sweepKey, current)
+	return store.PutJSON(store.BucketOf(ed.tx, writerBucket), sweepKey, current)
 }
 
 // A sweepStep is how far one batch has taken the sweep.
@@ -104,5 +104,5 @@ func (ed *edit) saveSweep(step *sweepStep) error {
 			return err
 		}
 	}
-	return putJSON(store.BucketOf(ed.tx, writerBucket), sweepKey, step.sweep)
+	return store.PutJSON(store.BucketOf(ed.tx, writerBucket), sweepKey, step.sweep)
 }

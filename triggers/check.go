@@ -116,7 +116,7 @@ func mend(db *store.DB, lost func(what string)) error {
 			case last.Damaged:
 				lost(describeTrigger(id))
 			default:
-				if err := putJSON(triggers, []byte(id), last.Trigger); err != nil {
+				if err := store.PutJSON(triggers, []byte(id), last.Trigger); err != nil {
 					return err
 				}
 			}
@@ -147,7 +147,7 @@ func mendHistory(tx *bolt.Tx) (lastChanges map[string]wire.TriggerChange, err er
 		key, change := store.Uint64Key(revision), readChange(tx, revision)
 		if change.Damaged {
 			change.ID = ids[revision]
-			if err := putJSON(history, key, change); err != nil {
+			if err := store.PutJSON(history, key, change); err != nil {
 				return nil, err
 			}
 		}

@@ -154,13 +154,5 @@ func (e *edit) write(change wire.TriggerChange, m *consumer.Message, growth int)
 		return triggers.Delete([]byte(change.ID))
 	}
 	e.changed[change.ID] = &change.Trigger
-	return putJSON(triggers, []byte(change.ID), change.Trigger)
-}
-
-func putJSON[T any](b store.Bucket, key []byte, v T) error {
-	raw, err := wire.Encode(v)
-	if err != nil {
-		return err
-	}
-	return b.Put(key, raw)
+	return store.PutJSON(triggers, []byte(change.ID), change.Trigger)
 }

@@ -29,7 +29,7 @@ func appendHistory(tx *bolt.Tx, change wire.TriggerChange) (err error) {
 	if err := store.BucketOf(tx, indexBucket).Put(indexKey(change.ID, countChanges(tx, change.ID)+1), key); err != nil {
 		return err
 	}
-	return putJSON(history, key, change)
+	return store.PutJSON(history, key, change)
 }
 
 // indexKey names the nth change of an id, counted from 1. The numbers have no gaps, so both a total

@@ -69,7 +69,7 @@ func TestCheckFindsDamage(t *testing.T) {
 		},
 		"history leaves 3": func(tx *bolt.Tx) error { return store.BucketOf(tx, triggersBucket).Delete([]byte("a")) },
 		"not what its history says": func(tx *bolt.Tx) error {
-			return putJSON(store.BucketOf(tx, triggersBucket), []byte("a"), wire.Trigger{ID: "a"})
+			return store.PutJSON(store.BucketOf(tx, triggersBucket), []byte("a"), wire.Trigger{ID: "a"})
 		},
 	} {
 		db := storeWithHistory(t, t.TempDir(), 1)

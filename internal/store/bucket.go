@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 // A Bucket is a bbolt bucket whose rows have checksums. Where a method has no error to return damage
@@ -79,6 +81,15 @@ func (b Bucket) Put(key, value []byte) error {
 		return b.bolt.Put(key, append([]byte{}, value...))
 	}
 	return b.bolt.Put(key, b.checksummer.wrap(key, value))
+}
+
+// PutJSON stores the value in the form that wire.Encode gives it.
+func PutJSON[T any](b Bucket, key []byte, value T) error {
+	raw, err := wire.Encode(value)
+	if err != nil {
+		return err
+	}
+	return b.Put(key, raw)
 }
 
 // Delete removes a row, also a damaged one. A key that is absent is no error.

@@ -8,7 +8,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -211,11 +210,7 @@ func getJSON[T any](tx *bolt.Tx, bucket []byte, key string) (value T, found bool
 }
 
 func putJSON[T any](tx *bolt.Tx, bucket []byte, key string, value T) error {
-	raw, err := wire.Encode(value)
-	if err != nil {
-		return err
-	}
-	return store.BucketOf(tx, bucket).Put([]byte(key), raw)
+	return store.PutJSON(store.BucketOf(tx, bucket), []byte(key), value)
 }
 
 func keysOf(tx *bolt.Tx, bucket []byte) (keys []string) {
