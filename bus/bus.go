@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 )
@@ -167,7 +168,7 @@ func (b *Bus) Explain(err error) error {
 // the connection, as it does after an error from the server that it does not know.
 func (b *Bus) Watch(ctx context.Context) error {
 	storing := health.NewMonitor(b.log, "the embedded NATS")
-	for health.Pause(ctx, time.Second) == nil {
+	for retry.Pause(ctx, time.Second) == nil {
 		if b.Conn.IsClosed() {
 			return fmt.Errorf("NATS has ended the connection for good: %w", b.Conn.LastError())
 		}

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/health"
 )
 
 const (
@@ -68,7 +68,7 @@ func (e *Events) Run(ctx context.Context) error {
 		if event := e.take(); len(event.IDs) > 0 {
 			e.announce(event)
 		}
-		_ = health.Pause(ctx, eventEvery)
+		_ = retry.Pause(ctx, eventEvery)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
@@ -146,7 +147,7 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 		}
 		c.afterInterruption(s, err)
 		// A fault that ends every session at once must not make a busy loop.
-		_ = health.Pause(ctx, time.Second/2-time.Since(started))
+		_ = retry.Pause(ctx, time.Second/2-time.Since(started))
 	}
 	return c.saveSettled()
 }

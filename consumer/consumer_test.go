@@ -22,9 +22,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
@@ -57,7 +57,7 @@ type watchedStream struct {
 }
 
 func (s watchedStream) DeleteConsumer(ctx context.Context, name string) error {
-	for s.journal.holdReset.Load() && health.Pause(ctx, time.Millisecond) == nil {
+	for s.journal.holdReset.Load() && retry.Pause(ctx, time.Millisecond) == nil {
 		s.journal.held.Store(true)
 	}
 	return s.Stream.DeleteConsumer(ctx, name)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
@@ -117,7 +118,7 @@ func (c *Consumer) awaitSkip(ctx context.Context, m *Message, cause *store.Panic
 	c.stopped.Store(&stop{sequence: m.Sequence, subject: m.Subject, cause: cause, since: time.Now()})
 	defer c.stopped.Store(nil)
 	for c.orderedSkip() != m.Sequence {
-		if health.Pause(ctx, skipPoll) != nil {
+		if retry.Pause(ctx, skipPoll) != nil {
 			return
 		}
 	}

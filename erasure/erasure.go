@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/runlog"
@@ -66,7 +67,7 @@ func (e *Eraser) Run(ctx context.Context) error {
 		if err := e.forgetExpired(); err != nil {
 			e.config.Logger.Debug().Err(err).Msg("the ids of runs that were erased long ago are kept for now")
 		}
-		if health.Pause(ctx, time.Hour) != nil {
+		if retry.Pause(ctx, time.Hour) != nil {
 			running.Wait()
 			return nil
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/valkey-io/valkey-go"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
@@ -60,7 +60,7 @@ func (e *Eraser) sweepIfWanted(ctx context.Context) error {
 	}
 	if err == nil {
 		e.sweeps.health.Report(nil)
-		_ = health.Pause(ctx, restFactor*time.Since(start))
+		_ = retry.Pause(ctx, restFactor*time.Since(start))
 	}
 	return err
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/failpoint"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
@@ -184,7 +184,7 @@ func (w *writer) check(ctx context.Context) error {
 	}
 	seen, err := w.readShardCounters(ctx)
 	if err == nil && w.abandoned {
-		err = health.Pause(ctx, drainPause)
+		err = retry.Pause(ctx, drainPause)
 		if err == nil {
 			w.abandoned = false
 			seen, err = w.readShardCounters(ctx)

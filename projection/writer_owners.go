@@ -9,8 +9,8 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
@@ -157,7 +157,7 @@ func (w *writer) alertFormerOwners(ctx context.Context, claims []claim) error {
 			return err
 		}
 	}
-	return health.Pause(ctx, handOverPause)
+	return retry.Pause(ctx, handOverPause)
 }
 
 // recordOwners stores which dictionaries are foreign, and has those repaired that no longer are.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/health"
 )
 
 // What rollCallKey holds while a worker asks, and once another has answered.
@@ -50,7 +50,7 @@ func (w *writer) askForOriginal(ctx context.Context, key string) (answered bool,
 		return false, err
 	}
 	for until := time.Now().Add(rollCallTime); !answered && time.Now().Before(until); {
-		if err := health.Pause(ctx, checkEvery/5); err != nil {
+		if err := retry.Pause(ctx, checkEvery/5); err != nil {
 			return false, err
 		}
 		held, err := w.getAll(ctx, key)

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/disk"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -70,7 +70,7 @@ func withHeartbeat(rw http.ResponseWriter) (download io.Writer, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var beating sync.WaitGroup
 	beating.Go(func() {
-		for health.Pause(ctx, heartbeatEvery) == nil {
+		for retry.Pause(ctx, heartbeatEvery) == nil {
 			_, _ = send(heartbeat)
 		}
 	})

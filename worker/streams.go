@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/worker/lease"
@@ -30,7 +31,7 @@ func (w *Worker) allStreams() []jetstream.StreamConfig {
 // reports what stands in the way.
 func (w *Worker) createStreams(ctx context.Context) error {
 	for w.bus.Err() != nil {
-		if health.Pause(ctx, 20*time.Millisecond) != nil {
+		if retry.Pause(ctx, 20*time.Millisecond) != nil {
 			return nil
 		}
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -89,7 +89,7 @@ func (c *firingRig) store(n int, dice *rand.Rand) {
 		}
 		return err
 	}
-	for ctx := c.T.Context(); ctx.Err() == nil; _ = health.Pause(ctx, 2*time.Millisecond) {
+	for ctx := c.T.Context(); ctx.Err() == nil; _ = retry.Pause(ctx, 2*time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 		err := send(attempt)
 		if cancel(); err == nil {
@@ -106,7 +106,7 @@ func (c *firingRig) replaceRuntime(i int) {
 	}
 	nc := testenv.Connect(c.T, c.url, nats.RetryOnFailedConnect(true), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	cache := rig.Surely(client.New(nc)).NewTriggerCache(client.TriggerCacheConfig{Handle: func(ctx context.Context, f client.Firing) error {
-		_ = health.Pause(ctx, 3*time.Millisecond)
+		_ = retry.Pause(ctx, 3*time.Millisecond)
 		if nc.IsClosed() || f.Attempt == 1 && strings.HasSuffix(string(f.Event.Data), "7}") {
 			return errors.New("not this time")
 		}

@@ -19,9 +19,9 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/integration/rig"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
 
@@ -98,7 +98,7 @@ func (c *chaosRig) startUnderLoad() {
 	for _, lane := range c.lanes {
 		dice := rand.New(rand.NewPCG(c.dice.Uint64(), 0))
 		lanes.Go(func() {
-			for ctx := c.T.Context(); health.Pause(ctx, lane.every) == nil; {
+			for ctx := c.T.Context(); retry.Pause(ctx, lane.every) == nil; {
 				c.sendNext(ctx, lane, dice)
 			}
 		})
@@ -134,9 +134,9 @@ func (c *chaosRig) sendNext(ctx context.Context, lane *chaosLane, dice *rand.Ran
 		msg.Header.Set(jetstream.MsgIDHeader, id)
 	}
 	for ctx.Err() == nil && c.WriteEntries(ctx, m.Entries...) != nil {
-		_ = health.Pause(ctx, lane.every)
+		_ = retry.Pause(ctx, lane.every)
 	}
-	for ; ctx.Err() == nil; _ = health.Pause(ctx, lane.every) {
+	for ; ctx.Err() == nil; _ = retry.Pause(ctx, lane.every) {
 		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 		ack, err := c.JS.PublishMsg(attempt, msg, jetstream.WithRetryAttempts(0))
 		if cancel(); err == nil {

@@ -2,7 +2,6 @@
 package health
 
 import (
-	"context"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -27,6 +26,3 @@ func NewMonitor(log zerolog.Logger, activity string) *Monitor {
 		}
 	}}}
 }
-
-// Pause waits for d, and returns an error if ctx ends first.
-func Pause(ctx context.Context, d time.Duration) error { return retry.Pause(ctx, d) }

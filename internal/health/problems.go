@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -89,7 +90,7 @@ func (c *watchedCheck) problems() (lasting []wire.Problem) {
 
 // Watch looks at the checks until ctx ends, so that a problem's start is known though nobody asked then.
 func (l *List) Watch(ctx context.Context) error {
-	for Pause(ctx, lookEvery) == nil {
+	for retry.Pause(ctx, lookEvery) == nil {
 		l.All()
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 
-	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/client/retry"
 )
 
 // Embedded is the URL that asks for an in-process stand-in. It keeps nothing and is slow: it is for
@@ -27,7 +27,7 @@ func startEmbedded() (*embedded, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		// The stand-in's clock stands still, so keys would never expire.
-		for health.Pause(ctx, time.Second) == nil {
+		for retry.Pause(ctx, time.Second) == nil {
 			server.FastForward(time.Second)
 		}
 	}()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
 )
@@ -37,7 +38,7 @@ func (c *Conn) Watch(ctx context.Context) error {
 		c.writing.Report(c.named(found.writing))
 		c.noteMemory(found.memory)
 		c.probed.Store(true)
-		if health.Pause(ctx, probeEvery) != nil {
+		if retry.Pause(ctx, probeEvery) != nil {
 			return nil
 		}
 	}

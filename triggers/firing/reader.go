@@ -14,10 +14,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/failpoint"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/triggers/condition"
 	"github.com/rp-dag/rp-dag/triggers/topics"
@@ -100,7 +100,7 @@ func (r *reader) awaitConsumer(ctx context.Context) error {
 	defer cancel()
 	for {
 		err := r.loop.Err()
-		if err == nil || health.Pause(ctx, 2*time.Millisecond) != nil {
+		if err == nil || retry.Pause(ctx, 2*time.Millisecond) != nil {
 			return err
 		}
 	}
@@ -221,7 +221,7 @@ func (e *Engine) awaitCommands(ctx context.Context) (time.Time, error) {
 		if info.State.Msgs == 0 || applied.Sequence >= info.State.LastSeq {
 			return info.TimeStamp, nil
 		}
-		if time.Now().After(giveUp) || health.Pause(ctx, time.Millisecond) != nil {
+		if time.Now().After(giveUp) || retry.Pause(ctx, time.Millisecond) != nil {
 			return time.Time{}, errors.New("waiting for the trigger commands that came first")
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/bus"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/failpoint"
 	"github.com/rp-dag/rp-dag/internal/health"
@@ -76,8 +77,8 @@ func New(config Config) *Keeper {
 // Run takes each checkpoint that is due, until ctx ends.
 func (k *Keeper) Run(ctx context.Context) error {
 	var seen store.Position
-	audited, retry := time.Now(), firstRetry
-	for health.Pause(ctx, lookEvery) == nil {
+	audited, retryAfter := time.Now(), firstRetry
+	for retry.Pause(ctx, lookEvery) == nil {
 		position, err := k.config.Store.Position()
 		audit := time.Since(audited) >= auditEvery || k.saving.Err() != nil
 		if err != nil || position == seen && !audit || !k.config.InStep() {
@@ -89,11 +90,11 @@ func (k *Keeper) Run(ctx context.Context) error {
 		}
 		k.saving.Report(k.config.Bus.Explain(err))
 		if err != nil {
-			_ = health.Pause(ctx, retry)
-			retry = min(2*retry, lastRetry)
+			_ = retry.Pause(ctx, retryAfter)
+			retryAfter = min(2*retryAfter, lastRetry)
 			continue
 		}
-		seen, retry = position, firstRetry
+		seen, retryAfter = position, firstRetry
 		if audit {
 			audited = time.Now()
 		}

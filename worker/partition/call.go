@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
 )
 
@@ -119,7 +119,7 @@ func (x exchange) check(ctx context.Context) error {
 			return err
 		}
 		// A reply that was sent before this answer has arrived by the end of the pause.
-		if err := health.Pause(ctx, checkEvery); err != nil {
+		if err := retry.Pause(ctx, checkEvery); err != nil {
 			return err
 		}
 		if len(msg.Data) == 0 {

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/cmd/internal/demo"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 	"github.com/rp-dag/rp-dag/worker"
 )
@@ -121,7 +121,7 @@ func awaitCaughtUp(ctx context.Context, c *client.Client) error {
 		if err == nil && status.Ready && backlog == 0 {
 			return nil
 		}
-		if err := health.Pause(ctx, 20*time.Millisecond); err != nil {
+		if err := retry.Pause(ctx, 20*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
-	"github.com/rp-dag/rp-dag/internal/health"
 )
 
 func (d *dictApp) backfillCommand() *cobra.Command {
@@ -105,7 +105,7 @@ func (d *dictApp) watchStatus(ctx context.Context, done func(wire.ProjectionStat
 		if err != nil && time.Since(healthy) >= d.timeout {
 			return status, err
 		}
-		if err := health.Pause(ctx, pause); err != nil {
+		if err := retry.Pause(ctx, pause); err != nil {
 			return status, err
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client"
+	"github.com/rp-dag/rp-dag/client/retry"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
-	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/present"
 )
 
@@ -78,7 +78,7 @@ func followRun(cmd *cobra.Command, c *client.Client, id string, sink changeSink)
 		}
 		reachable = err == nil
 		// A large tree is read less often, so that following it leaves the worker free.
-		_ = health.Pause(ctx, min(max(100*time.Millisecond, 3*time.Since(began)), 5*time.Second))
+		_ = retry.Pause(ctx, min(max(100*time.Millisecond, 3*time.Since(began)), 5*time.Second))
 		f.awaitChange(ctx, events)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/rp-dag/rp-dag/client"
-	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/client/retry"
 )
 
 // A Runtime plays the shop until it is stopped.
@@ -65,7 +65,7 @@ func (rt *Runtime) Stop(ctx context.Context) error {
 	return rt.recorder.Close(ctx)
 }
 
-func (rt *Runtime) pass(d time.Duration) error { return health.Pause(rt.ctx, d) }
+func (rt *Runtime) pass(d time.Duration) error { return retry.Pause(rt.ctx, d) }
 
 // startLongRun starts a reconciliation, and another whenever one ends.
 func (rt *Runtime) startLongRun() (id string) {
