@@ -3,11 +3,14 @@ package integration
 import (
 	"encoding/base64"
 	"fmt"
+	"html"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -192,4 +195,63 @@ func TestNoReaderSeesOrOverwritesASecretOfATrigger(t *testing.T) {
 	}
 	shown += r.MustCLI("triggers", "list", "--json") + r.MustCLI("triggers", "history") + r.MustCLI("triggers", "delete", "t", "--json")
 	assert.NotContains(t, shown+r.RawReply("triggerHistory", `{}`), secret)
+}
+
+func TestNoPageOrLogLineHasASecret(t *testing.T) {
+	t.Parallel()
+	collector := rig.StartCollector(t)
+	r := rig.Start(t, append([]string{"--otlp-endpoint", collector.URL, "--otlp-payloads"}, tokenFlags...)...)
+	payload := `{"user":"ann","db":{"password":"` + secret + `"}}`
+	r.Commit(append(secretRun("good", wire.Done, secret)[:2], secretRun("a", wire.Failed, secret)[:3]...)...)
+	r.Commit(rig.RunEntry("odd", `{"status":"failed","error":`+payload+`}`))
+	refused := r.Set(rig.NodeEntry("a", 8, `{"input":`+payload), rig.NodeEntry("a", 9, `[`+payload+`]`))
+	r.Publish(wire.SubjectLogCommit, string(rig.Surely(wire.Encode(wire.Announcement{Keys: refused}))))
+	for id, when := range map[string]string{"pay": "true", "broken": "int(data.db.password) > int(params.db.password)", "never": "false"} {
+		r.MustCLI("triggers", "create", "--id", id, "--name", id, "--topic", "order.paid", "--script", "w.js", "--params", payload, "--when", when)
+	}
+	r.MustCLI("triggers", "update", "pay", "--params", strings.ReplaceAll(payload, secret, secret+"-new"))
+	require.NoError(t, r.NC.PublishMsg(&nats.Msg{Subject: "order.paid", Header: nats.Header{"Authorization": {secret}}, Data: []byte(payload)}))
+	r.MustCLI("triggers", "fire", "pay", "--data", payload)
+	firing := r.AwaitFirings("pay", wire.FiringWaiting, 2)[0].ID
+	require.NoError(t, r.NC.Publish(wire.SubjectHandlerErrors, fmt.Appendf(nil, `{"firing":%q,"error":%q}`, firing, "cannot use "+payload)))
+	for _, subject := range []string{
+		wire.SubjectLogCommit, wire.CreateTrigger.Subject, wire.UpdateTrigger.Subject, wire.FireTrigger.Subject, wire.EraseSubject(0), "dag.dict.define",
+	} {
+		for _, form := range []string{`%s`, `[%s]`, `{"params":%s`, `{"params":[%s]}`, `{"id":%s}`, `{"ids":[%s]}`, `{"name":%s,}`, `{"requestId":%s}`} {
+			r.Publish(subject, fmt.Sprintf(form, payload))
+		}
+	}
+	r.AwaitDrained()
+
+	// Every kind of page that links lead to, a few of each.
+	link := regexp.MustCompile(`(?:href|src)="(/[^"#]*)`)
+	queue, seen, ofKind := []string{"/", "/metrics"}, map[string]bool{}, map[string]int{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		path := queue[0]
+		kind, _, _ := strings.Cut(path, "?")
+		if seen[path] || ofKind[kind] == 12 {
+			continue
+		}
+		seen[path] = true
+		ofKind[kind]++
+		body := r.Fetch(http.MethodGet, path, "", asReader...).Body
+		if at := strings.Index(body, secret); at >= 0 {
+			t.Errorf("%s shows the secret: %s", path, body[max(0, at-200):at])
+		}
+		for _, found := range link.FindAllStringSubmatch(body, -1) {
+			queue = append(queue, html.UnescapeString(found[1]))
+		}
+	}
+	for _, kind := range []string{"/runs", "/trigger", "/firing", "/rejects", "/failures"} {
+		assert.Contains(t, ofKind, kind)
+	}
+	for _, command := range []string{"status", "failures", "stats", "rejects -n 0", "firings list", "firings show " + firing} {
+		assert.NotContains(t, r.MustCLI(append(strings.Fields(command), "--json")...), secret, command)
+	}
+	r.Stop()
+	assert.NotContains(t, r.Worker.Output(), secret)
+	require.NotEmpty(t, collector.Spans())
+	for _, span := range collector.Spans() {
+		assert.NotContains(t, fmt.Sprint(span.Attributes().AsRaw(), span.Status().Message()), secret)
+	}
 }
