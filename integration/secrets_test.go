@@ -186,12 +186,12 @@ func TestNoReaderSeesOrOverwritesASecretOfATrigger(t *testing.T) {
 		assert.Contains(t, r.PostAPI(query, body, asWriter...).Body, secret)
 		reply := r.PostAPI(query, body, asReader...).Body
 		assert.Contains(t, reply, "[masked]")
-		shown += reply
+		assert.NotContains(t, reply, secret, query)
 	}
 	for _, path := range []string{"/triggers", "/trigger?id=t"} {
 		page := r.Fetch(http.MethodGet, path, "", asWriter...)
 		assert.Equal(t, http.StatusOK, page.Status, path)
-		shown += page.Body
+		assert.NotContains(t, page.Body, secret, path)
 	}
 	shown += r.MustCLI("triggers", "list", "--json") + r.MustCLI("triggers", "history") + r.MustCLI("triggers", "delete", "t", "--json")
 	assert.NotContains(t, shown+r.RawReply("triggerHistory", `{}`), secret)
