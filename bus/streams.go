@@ -161,3 +161,12 @@ func missingSubjects(present, wanted []string) []string {
 		return slices.ContainsFunc(present, func(filter string) bool { return server.SubjectMatchesFilter(subject, filter) })
 	})
 }
+
+// CheckLeader refuses the state of a stream that has no leader. Any of its replicas answers then, and one that is
+// behind would make messages look lost, or hide an edit.
+func CheckLeader(info *jetstream.StreamInfo) error {
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		return fmt.Errorf("the stream %s has no leader", info.Config.Name)
+	}
+	return nil
+}

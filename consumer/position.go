@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -23,6 +24,9 @@ const (
 // reconcile returns the stored position, moved if the stream is no longer the one that it was taken in.
 func (c *Consumer) reconcile(ctx context.Context, stream jetstream.Stream) (store.Position, error) {
 	info := stream.CachedInfo()
+	if err := bus.CheckLeader(info); err != nil {
+		return store.Position{}, err
+	}
 	c.erased = erasedFrom(info.Config)
 	stored, err := c.position()
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -72,16 +73,7 @@ func (e *Engine) stream(ctx context.Context, name string) (jetstream.Stream, err
 	if err != nil {
 		return nil, err
 	}
-	return stream, checkLeader(stream.CachedInfo())
-}
-
-// checkLeader refuses the state of a stream that has no leader. Any of its replicas answers then, and one that is
-// behind would make messages look lost, or hide an edit.
-func checkLeader(info *jetstream.StreamInfo) error {
-	if info.Cluster != nil && info.Cluster.Leader == "" {
-		return fmt.Errorf("the stream %s has no leader", info.Config.Name)
-	}
-	return nil
+	return stream, bus.CheckLeader(stream.CachedInfo())
 }
 
 // arrangeCapture returns once every topic that can be kept is kept, and is read.

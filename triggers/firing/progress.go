@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/client/wire"
 )
 
@@ -79,7 +80,7 @@ func (e *Engine) survey(ctx context.Context, queues string) (*survey, error) {
 		return stream.Info(ctx, jetstream.WithSubjectFilter(queueSubject(queues)))
 	})
 	if err == nil {
-		err = checkLeader(s.info)
+		err = bus.CheckLeader(s.info)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", wire.StreamFirings, err)
