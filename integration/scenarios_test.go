@@ -39,7 +39,7 @@ func TestScenariosHoldForEveryClient(t *testing.T) {
 			files := rig.Surely(filepath.Glob("testdata/scenarios/*.txt"))
 			require.NotEmpty(t, files)
 			for _, file := range files {
-				stage.play(file)
+				stage.play(file, string(fileBytes(t, file)))
 			}
 			for denial := range strings.Lines(stage.denied.String()) {
 				require.Contains(t, denial, `"forbidden.topic"`)
@@ -90,9 +90,9 @@ func newScenarioStage(t *testing.T) *scenarioStage {
 }
 
 // play takes a step from each line that is neither blank nor a comment. An indented line continues the one before.
-func (s *scenarioStage) play(file string) {
+func (s *scenarioStage) play(file, text string) {
 	number := 0
-	for line := range strings.Lines(strings.ReplaceAll(string(fileBytes(s.T.(*testing.T), file)), "\n ", "\r ")) {
+	for line := range strings.Lines(strings.ReplaceAll(text, "\n ", "\r ")) {
 		where := fmt.Sprintf("%s:%d", file, number+1)
 		number += 1 + strings.Count(line, "\r")
 		if strings.TrimSpace(line) == "" || strings.HasPrefix(line, "#") {
@@ -141,6 +141,12 @@ func (s *scenarioStage) do(step scenarioStep) scenarioAnswer {
 		chunk, err := client.Ask(s.Ctx(), s.Client, wire.GetEntry, wire.EntryRequest{Key: wire.RunKey(step.ID).String()})
 		_ = json.Unmarshal(chunk.Data, &run)
 		return answerOf(run.Params, err)
+	case "awaitSignOfLife":
+		acks := rig.Surely(s.shop.SubscribeSync("$JS.ACK." + wire.StreamFirings + ".>"))
+		for word := ""; word != "+WPI"; {
+			word = string(rig.Surely(acks.NextMsg(testenv.Patience)).Data)
+		}
+		return answerOf(nil, acks.Unsubscribe())
 	case "awaitRevision":
 		testenv.Eventually(s.T, func() error {
 			list := rig.Ask(s.Rig, wire.ListRuntimes, wire.Paging{})

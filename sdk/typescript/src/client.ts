@@ -85,7 +85,7 @@ export class Client {
 
   /** A reader on this client's connection to Valkey. */
   dictionary<Data = Record<string, unknown>>(definition: DictionaryDefinition): DictionaryReader<Data> {
-    return new DictionaryReader<Data>(definition, this.#valkey.client);
+    return new DictionaryReader<Data>(definition, this.#valkey);
   }
 
   /** Stops serving triggers, flushes the log and hangs up. It rejects if entries are still unwritten after the timeout. */

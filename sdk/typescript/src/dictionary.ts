@@ -1,12 +1,10 @@
 import { DagError } from "./connection.js";
 import { parse, stringify } from "./json.js";
 import { canonical, chain } from "./locale.js";
-import { ignore } from "./retry.js";
 import { ValkeyConnection, type ValkeySource } from "./valkey.js";
 
 /** Keeps one call from holding up Valkey's other clients. */
 const keysPerRead = 1000;
-const roleCheckEveryMs = 1000;
 const localesRemembered = 1000;
 
 /** An item of listDictionaries will do. With its locales, the reader serves any other from the nearest of them. */
@@ -81,27 +79,28 @@ export class DictionaryRecord<Data = Fields> {
 /** Reads one dictionary's records from Valkey. It needs neither NATS nor a running worker. */
 export class DictionaryReader<Data = Fields> {
   readonly #valkey: ValkeyConnection;
+  readonly #isShared: boolean;
   readonly #definition: DictionaryDefinition;
   readonly #prefixes = new Map<string, string>();
-  #roleCheckedAt = performance.now();
 
-  constructor(definition: DictionaryDefinition, valkey?: ValkeySource) {
+  constructor(definition: DictionaryDefinition, valkey?: ValkeySource | ValkeyConnection) {
     const { locales = [], defaultLocale } = definition;
     this.#definition = { ...definition, locales: locales.map(canonical), defaultLocale: defaultLocale && canonical(defaultLocale) };
-    this.#valkey = new ValkeyConnection(valkey);
+    this.#isShared = valkey instanceof ValkeyConnection;
+    this.#valkey = valkey instanceof ValkeyConnection ? valkey : new ValkeyConnection(valkey);
   }
 
   /** Reads one record with one GET. */
   async get(locale: string, key: string): Promise<DictionaryRecord<Data> | undefined> {
     const name = this.#prefix(locale) + key;
-    await this.#leaveStrandedReplica();
+    await this.#valkey.leaveStrandedReplica();
     return this.#record(await this.#valkey.call((kv) => kv.get(name)));
   }
 
   /** Returns a record for each key, in order, and undefined where there is none. */
   async getMany(locale: string, keys: readonly string[]): Promise<(DictionaryRecord<Data> | undefined)[]> {
     const prefix = this.#prefix(locale);
-    await this.#leaveStrandedReplica();
+    await this.#valkey.leaveStrandedReplica();
     const records = [];
     for (let from = 0; from < keys.length; from += keysPerRead) {
       const names = keys.slice(from, from + keysPerRead).map((key) => prefix + key);
@@ -114,7 +113,7 @@ export class DictionaryReader<Data = Fields> {
 
   /** Hangs up, unless the connection was given to the reader. */
   close(): void {
-    this.#valkey.close();
+    if (!this.#isShared) this.#valkey.close();
   }
 
   #record(json: string | null): DictionaryRecord<Data> | undefined {
@@ -136,17 +135,5 @@ export class DictionaryReader<Data = Fields> {
     if (locales[0] === undefined || locales.includes(tag)) return tag;
     if (fallback === false) throw new DagError("not_found", `${bundle}/${name} has no locale ${tag}, and no fallback`);
     return [...chain(tag), defaultLocale].find((locale) => locale && locales.includes(locale)) ?? locales[0];
-  }
-
-  /**
-   * A demoted primary that does not follow the new one keeps its connections and answers with old records, so no error
-   * would ever show it. This costs one round trip a second.
-   */
-  async #leaveStrandedReplica(): Promise<void> {
-    const { client } = this.#valkey;
-    if (client.isCluster || client.status !== "ready" || performance.now() - this.#roleCheckedAt < roleCheckEveryMs) return;
-    this.#roleCheckedAt = performance.now();
-    const [role, , , link] = (await client.role().catch(ignore)) ?? [];
-    if (role === "slave" && link !== "connected") client.disconnect(true);
   }
 }

@@ -1,9 +1,11 @@
 import { type Cluster, type RedisOptions, Valkey } from "iovalkey";
 
-import { messageOf } from "./retry.js";
+import { ignore, messageOf } from "./retry.js";
 
 /** A URL, iovalkey's options (which may name Sentinels), or a client or Cluster that stays yours to close. */
 export type ValkeySource = string | RedisOptions | Valkey | Cluster;
+
+const roleCheckEveryMs = 1000;
 
 const ownOptions = {
   lazyConnect: true,
@@ -19,20 +21,21 @@ const ownOptions = {
 /** A connection that is made at its first use, and whose errors name their cause and hold no password. */
 export class ValkeyConnection {
   readonly client: Valkey | Cluster;
-  readonly isOwn: boolean;
+  readonly #isOwn: boolean;
   #dialError: unknown;
+  #roleCheckedAt = performance.now();
 
   constructor(source: ValkeySource = process.env.RPDAG_VALKEY || "valkey://127.0.0.1:6379") {
     if (typeof source === "object" && "sendCommand" in source) {
       this.client = source;
-      this.isOwn = false;
+      this.#isOwn = false;
       return;
     }
     if (typeof source === "string" && !(/^(valkey|redis)s?:\/\//.test(source) && URL.canParse(source))) {
       throw new TypeError("valkey: give a URL such as valkey://host:6379, with any password percent-encoded");
     }
     this.client = typeof source === "string" ? new Valkey(source, ownOptions) : new Valkey({ ...ownOptions, ...source });
-    this.isOwn = true;
+    this.#isOwn = true;
     this.client.on("error", (error) => (this.#dialError = error));
     this.client.on("ready", () => (this.#dialError = undefined));
   }
@@ -46,7 +49,27 @@ export class ValkeyConnection {
     }
   }
 
+  /**
+   * A demoted primary that does not follow the new one keeps its connections and answers reads with old values, so no
+   * error would ever show it. This costs one round trip a second.
+   */
+  async leaveStrandedReplica(): Promise<void> {
+    const { client } = this;
+    if (client.isCluster || client.status !== "ready" || performance.now() - this.#roleCheckedAt < roleCheckEveryMs) return;
+    this.#roleCheckedAt = performance.now();
+    const [role, , , link] = (await client.role().catch(ignore)) ?? [];
+    if (role === "slave" && link !== "connected" && (await this.#addressLeadsToPrimary())) client.disconnect(true);
+  }
+
+  /** Asks on a connection of its own, which spares a client that is meant for a replica. */
+  async #addressLeadsToPrimary(): Promise<boolean> {
+    const probe = (this.client as Valkey).duplicate({ enableReadyCheck: false, enableOfflineQueue: true, maxRetriesPerRequest: 0 });
+    const reply = await probe.on("error", ignore).role().catch(ignore);
+    probe.disconnect();
+    return reply?.[0] === "master";
+  }
+
   close(): void {
-    if (this.isOwn) this.client.disconnect();
+    if (this.#isOwn) this.client.disconnect();
   }
 }

@@ -1,7 +1,8 @@
 // Carries out the steps of integration/testdata/scenarios: one on each line of input, and its answer on a line of output.
 import { createInterface } from "node:readline";
 
-import { connect, DagError, DictionaryReader } from "rp-dag";
+import { Cluster } from "iovalkey";
+import { connect, DagError } from "rp-dag";
 import type { Client, Commands, DictionaryDefinition, Firing, Handoff, Queries, Run, RunOptions, Step, TriggerServer } from "rp-dag";
 
 import { parse, stringify } from "#internal/json";
@@ -40,7 +41,9 @@ interface Behaviour {
 }
 
 const { RUNTIME_NATS, RUNTIME_VALKEY, OPERATOR_NATS, READER_VALKEY } = process.env;
-const operator = connect({ nats: OPERATOR_NATS, valkey: READER_VALKEY });
+const clusters: Cluster[] = [];
+const readerValkey = valkeyAt(READER_VALKEY);
+const operator = connect({ nats: OPERATOR_NATS, valkey: readerValkey });
 let runtime: Client;
 let server: TriggerServer;
 let errors: string[] = [];
@@ -49,6 +52,15 @@ let held: (() => void)[] = [];
 const named = new Map<string, Step | Handoff>();
 
 const runOf = (step: Instruction) => named.get(step.on) as Run;
+
+/** The tests name a cluster by one of its nodes, with the scheme cluster. */
+function valkeyAt(url = ""): string | Cluster {
+  if (!url.startsWith("cluster:")) return url;
+  const { hostname, port, username, password } = new URL(url);
+  const cluster = new Cluster([{ host: hostname, port: Number(port) }], { redisOptions: { username, password }, slotsRefreshTimeout: 30_000 });
+  clusters.push(cluster);
+  return cluster;
+}
 
 function optionsOf({ id, value, labels, traceparent, handoff }: Instruction): RunOptions {
   return { id, params: value, labels, traceparent, handoff: handoff ? (named.get(handoff) as Handoff) : undefined };
@@ -67,17 +79,13 @@ async function handle(firing: Firing): Promise<void> {
 }
 
 async function read({ definition, locale, keys, paths = [] }: Instruction): Promise<unknown> {
-  const reader = new DictionaryReader(definition, READER_VALKEY);
-  try {
-    const records = keys.length === 1 ? [await reader.get(locale, keys.join())] : await reader.getMany(locale, keys);
-    return records.map((record) => {
-      if (!record) return null;
-      const fields = paths.map((path) => [path, { text: record.text(path), label: record.label(path), labels: record.labels(path) }]);
-      return { key: record.key, ...Object.fromEntries(fields) } as unknown;
-    });
-  } finally {
-    reader.close();
-  }
+  const reader = operator.dictionary(definition);
+  const records = keys.length === 1 ? [await reader.get(locale, keys.join())] : await reader.getMany(locale, keys);
+  return records.map((record) => {
+    if (!record) return null;
+    const fields = paths.map((path) => [path, { text: record.text(path), label: record.label(path), labels: record.labels(path) }]);
+    return { key: record.key, ...Object.fromEntries(fields) } as unknown;
+  });
 }
 
 const actions: Record<string, (step: Instruction) => unknown> = {
@@ -85,7 +93,7 @@ const actions: Record<string, (step: Instruction) => unknown> = {
     errors = [];
     calls = [];
     const onError = (error: Error) => errors.push(error.message);
-    runtime = connect({ nats: RUNTIME_NATS, valkey: RUNTIME_VALKEY, partitions, queueEntries, mask, onError });
+    runtime = connect({ nats: RUNTIME_NATS, valkey: valkeyAt(RUNTIME_VALKEY), partitions, queueEntries, mask, onError });
   },
   disconnect: () => runtime.close(60_000),
   errors: () => errors.join("\n"),
@@ -138,3 +146,4 @@ for await (const line of createInterface({ input: process.stdin })) {
   }
 }
 await operator.close();
+for (const cluster of clusters) cluster.disconnect();

@@ -5,7 +5,8 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { setImmediate, setTimeout } from "node:timers/promises";
 
-import { type Client, type ClientOptions, connect, run } from "rp-dag";
+import { Valkey } from "iovalkey";
+import { type Client, type ClientOptions, connect, DictionaryReader, run } from "rp-dag";
 
 const { RPDAG_NATS, RPDAG_VALKEY, DEAD_ADDRESS } = process.env;
 assert.ok(RPDAG_NATS && RPDAG_VALKEY && DEAD_ADDRESS, "run these with 'make test'");
@@ -128,6 +129,29 @@ test("a connection that was given stays open", withClient({}, async (owner) => {
   const id = await guest.record("order", {}, (root) => root.id);
   await guest.close();
   assert.equal((await treeOf(owner, id)).execution.status, "done");
+}));
+
+test("a reader of its own needs no NATS, and keeps the order of many keys", async () => {
+  const keys = Array.from({ length: 2500 }, (_, i) => String(i));
+  const valkey = new Valkey(RPDAG_VALKEY);
+  await valkey.mset(keys.slice(1).flatMap((key) => [`dict:own:many:en:${key}`, JSON.stringify({ businessKey: key })]));
+  valkey.disconnect();
+  const reader = new DictionaryReader({ bundle: "own", name: "many" }, RPDAG_VALKEY);
+  const records = await reader.getMany("en", keys).finally(() => reader.close());
+  assert.deepEqual(records.map((record) => record?.key), [undefined, ...keys.slice(1)]);
+});
+
+test("a backlog of firings is handled once each, and in order", withClient({}, async (dag) => {
+  const id = randomUUID();
+  await dag.command("createTrigger", { id, name: id, topic: `backlog.${id}`, script: "quick", durable: true });
+  const sent = Array.from({ length: 500 }, (_, i) => i);
+  const nats = await dag.nats;
+  for (const n of sent) nats.publish(`backlog.${id}`, String(n));
+  const seen: unknown[] = [];
+  dag.serve((firing) => seen.push(firing.data));
+  await until(async () => (await dag.query("listFirings", { trigger: id, state: "done" })).totalCount === sent.length);
+  assert.deepEqual(seen, sent);
+  await dag.command("deleteTrigger", { id });
 }));
 
 test("a runtime that runs out of time aborts its handler, and the firing goes to the next", withClient({ onError() {} }, async (dag) => {
