@@ -53,7 +53,7 @@ class Walk {
     const isLiteral = Object.getPrototypeOf(value) === Object.prototype;
     // Bytes cannot be masked, so only their number is recorded.
     if (!isLiteral && (ArrayBuffer.isView(value) || value instanceof ArrayBuffer)) return `[${value.byteLength} bytes]`;
-    if ("toJSON" in value && typeof value.toJSON === "function") {
+    if (typeof (value as Fields).toJSON === "function") {
       const replacement = (value as { toJSON(): unknown }).toJSON();
       return this.plain(replacement === value ? { ...value, toJSON: undefined } : replacement);
     }
@@ -69,7 +69,9 @@ class Walk {
 
   #fields(fields: Fields): Fields {
     let copy: Fields | undefined;
-    for (const name of Object.keys(fields)) {
+    // V8 reads fields faster in this form of loop than by Object.keys.
+    for (const name in fields) {
+      if (!Object.prototype.hasOwnProperty.call(fields, name)) continue;
       const value = fields[name];
       if (value === undefined) continue;
       this.#bytes += name.length;
