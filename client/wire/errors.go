@@ -71,3 +71,23 @@ func ClipMiddle(s string, n int) string {
 	}
 	return Clip(s, n/2) + strings.ToValidUTF8(s[len(s)-n/2:], "")
 }
+
+// ClipStacks keeps only so many frames of each stack in an error. JavaScript and Java indent a frame, and begin it with "at".
+func ClipStacks(text string, frames int) string {
+	if !strings.Contains(text, "\n") {
+		return text
+	}
+	var kept []string
+	depth := 0
+	for i, line := range strings.Split(text, "\n") {
+		unindented := strings.TrimLeft(line, " \t")
+		depth++
+		if i == 0 || unindented == line || !strings.HasPrefix(unindented, "at ") {
+			depth = 0
+		}
+		if depth <= frames {
+			kept = append(kept, line)
+		}
+	}
+	return strings.Join(kept, "\n")
+}

@@ -139,12 +139,12 @@ func (v *treeView) node(row wire.Row) {
 	}
 	switch {
 	case isCause:
-		note(term.Red, "↑ failed here: ", cmp.Or(wire.Clip(failure.Error, 200), "it gave no error"))
+		note(term.Red, "↑ failed here: ", cmp.Or(wire.Clip(wire.ClipStacks(failure.Error, 0), 200), "it gave no error"))
 	case row.State == wire.Cancelled:
-		note(term.Faint, "", wire.Clip(row.Error, 200))
+		note(term.Faint, "", wire.Clip(wire.ClipStacks(row.Error, 0), 200))
 	case v.runs[row.Child()].Status != wire.Failed || row.Link != "":
 		// Otherwise the child's own rows say it better.
-		note(term.Red, "", wire.Clip(row.Error, 200))
+		note(term.Red, "", wire.Clip(wire.ClipStacks(row.Error, 0), 200))
 	}
 	if present.RowState(&row) == wire.Waiting {
 		note(term.Faint, "waits ", waitText(row.WakeAt))

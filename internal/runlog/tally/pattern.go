@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"github.com/rp-dag/rp-dag/client/wire"
 )
 
 // placeholder stands for what varies. There is only one kind, since an id may happen to be all digits.
@@ -17,8 +19,9 @@ var namesWithDigits = strings.Fields(`base64 ec2 float32 float64 http2 i18n int3
 	sha1 sha256 sqlite3 uint32 uint64 urllib3 utf16 utf8 x509`)
 
 // errorPattern is an error's text without its ids, numbers, times and e-mail addresses, on one line.
+// Of a stack only the top counts, since the rest differs with what was awaited at the time.
 func errorPattern(text, runID string) string {
-	return pattern(text, runID, func(word string) bool {
+	return pattern(wire.ClipStacks(text, 1), runID, func(word string) bool {
 		return !isDigit(word[0]) && slices.Contains(namesWithDigits, strings.ToLower(word))
 	})
 }

@@ -65,3 +65,8 @@ func FuzzPattern(f *testing.F) {
 		require.LessOrEqual(t, len(got), 3*len(text))
 	})
 }
+
+func TestOnlyTheTopOfAStackPartsGroups(t *testing.T) {
+	text := "Error: no carrier\n    at book (shop.js)\n    at async main (shop.js)\nCaused by: Timeout\n\tat B.call\n\tat A.run\nat noon"
+	require.Equal(t, "Error: no carrier at book (shop.js) Caused by: Timeout at B.call at noon", errorPattern(text, ""))
+}
