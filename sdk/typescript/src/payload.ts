@@ -7,6 +7,8 @@ import { type Mask, masked } from "./mask.js";
 export const maxEntryBytes = 16 << 20;
 const maxDepth = 200;
 const maxErrorsListed = 10;
+/** The frames that wrap each step, which would crowd a stack. */
+const stepFrame = /\n.*rp-dag[\\/]dist[\\/]run\.js.*/g;
 
 type Fields = Record<string, unknown>;
 
@@ -123,7 +125,8 @@ export function describe(thrown: unknown, mask: Mask): string {
     if (seen.has(error) || seen.size >= maxDepth) return "[circular]";
     seen.add(error);
     // Engines differ in what a stack begins with, and a message may have changed since.
-    const frames = /(\n +at .*)+$/.exec((error.stack ?? "").slice(-20_000))?.[0] ?? "";
+    const stack = /(\n +at .*)+$/.exec((error.stack ?? "").slice(-20_000))?.[0] ?? "";
+    const frames = stack.replace(stepFrame, "");
     const causes: unknown[] = error instanceof AggregateError ? error.errors.slice(0, maxErrorsListed) : [];
     if (error.cause !== undefined) causes.push(error.cause);
     const heading = error.message ? `${error.name}: ${error.message}` : error.name;

@@ -50,6 +50,8 @@ export class TriggerServer {
   /** Fetches go one at a time, so that none overtakes another. The latest has yet to start while isFetchDue. */
   #latestFetch = Promise.resolve();
   #isFetchDue = false;
+  /** Ends the wait for an answer that went with the old connection. */
+  #abandonFetch = ignore;
   /** The fetch that events wait for. */
   #current = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
@@ -104,7 +106,10 @@ export class TriggerServer {
   }
 
   readonly #noteStatus = (status: Status): void => {
-    if (status.type === "reconnect") this.#current = this.#refresh();
+    if (status.type === "reconnect") {
+      this.#abandonFetch();
+      this.#current = this.#refresh();
+    }
     for (const listener of this.#listeners.values()) listener.taker?.noteStatus(status);
   };
 
@@ -125,7 +130,9 @@ export class TriggerServer {
     let nextInMs = refreshEveryMs;
     try {
       const timeoutMs = this.#options.fetchTimeoutMs ?? 2000;
-      const set = await this.#connection.query("activeTriggers", { runtime: this.#report() }, { timeoutMs });
+      const abandoned = new Promise<void>((resolve) => (this.#abandonFetch = resolve));
+      const set = await Promise.race([this.#connection.query("activeTriggers", { runtime: this.#report() }, { timeoutMs }), abandoned]);
+      if (!set) return;
       await this.#follow(set, context, timeoutMs);
       this.#outage.end();
       // A fetch tells of the set that it replaces, so the worker hears of this one from another.

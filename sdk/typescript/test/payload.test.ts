@@ -78,6 +78,8 @@ test("an error keeps its stack and its causes", () => {
   assert.match(text, /^TypeError: charge failed\n\s+at .*payload\.test/);
   assert.deepEqual(text.match(/^Caused by: .*/gm)?.map((line) => line.slice(11)), ["AggregateError", "RangeError: first", "second", "[circular]"]);
   assert.equal(encoder.errorText({ status: 401, token: "hunter2" }), `{"status":401,"token":"[masked]"}`);
+  const stack = "Error\n    at a (/shop.js:1:1)\n    at perform (/node_modules/rp-dag/dist/run.js:1:1)";
+  assert.equal(encoder.errorText(Object.assign(new Error("changed"), { stack })), "Error: changed\n    at a (/shop.js:1:1)");
   assert.equal(encoder.errorText(undefined), "undefined");
   assert.match(encoder.errorText(`start${"x".repeat(1 << 20)}end`), /^startx{131067}…x{131069}end$/);
 
