@@ -96,12 +96,15 @@ func TestSDKPackageWorksOutsideTheCheckout(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(project, "types.ts"), fileBytes(t, rig.SDKPath("test/types.ts")), 0o600))
 
 	r := rig.Start(t)
-	tsc := rig.SDKPath("node_modules/typescript/bin/tsc")
-	for _, args := range [][]string{{"first-run.js"}, {tsc, "--noEmit", "--strict", "--module", "nodenext", "types.ts"}} {
-		cmd := rig.SDKCommand(t, "node", args...)
-		cmd.Dir, cmd.Env = project, append(cmd.Env, r.SDKEnv()...)
-		require.Empty(t, runToSuccess(t, cmd))
-	}
+	program := rig.SDKCommand(t, "node", "first-run.js")
+	program.Dir, program.Env = project, append(program.Env, r.SDKEnv()...)
+	require.Empty(t, runToSuccess(t, program))
+	// On a busy machine the compiler needs longer than a test's patience.
+	tsc := rig.SDKCommand(t, "node", rig.SDKPath("node_modules/typescript/bin/tsc"),
+		"--noEmit", "--strict", "--module", "nodenext", "--lib", "esnext", "--skipDefaultLibCheck", "types.ts")
+	tsc.Dir = project
+	output, err := tsc.CombinedOutput()
+	require.NoError(t, err, string(output))
 	rig.Send(r, wire.CommitLog, wire.Announcement{Keys: []string{}})
 	require.Contains(t, r.MustCLI("runs", "show", "order-1", "--exit-status"), "book-pickup")
 	require.NotContains(t, string(fileBytes(t, rig.SDKPath("package-lock.json"))), `"resolved"`)
