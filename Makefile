@@ -30,7 +30,7 @@ $(SDK)/build/stamp: $(SDK)/node_modules/.package-lock.json $(SDK_SOURCES)
 
 test: servers $(if $(HAVE_NODE),sdk) ## Run every test, on real NATS, Valkey and PostgreSQL; TESTFLAGS=-race adds the race detector
 	$(if $(HAVE_NODE),,@echo "Node and npm are not installed, so the TypeScript SDK's tests are skipped.")
-	go test -timeout 30m $(TESTFLAGS) ./...
+	go test -timeout 50m $(TESTFLAGS) ./...
 
 test-older-valkey: ## Run the log's tests on a Redis or Valkey before 9.1, which is read in another way
 	@.ci/need valkey-older

@@ -73,6 +73,8 @@ func (c *Console) runsWithLabel(r *request, label string) (ids []string, err err
 		switch cursor = found.NextCursor; {
 		case len(ids) > wire.MaxLimit:
 			return nil, wire.Errorf(wire.TooLarge, "over %s runs have this label; erase them with rp-dag runs erase --label", count(wire.MaxLimit))
+		case found.Damaged:
+			return nil, wire.Errorf(wire.Conflict, "damage in the log may hide runs with this label; erase them by id, or run rp-dag check --repair")
 		case cursor == "" && found.Partial:
 			return nil, wire.Errorf(wire.Unavailable, "the search did not reach the oldest run")
 		case cursor == "":
