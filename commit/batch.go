@@ -17,7 +17,9 @@ type batch struct {
 	// all is the whole group, which the announcements index.
 	all, items    []item
 	announcements []announcement
-	checking      sync.WaitGroup
+	// prepared is set once checking is done.
+	checking sync.WaitGroup
+	prepared runlog.Prepared
 	// read has the values of the items, and clears them from Valkey after the fsync.
 	read *source.Batch
 	// announcedAt is the time of the group's last message.
@@ -31,7 +33,7 @@ type batch struct {
 // checkInlineBytes is less work than handing it to another goroutine.
 const checkInlineBytes = 64 << 10
 
-// startChecking parses the values while Valkey answers for the next batch.
+// startChecking parses and prepares the values while Valkey answers for the next batch.
 func (b *batch) startChecking() {
 	if b.read.Bytes <= checkInlineBytes {
 		b.check()
@@ -54,6 +56,7 @@ func (b *batch) check() {
 		// Only a single key's value is needed again, to compare before it is deleted.
 		read.Raw = it.Raw
 	}
+	b.prepared = runlog.Prepare(b.values())
 }
 
 func (it *item) check(raw string) {
@@ -87,8 +90,10 @@ func (b *batch) apply(tx *consumer.Tx) error {
 	var read int
 	err := b.feed.config.Log.Write(tx.Tx, func(w *runlog.Writer) {
 		w.AnnouncedAt = b.announcedAt.UnixMilli()
-		b.passOverStoredPacks(w.Snapshot)
-		stored = w.Put(b.values())
+		if b.passOverStoredPacks(w.Snapshot) {
+			b.prepared = runlog.Prepare(b.values())
+		}
+		stored = w.PutPrepared(b.prepared)
 		if stored.Erased > 0 {
 			b.noteErased(w)
 		}
@@ -210,6 +215,7 @@ func (b *batch) selectToClear() {
 		}
 		return it.Flags&runlog.Closed != 0
 	})
+	b.prepared = runlog.Prepared{}
 	for i := range b.items {
 		b.items[i].Value = runlog.Value{}
 	}

@@ -53,10 +53,11 @@ func (it *item) unpack(raw string) {
 
 // passOverStoredPacks keeps a pack from taking effect twice, which would undo the later packs that have left
 // Valkey. It is still there if a line was refused, or if a crash has cut its deletion short.
-func (b *batch) passOverStoredPacks(s *runlog.Snapshot) {
+// It reports whether it found such a pack.
+func (b *batch) passOverStoredPacks(s *runlog.Snapshot) (found bool) {
 	if b.feed.config.KeepCache {
 		// The later packs stay too, and follow it again.
-		return
+		return false
 	}
 	var repeated []*pack
 	var asked []runlog.StoredPack
@@ -65,6 +66,7 @@ func (b *batch) passOverStoredPacks(s *runlog.Snapshot) {
 		case it.pack == nil || len(it.pack.lines) == 0:
 		case it.pack.hasRefusal() && s.IsKeptPack(it.name):
 			it.pack.passOver()
+			found = true
 		case b.repeats:
 			repeated, asked = append(repeated, it.pack), append(asked, runlog.StoredPack{Key: it.name})
 		}
@@ -73,8 +75,10 @@ func (b *batch) passOverStoredPacks(s *runlog.Snapshot) {
 	for i, p := range repeated {
 		if asked[i].Entries > 0 {
 			p.passOver()
+			found = true
 		}
 	}
+	return found
 }
 
 func (p *pack) hasRefusal() bool {

@@ -95,8 +95,12 @@ func (w *Writer) merge(run *Summary, cells []cell, values []*Value, replaced fun
 	return pieces
 }
 
+func (v *Value) piece() piece {
+	return piece{cell: cell{seq: v.Key.Seq, flags: v.Flags, size: len(v.Raw), length: len(v.Raw)}, text: v.Raw}
+}
+
 func (w *Writer) admit(run *Summary, v *Value) piece {
-	p := piece{cell: cell{seq: v.Key.Seq, flags: v.Flags, size: len(v.Raw), length: len(v.Raw)}, text: v.Raw}
+	p := v.piece()
 	if v.Flags&large != 0 {
 		p.text, p.data, p.length = "", v.large.abridged, len(v.large.abridged)
 		for i, chunk := range v.large.chunks {
@@ -184,18 +188,30 @@ func (w *Writer) unpack(b *block, pieces []piece) []piece {
 	return pieces
 }
 
-// putBlocks splits evenly, so that a block that overflows leaves no sliver.
 func (w *Writer) putBlocks(run *Summary, pieces []piece) {
+	run.packedEnd = max(run.packedEnd, pieces[len(pieces)-1].seq+1)
+	ready := w.ready.blocksOf(pieces)
+	for i, part := range splitIntoBlocks(pieces) {
+		key := newBlockKey(w.ordinal(run), part)
+		if ready != nil {
+			w.ok(w.blocks.Put(key, ready[i]))
+			continue
+		}
+		w.value = w.appendBlock(w.value[:0], part)
+		w.ok(w.blocks.Put(key, w.value))
+	}
+}
+
+// splitIntoBlocks splits evenly, so that a block that overflows leaves no sliver.
+func splitIntoBlocks(pieces []piece) (parts [][]piece) {
 	total := lengthOf(pieces)
 	share := total / max(1, (total+blockBytes/2)/blockBytes)
-	run.packedEnd = max(run.packedEnd, pieces[len(pieces)-1].seq+1)
 	for len(pieces) > 0 {
 		n, size := 1, pieces[0].length
 		for ; n < min(len(pieces), maxBlockEntries) && size <= share; n++ {
 			size += pieces[n].length
 		}
-		w.value = w.appendBlock(w.value[:0], pieces[:n])
-		w.ok(w.blocks.Put(newBlockKey(w.ordinal(run), pieces[:n]), w.value))
-		pieces = pieces[n:]
+		parts, pieces = append(parts, pieces[:n]), pieces[n:]
 	}
+	return parts
 }

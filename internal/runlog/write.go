@@ -2,7 +2,6 @@ package runlog
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 	"sync"
 
@@ -25,6 +24,8 @@ type Writer struct {
 	forest      forest
 	counts      countRows
 	sealing     sealing
+	// ready are those of the run which is being put.
+	ready readyBlocks
 	// newHoles and unsealed are what the transaction has taken out of slabs and, by Order, out of segments.
 	newHoles              slabSpans
 	unsealed              []uint64
@@ -44,6 +45,12 @@ type scratch struct {
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// release returns the scratch to its pool, where it must keep no entry alive.
+func (s *scratch) release() {
+	clear(s.pieces[:cap(s.pieces)])
+	scratches.Put(s)
+}
 
 // Write runs fn in the caller's transaction, which must be abandoned on an error.
 func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
@@ -71,8 +78,7 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w.saveCounts()
 	w.saveHoles()
 	w.strikeUnsealed()
-	clear(w.pieces[:cap(w.pieces)])
-	scratches.Put(w.scratch)
+	w.scratch.release()
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
 	w.ok(store.Count(tx, countBytes, w.addedBytes))
 	w.ok(store.Count(tx, countLoose, w.looseWrites.added-w.looseWrites.dropped))
@@ -107,10 +113,13 @@ type Stored struct {
 // A run's own key with neither a Raw nor that stores nothing, but counts as a write if the run is
 // closed. A worker that is behind reads the close when the open is announced, and finds the key gone at
 // the announcement of the close. That later moment is when the run really ended.
-func (w *Writer) Put(values []*Value) (stored Stored) {
-	runs := w.withoutErased(groupByRun(values))
+func (w *Writer) Put(values []*Value) Stored { return w.PutPrepared(Prepare(values)) }
+
+// PutPrepared is Put for values that were prepared before the transaction. It uses them up.
+func (w *Writer) PutPrepared(prepared Prepared) (stored Stored) {
 	before := w.addedRuns
-	for _, run := range runs {
+	for _, run := range w.withoutErased(prepared.runs) {
+		w.ready = run.ready
 		w.putInOrder(run.values, &stored)
 	}
 	w.endRecord()
@@ -120,40 +129,6 @@ func (w *Writer) Put(values []*Value) (stored Stored) {
 		w.ok(w.afterPut(w, &stored))
 	}
 	return stored
-}
-
-type runValues struct {
-	values    []*Value
-	count     int
-	lastOrder int
-}
-
-// groupByRun returns each run's values by seq and else in their order, the run that was written last at the end.
-func groupByRun(values []*Value) []runValues {
-	var runs []runValues
-	index, runOf := map[string]int32{}, make([]int32, len(values))
-	for i, v := range values {
-		r, known := index[v.Key.ExecutionID]
-		if !known {
-			r = int32(len(runs))
-			index[v.Key.ExecutionID], runs = r, append(runs, runValues{})
-		}
-		runOf[i] = r
-		runs[r].count++
-		runs[r].lastOrder = max(runs[r].lastOrder, v.Order)
-	}
-	grouped := make([]*Value, len(values))
-	for i := range runs {
-		runs[i].values, grouped = grouped[:0], grouped[runs[i].count:]
-	}
-	for i, v := range values {
-		runs[runOf[i]].values = append(runs[runOf[i]].values, v)
-	}
-	for _, run := range runs {
-		slices.SortStableFunc(run.values, func(a, b *Value) int { return cmp.Compare(a.Key.Seq, b.Key.Seq) })
-	}
-	slices.SortFunc(runs, func(a, b runValues) int { return cmp.Compare(a.lastOrder, b.lastOrder) })
-	return runs
 }
 
 // putRun stores the values of one run, which are sorted by seq.
