@@ -78,7 +78,7 @@ func (l *Log) Write(tx *bolt.Tx, fn func(*Writer)) error {
 	w.saveCounts()
 	w.saveHoles()
 	w.strikeUnsealed()
-	w.scratch.release()
+	w.release()
 	w.ok(store.Count(tx, countRuns, w.addedRuns))
 	w.ok(store.Count(tx, countBytes, w.addedBytes))
 	w.ok(store.Count(tx, countLoose, w.looseWrites.added-w.looseWrites.dropped))
