@@ -233,8 +233,12 @@ func TestAConversionLosesNoEvent(t *testing.T) {
 		emit(r, "a", body)
 	}
 	require.NoError(t, <-edited)
-	for len(missing) > 0 {
-		delete(missing, string(testenv.Receive(t, fired).Event.Data))
+	// The events may all have come directly. Only the firing of a later one shows that the worker has judged them.
+	emit(r, "a", "last")
+	for judged := false; !judged || len(missing) > 0; {
+		firing := testenv.Receive(t, fired)
+		delete(missing, string(firing.Event.Data))
+		judged = judged || firing.ID != "" && string(firing.Event.Data) == "last"
 	}
 	r.AwaitFirings("a", wire.FiringWaiting, 0)
 	stop()
