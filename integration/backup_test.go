@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
@@ -150,6 +149,14 @@ func TestBackupGivesUpOnAFrozenWorker(t *testing.T) {
 	cliFails(r, "no worker answers at "+r.HTTPAddr, "backup", t.TempDir(), "--timeout", "100ms")
 }
 
+// A readStep is an empty reader that does something when its turn comes.
+type readStep func()
+
+func (do readStep) Read([]byte) (int, error) {
+	do()
+	return 0, io.EOF
+}
+
 func TestBackupGivesUpOnAWorkerThatFreezesMidway(t *testing.T) {
 	t.Parallel()
 	r, folder := rig.Start(t), t.TempDir()
@@ -159,11 +166,10 @@ func TestBackupGivesUpOnAWorkerThatFreezesMidway(t *testing.T) {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.HTTPAddr})
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
 	proxy.ModifyResponse = func(response *http.Response) error {
-		body := bufio.NewReaderSize(response.Body, 64<<10)
-		_, err := body.Peek(body.Size())
-		r.Worker.Signal(syscall.SIGSTOP)
-		response.Body = io.NopCloser(body)
-		return err
+		// The heartbeats must pass at once, however long the archive takes to begin.
+		freeze := readStep(func() { r.Worker.Signal(syscall.SIGSTOP) })
+		response.Body = io.NopCloser(io.MultiReader(io.LimitReader(response.Body, 64<<10), freeze, response.Body))
+		return nil
 	}
 	server := httptest.NewServer(proxy)
 	defer server.Close()
