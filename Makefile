@@ -46,6 +46,8 @@ test-alerts: ## Check the alert rules, and run their unit tests
 	@PATH="$(PATH)" promtool check rules --lint-fatal docs/monitoring/alerts.yml
 	@PATH="$(PATH)" promtool test rules docs/monitoring/alerts_test.yml
 
+# The linter's cache is this checkout's own: a shared one answers with another checkout's paths, which no exclusion matches.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 lint: ## Run go vet and golangci-lint, tests included
 	@.ci/need golangci-lint
 	go vet ./...
