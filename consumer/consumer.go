@@ -24,8 +24,8 @@ const Name = "rp-dag"
 const (
 	// apiTimeout bounds one request to JetStream.
 	apiTimeout = 5 * time.Second
-	// A cluster drops requests while it elects a leader, and may offer a new consumer to the server that
-	// it has just lost. So for electionTime an attempt at a session gets only electionPatience.
+	// A cluster drops requests while it elects a leader, which takes less than electionTime. For that long
+	// after a session has ended, a request is given up after electionPatience, so that it is soon sent again.
 	electionTime, electionPatience = 20 * time.Second, time.Second
 	// stopTimeout is how long a stopping consumer may work on what it holds.
 	stopTimeout = 5 * time.Second
@@ -80,6 +80,7 @@ type Consumer struct {
 	sessions, fruitless int
 	interrupted         bool
 	erased              erasedSequences
+	sessionWantedAt     time.Time
 
 	caughtUp       chan struct{}
 	signalCaughtUp func()
@@ -191,14 +192,8 @@ func (c *Consumer) afterInterruption(s *session, err error) {
 // awaitSession tries to open a session until that succeeds. It returns none if ctx ends first, or with the
 // error of a store that can no longer be trusted.
 func (c *Consumer) awaitSession(ctx context.Context, feed Feed) (s *session, fatal error) {
-	lost := time.Now()
+	c.sessionWantedAt = time.Now()
 	_ = c.fetching.Retry(ctx, func() (err error) {
-		patience := apiTimeout
-		if c.config.Conn.ConnectedClusterName() != "" && time.Since(lost) < electionTime {
-			patience = electionPatience
-		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
 		s, err = c.openSession(ctx, feed)
 		if errors.Is(err, store.ErrUnsynced) {
 			fatal = err

@@ -49,6 +49,8 @@ type journal struct {
 	holdReset, held atomic.Bool
 	// refusePulls gives the JetStream consumer a limit that every pull exceeds.
 	refusePulls atomic.Bool
+	// unlucky makes the stream behave as in a cluster that gives each new consumer to a server that it has lost.
+	unlucky atomic.Bool
 }
 
 type watchedStream struct {
@@ -60,7 +62,11 @@ func (s watchedStream) DeleteConsumer(ctx context.Context, name string) error {
 	for s.journal.holdReset.Load() && retry.Pause(ctx, time.Millisecond) == nil {
 		s.journal.held.Store(true)
 	}
-	return s.Stream.DeleteConsumer(ctx, name)
+	err := s.Stream.DeleteConsumer(ctx, name)
+	if err == nil && s.journal.unlucky.Load() {
+		return context.DeadlineExceeded
+	}
+	return err
 }
 
 var streamConfig = jetstream.StreamConfig{Name: "DAG_TEST", Subjects: []string{"test"}}

@@ -86,7 +86,7 @@ func (c *Consumer) acknowledged(ctx context.Context, stream jetstream.Stream) (u
 	if c.config.Events == nil {
 		return 0, nil
 	}
-	earlier, err := stream.Consumer(ctx, EventsName)
+	earlier, err := c.existingConsumer(ctx, stream)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return 0, nil
 	}
@@ -132,6 +132,8 @@ func (c *Consumer) addKeeper(ctx context.Context, stream jetstream.Stream) error
 	if !c.keptOnlyForConsumers(stream) {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
 	_, err := bus.PutConsumer(ctx, stream, jetstream.ConsumerConfig{Durable: keeperName, FilterSubjects: c.subjects()})
 	return err
 }
@@ -140,7 +142,7 @@ func (c *Consumer) removeKeeper(ctx context.Context, stream jetstream.Stream) er
 	if !c.keptOnlyForConsumers(stream) {
 		return nil
 	}
-	return stream.DeleteConsumer(ctx, keeperName)
+	return c.deleteConsumer(ctx, stream, keeperName)
 }
 
 // RemoveFromEvents deletes the worker's consumers from a stream of events that it reads no more.

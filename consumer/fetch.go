@@ -56,7 +56,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	}
 	s := &session{Consumer: c, feed: feed, inbox: newInbox(c.config.GroupBytes)}
 	s.reconnects = c.config.Conn.Stats().Reconnects
-	stream, err := c.config.EnsureStream(ctx)
+	stream, err := request(ctx, c, c.config.EnsureStream)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 	if err := c.removeKeeper(ctx, stream); err != nil {
 		return nil, err
 	}
-	now, err := stream.Info(ctx)
+	now, err := request(ctx, c, func(ctx context.Context) (*jetstream.StreamInfo, error) { return stream.Info(ctx) })
 	if err != nil {
 		return nil, err
 	}
@@ -103,22 +103,6 @@ func (c *Consumer) openSession(ctx context.Context, feed Feed) (*session, error)
 		c.signalCaughtUp()
 	}
 	return s, nil
-}
-
-// resetConsumer makes the worker's JetStream consumer anew, since one that exists cannot be moved.
-func (c *Consumer) resetConsumer(
-	ctx context.Context, stream jetstream.Stream, config jetstream.ConsumerConfig,
-) (jetstream.Consumer, error) {
-	err := stream.DeleteConsumer(ctx, c.name())
-	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return nil, fmt.Errorf("reset the consumer: %w", err)
-	}
-	config.Durable = c.name()
-	pull, err := bus.PutConsumer(ctx, stream, config)
-	if err != nil {
-		return nil, fmt.Errorf("create the consumer: %w", err)
-	}
-	return pull, nil
 }
 
 // fetch fills the inbox until ctx ends or the deliveries can no longer be trusted to be complete.

@@ -27,6 +27,8 @@ func (c *Consumer) lookUp(
 	if _, err := c.resetConsumer(ctx, stream, start); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
 	// The client library's own calls take a message without a body for a notice, if it has a Status header.
 	replies := make(chan *nats.Msg, 1)
 	sub, err := c.config.Conn.ChanSubscribe(c.config.Conn.NewInbox(), replies)

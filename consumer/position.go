@@ -112,7 +112,7 @@ func (c *Consumer) whatHappened(ctx context.Context, stream jetstream.Stream, p 
 	}
 	// The position's message has left the stream, or there never was one. A later time of creation proves
 	// nothing, as NATS 2.10 and 2.11 move it after an edit; but a stream that was made anew has no consumer.
-	_, err = stream.Consumer(ctx, c.name())
+	_, err = c.existingConsumer(ctx, stream)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return countRecreated, nil
 	}

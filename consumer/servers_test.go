@@ -171,5 +171,30 @@ func (s watchedStream) CreateOrUpdateConsumer(ctx context.Context, config jetstr
 	if s.journal.refusePulls.Load() {
 		config.MaxRequestExpires = time.Second
 	}
-	return s.Stream.CreateOrUpdateConsumer(ctx, config)
+	created, err := s.Stream.CreateOrUpdateConsumer(ctx, config)
+	const longestElection = 10 * time.Second
+	if deadline, _ := ctx.Deadline(); s.journal.unlucky.Load() && time.Until(deadline) < longestElection {
+		return nil, context.DeadlineExceeded
+	}
+	return created, err
+}
+
+func (s watchedStream) CachedInfo() *jetstream.StreamInfo {
+	info := *s.Stream.CachedInfo()
+	if s.journal.unlucky.Load() {
+		info.Config.Replicas = 3
+	}
+	return &info
+}
+
+func TestASessionOpensThoughEachNewConsumerNeedsAnElection(t *testing.T) {
+	j := newJournal(t)
+	j.start()
+	j.publish("a")
+	j.holds("a")
+	j.stop()
+	j.publish("b")
+	j.unlucky.Store(true)
+	j.start()
+	j.holds("a", "b")
 }
