@@ -206,10 +206,24 @@ func (tc *TriggerCache) fetchInto(ctx context.Context, number uint64, out chan<-
 	}
 }
 
+// fetch asks again when the connection comes back, since the request or its reply may have been lost with it.
 func (tc *TriggerCache) fetch(ctx context.Context) (wire.ActiveSet, error) {
 	ctx, cancel := context.WithTimeout(ctx, tc.config.FetchTimeout)
 	defer cancel()
-	return Ask(ctx, tc.client, wire.ActiveTriggersFor, wire.ActiveRequest{Runtime: tc.report()})
+	reconnected := tc.client.nc.StatusChanged(nats.CONNECTED)
+	defer tc.client.nc.RemoveStatusListener(reconnected)
+	for {
+		answer := make(chan triggerFetch, 1)
+		go func() {
+			set, err := Ask(ctx, tc.client, wire.ActiveTriggersFor, wire.ActiveRequest{Runtime: tc.report()})
+			answer <- triggerFetch{set: set, err: err}
+		}()
+		select {
+		case fetched := <-answer:
+			return fetched.set, fetched.err
+		case <-reconnected:
+		}
+	}
 }
 
 // accept puts a fetched set in force, whatever its revision: a rebuilt store may count fewer changes.

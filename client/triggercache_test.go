@@ -29,6 +29,8 @@ type triggerSource struct {
 	set atomic.Pointer[wire.ActiveSet]
 	// broken makes it refuse, and silent makes it give no answer.
 	broken, silent atomic.Bool
+	// ignored counts the requests that got none.
+	ignored atomic.Int64
 
 	mu    sync.Mutex
 	fired []string
@@ -44,9 +46,11 @@ func newTriggerSource(t *testing.T, topics map[string]string) *triggerSource {
 		if s.broken.Load() {
 			reply.Header = nats.Header{micro.ErrorCodeHeader: {string(wire.Unavailable)}}
 		}
-		if !s.silent.Load() {
-			_ = m.RespondMsg(reply)
+		if s.silent.Load() {
+			s.ignored.Add(1)
+			return
 		}
+		_ = m.RespondMsg(reply)
 	})
 	require.NoError(t, err)
 	require.NoError(t, s.nc.FlushTimeout(testenv.Patience))
@@ -262,4 +266,18 @@ func TestASilentWorkerHoldsEventsBackOnlyForTheFetchTimeout(t *testing.T) {
 	s.silent.Store(true)
 	s.publish(wire.SubjectTriggersChanged, "order.1")
 	s.awaitFiring("a order.1")
+}
+
+func TestAFetchThatIsLostWithTheConnectionIsNotWaitedOut(t *testing.T) {
+	t.Parallel()
+	s := newTriggerSource(t, nil)
+	s.hold(0, nil) // A new revision would be reported with a request of its own.
+	cache := s.replica(client.TriggerCacheConfig{FetchTimeout: 2 * testenv.Patience})
+	s.silent.Store(true)
+	s.hold(101, nil)
+	s.publish(wire.SubjectTriggersChanged)
+	require.Eventually(t, func() bool { return s.ignored.Load() > 0 }, testenv.Patience, time.Millisecond)
+	s.silent.Store(false)
+	require.NoError(t, cache.nc.ForceReconnect())
+	cache.awaitRevision(t, 101)
 }
