@@ -140,3 +140,25 @@ func (s syncRig) awaitStoredName(key, want string) {
 		return err
 	})
 }
+
+func TestPostgresATableThatLosesItsIdentityInMidSnapshot(t *testing.T) {
+	s := startSyncRig(t, itemsTable+`
+		create table others (id int primary key);
+		insert into others values (1);
+		create role reader login replication password 'of-reader';
+		grant select on items, others to reader;
+		create publication `+syncSlot+` for table items, others`)
+	s.StartSync(s.pg.URLOf("reader", "of-reader"), s.DictFile("b.yaml", `
+- {bundle: b, name: endless, source: {query: "select id, pg_sleep(3600)::text as slept from others", key: [id]}}
+- {bundle: b, name: items, source: {table: items}}`))
+	s.awaitSQL(`select count(*) = 1 from pg_stat_activity where wait_event = 'PgSleep'`)
+
+	s.pg.Exec(`alter table items drop constraint items_pkey`)
+	causes := s.awaitSourceProblems("source_failing", "source_failing")
+	require.Contains(t, causes, "its updates and deletes fail")
+	require.Contains(t, causes, "DROP TABLE ONLY public.items")
+
+	s.pg.Exec(`alter publication ` + syncSlot + ` owner to reader`)
+	s.awaitSQL(`select count(*) = 1 from pg_publication_rel`)
+	s.pg.Exec(`update items set name = 'works again'`)
+}

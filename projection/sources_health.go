@@ -37,7 +37,8 @@ func sourceProblems(s wire.SourceStatus) (problems []wire.Problem) {
 	case !s.Running && s.Mode != wire.SyncOnce:
 		cause := "the sync of " + s.Origin + " has stopped"
 		if s.Slot != "" {
-			cause += ", and its slot keeps PostgreSQL from removing WAL"
+			cause += ", and its slot keeps PostgreSQL from removing WAL; " +
+				"a published table that loses its primary key meanwhile refuses updates"
 		}
 		problems = append(problems, wire.Problem{Code: "source_stopped", Cause: cause, Remedy: startOrRemove})
 	case s.Error != "":

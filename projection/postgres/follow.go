@@ -89,8 +89,7 @@ func (s *session) prepareReplication(ctx context.Context, replication *pgconn.Pg
 func (s *session) tablesToPublish(published map[uint32]table) map[uint32]table {
 	tables := map[uint32]table{}
 	if s.faults() != nil {
-		maps.Copy(tables, published)
-		maps.DeleteFunc(tables, func(_ uint32, t table) bool { return !t.HasIdentity })
+		tables = withIdentity(published)
 	}
 	for _, d := range s.dictionaries {
 		if d.source != nil {

@@ -91,6 +91,31 @@ func publish(ctx context.Context, conn *pgx.Conn, name string, published, wanted
 	return alter(ctx, conn, statements...)
 }
 
+var errUpdatesFail = errors.New("a published table has lost its replica identity, so its updates and deletes fail")
+
+// unpublishUnidentified takes the tables that have lost their replica identity out of a publication, since
+// PostgreSQL refuses the application's updates and deletes while they are in it.
+func unpublishUnidentified(ctx context.Context, conn *pgx.Conn, name string) error {
+	published, err := publishedTables(ctx, conn, name)
+	if err != nil || published == nil {
+		return err
+	}
+	if err := publish(ctx, conn, name, published, withIdentity(published)); err != nil {
+		return fmt.Errorf("%w: %w", errUpdatesFail, err)
+	}
+	return nil
+}
+
+func withIdentity(tables map[uint32]table) map[uint32]table {
+	identified := map[uint32]table{}
+	for oid, t := range tables {
+		if t.HasIdentity {
+			identified[oid] = t
+		}
+	}
+	return identified
+}
+
 // tableList names the tables that are not among the exceptions.
 func tableList(tables, except map[uint32]table) string {
 	var names []string

@@ -1,7 +1,9 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -14,7 +16,8 @@ import (
 const reportEvery = 2 * time.Second
 
 // A reporter tells the worker how the sync is doing. It has a goroutine and a connection of its own,
-// so it goes on during a long snapshot and while every session fails.
+// so it goes on during a long snapshot and while every session fails. For that reason it also keeps the
+// publication from harming the application.
 type reporter struct {
 	config       Config
 	slot, origin string
@@ -26,8 +29,10 @@ type reporter struct {
 	inCharge bool
 	sources  map[*dictionary]*sourceState
 	failure  error
-	slotNow  slotState
-	stopped  bool
+	// harm says why a table whose updates fail cannot be taken out of the publication.
+	harm    error
+	slotNow slotState
+	stopped bool
 }
 
 type sourceState struct {
@@ -47,10 +52,7 @@ func newReporter(config Config, slot string, dictionaries []*dictionary) *report
 
 // takeOver learns from the worker how far the last sync of this name had come.
 func (r *reporter) takeOver(reported []wire.SourceStatus, dictionaries []*dictionary) {
-	r.mu.Lock()
-	inCharge := r.inCharge
-	r.mu.Unlock()
-	if inCharge {
+	if r.isInCharge() {
 		return
 	}
 	for _, d := range dictionaries {
@@ -118,21 +120,21 @@ func (r *reporter) allFallBehind() {
 func (r *reporter) run(ctx context.Context) {
 	var conn *pgx.Conn
 	for retry.Pause(ctx, reportEvery) == nil {
-		conn = r.measureSlot(ctx, conn)
+		conn = r.inspect(ctx, conn)
 		_ = r.send(ctx) // The worker takes silence for a problem.
 	}
 	last, cancel := context.WithTimeout(context.Background(), reportEvery)
 	defer cancel()
-	if conn = r.measureSlot(last, conn); conn != nil {
+	if conn = r.inspect(last, conn); conn != nil {
 		hangUp(conn)
 	}
 	r.change(func() { r.stopped = true })
 	_ = r.send(last)
 }
 
-// measureSlot returns the connection to use next time, if it has one that works. It measures in every
-// mode, since a slot that an earlier sync left holds WAL all the same.
-func (r *reporter) measureSlot(ctx context.Context, conn *pgx.Conn) *pgx.Conn {
+// inspect returns the connection to use next time, if it has one that works. It measures the slot in
+// every mode, since one that an earlier sync left holds WAL all the same.
+func (r *reporter) inspect(ctx context.Context, conn *pgx.Conn) *pgx.Conn {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var err error
@@ -145,7 +147,20 @@ func (r *reporter) measureSlot(ctx context.Context, conn *pgx.Conn) *pgx.Conn {
 		hangUp(conn)
 		return nil
 	}
+	if r.isInCharge() && r.config.mode() == wire.SyncFollow {
+		harm := unpublishUnidentified(ctx, conn, r.slot)
+		if !errors.Is(harm, errUpdatesFail) {
+			harm = nil // The session meets any other fault by itself.
+		}
+		r.change(func() { r.harm = harm })
+	}
 	return conn
+}
+
+func (r *reporter) isInCharge() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.inCharge
 }
 
 func (r *reporter) readSlot(ctx context.Context, conn *pgx.Conn) error {
@@ -179,8 +194,8 @@ func (r *reporter) report() (wire.SourceReport, bool) {
 		if !s.behindSince.IsZero() {
 			status.LagMs = time.Since(s.behindSince).Milliseconds()
 		}
-		if r.failure != nil {
-			status.Error = r.failure.Error()
+		if failure := cmp.Or(r.harm, r.failure); failure != nil {
+			status.Error = failure.Error()
 		}
 		report.Sources = append(report.Sources, status)
 	}
