@@ -208,11 +208,24 @@ func (b *Bus) EmbeddedURL() string {
 	return b.embedded.current.Load().ClientURL()
 }
 
-// Close sends what is buffered, disconnects and stops the embedded server.
+// Overran reports whether the embedded server has dropped messages for a stream since the last call, because
+// they came faster than it could store them. An outside server tells only its own log.
+func (b *Bus) Overran(stream string) bool {
+	if b.embedded == nil {
+		return false
+	}
+	_, overran := b.embedded.overrun.LoadAndDelete(stream)
+	return overran
+}
+
+// Close sends what is buffered, disconnects and stops the embedded server, once that has stored what it accepted.
 func (b *Bus) Close() {
 	if b.Conn != nil {
 		if b.Conn.IsConnected() {
 			_ = b.Conn.FlushTimeout(time.Second)
+		}
+		if own, err := b.Conn.GetClientID(); err == nil && b.embedded != nil {
+			b.embedded.drain(own)
 		}
 		b.Conn.Close()
 	}

@@ -6,8 +6,10 @@ import (
 	"math"
 	"net"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,14 +19,20 @@ import (
 	"github.com/rp-dag/rp-dag/internal/disk"
 )
 
-// startTimeout allows for recovering large streams after a crash.
-const startTimeout = 10 * time.Minute
+const (
+	// startTimeout allows for recovering large streams after a crash.
+	startTimeout = 10 * time.Minute
+	// drainTimeout is how long a stopping server may take to store the messages that it has accepted.
+	drainTimeout = 15 * time.Second
+)
 
 // embedded is the NATS server inside the worker.
 type embedded struct {
 	options *server.Options
 	log     zerolog.Logger
 	current atomic.Pointer[server.Server]
+	// overrun has the names of the streams for which the server has dropped messages.
+	overrun sync.Map
 }
 
 func startEmbedded(config Config, log zerolog.Logger) (*embedded, error) {
@@ -84,6 +92,8 @@ func embeddedOptions(config Config) (*server.Options, error) {
 		// By default the limit is a share of the space that is free at start, and streams that once
 		// fitted would not be opened again on a fuller disk.
 		JetStreamMaxStore: math.MaxInt64 / 2,
+		// The server would end its lame duck mode by itself after this.
+		LameDuckGracePeriod: 2 * drainTimeout,
 	}
 	if applied, _ := apply(client); applied.Nkey != "" {
 		options.Nkeys = []*server.NkeyUser{{Nkey: applied.Nkey}}
@@ -99,7 +109,7 @@ func (e *embedded) start() error {
 	if err != nil {
 		return err
 	}
-	logger := &serverLogger{log: e.log, fatal: make(chan error, 1)}
+	logger := &serverLogger{log: e.log, overrun: &e.overrun, fatal: make(chan error, 1)}
 	s.SetLogger(logger, false, false)
 	s.Start()
 	for deadline := time.Now().Add(startTimeout); err == nil; {
@@ -144,6 +154,36 @@ func (e *embedded) revive() error {
 	return e.start()
 }
 
+// drain turns away all clients but one, and waits until the streams have stored what the server took from them.
+// A message waits in memory for its turn to be synced, and a shutdown would drop it. The client that stays keeps
+// the server from shutting down by itself.
+func (e *embedded) drain(stays uint64) {
+	run := e.current.Load()
+	deadline := time.Now().Add(drainTimeout)
+	await := func(done func() bool) bool {
+		for !done() && run.Running() && time.Now().Before(deadline) {
+			time.Sleep(time.Millisecond)
+		}
+		return done()
+	}
+	// Only this mode closes the port, so that a client which reconnects at once keeps what it has buffered.
+	go run.LameDuckShutdown()
+	await(func() bool { return run.Addr() == nil })
+	clients, err := run.Connz(&server.ConnzOptions{Limit: server.DEFAULT_MAX_CONNECTIONS})
+	if err == nil {
+		for _, client := range clients.Conns {
+			if client.Cid != stays {
+				_ = run.DisconnectClientByID(client.Cid) // It fails for one that has left.
+			}
+		}
+	}
+	// A stream's queue is named "[ACC:…] stream '…' messages", and is listed only while it is not empty.
+	stored := func() bool { return len(*run.Ipqueuesz(&server.IpqueueszOptions{Filter: "' messages"})) == 0 }
+	if !await(stored) {
+		e.log.Error().Msg("the embedded NATS stops with messages that it has not stored; those that awaited no answer are lost")
+	}
+}
+
 func (e *embedded) stop() {
 	run := e.current.Load()
 	run.Shutdown()
@@ -152,16 +192,24 @@ func (e *embedded) stop() {
 
 // serverLogger passes on the server's warnings, and catches the fatal error that Start does not return.
 type serverLogger struct {
-	log   zerolog.Logger
-	fatal chan error
+	log     zerolog.Logger
+	overrun *sync.Map
+	fatal   chan error
 }
+
+// overrunWarning is the only sign that a stream has dropped a message which awaits no answer.
+var overrunWarning = regexp.MustCompile(`excessive stream ingest rate on '[^']*' > '([^']*)'`)
 
 func (l *serverLogger) Noticef(format string, v ...any) {
 	l.log.Debug().Msgf(format, v...)
 }
 
 func (l *serverLogger) Warnf(format string, v ...any) {
-	l.log.Warn().Msgf(format, v...)
+	text := fmt.Sprintf(format, v...)
+	if match := overrunWarning.FindStringSubmatch(text); match != nil {
+		l.overrun.Store(match[1], true)
+	}
+	l.log.Warn().Msg(text)
 }
 
 func (l *serverLogger) Errorf(format string, v ...any) { l.log.Error().Msgf(format, v...) }
