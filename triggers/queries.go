@@ -184,6 +184,9 @@ func (s *Service) History(ctx context.Context, req wire.HistoryRequest) (page wi
 func (s *Service) annotated(t wire.Trigger) wire.Trigger {
 	t.UnknownScript = s.isUnknown(t.Script)
 	s.Firings.Annotate(&t)
+	if s.isUnheard(t) {
+		t.Problem = "no runtime is connected, so its events are missed"
+	}
 	if t.Schedule == "" || !t.Enabled {
 		return t
 	}

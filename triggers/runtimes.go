@@ -14,12 +14,15 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
+	"github.com/rp-dag/rp-dag/triggers/firing"
 )
 
 const (
 	// runtimeSilence is when a runtime is taken for gone. It fetches every 30 s.
 	runtimeSilence = 75 * time.Second
-	maxRuntimes    = 1000
+	// restartGrace lets the last runtime restart without a problem showing.
+	restartGrace = 10 * time.Second
+	maxRuntimes  = 1000
 	// countFiringsSeen is 1 once a runtime has said that it takes firings.
 	countFiringsSeen = "runtimes.firings-seen"
 )
@@ -30,13 +33,20 @@ type runtimes struct {
 
 	mu      sync.Mutex
 	reports map[runtimeID]wire.Runtime
+	// presumedUntil is how long some runtime may listen that reports lacks: one that does not say who it is, has
+	// not fetched since the worker started, or restarts.
+	presumedUntil time.Time
 }
 
 type runtimeID struct{ name, instance string }
 
 func (s *Service) noteRuntime(report *wire.RuntimeReport) {
 	if report == nil {
+		s.runtimes.presume(runtimeSilence)
 		return
+	}
+	if report.Leaving {
+		s.runtimes.presume(restartGrace)
 	}
 	s.runtimes.note(*report)
 	if !report.Firings || s.runtimes.firingsSeen.Swap(true) {
@@ -67,6 +77,23 @@ func (r *runtimes) note(report wire.RuntimeReport) {
 	}
 }
 
+func (r *runtimes) presume(d time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if until := time.Now().Add(d); until.After(r.presumedUntil) {
+		r.presumedUntil = until
+	}
+}
+
+func (r *runtimes) allGone() bool {
+	if len(r.connected()) > 0 {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Now().After(r.presumedUntil)
+}
+
 // connected forgets the runtimes that have fallen silent, and returns the others by name.
 func (r *runtimes) connected() []wire.Runtime {
 	r.mu.Lock()
@@ -87,8 +114,29 @@ func (s *Service) ListRuntimes(_ context.Context, paging wire.Paging) (wire.Runt
 	return wire.RuntimeList{Page: page, Revision: s.current.Load().revision}, err
 }
 
-// RuntimeProblems is a health.Check that names a runtime which cannot serve some trigger.
+// isUnheard reports whether a trigger misses its events for want of a runtime.
+func (s *Service) isUnheard(t wire.Trigger) bool {
+	return t.Enabled && !t.Durable && s.runtimes.allGone()
+}
+
+// RuntimeProblems is a health.Check that names a runtime which cannot serve some trigger, or a best-effort trigger
+// that has no runtime.
 func (s *Service) RuntimeProblems() []wire.Problem {
+	if s.runtimes.allGone() {
+		var unheard []string
+		for _, t := range s.current.Load().triggers {
+			if s.isUnheard(t) {
+				unheard = append(unheard, t.ID)
+			}
+		}
+		if len(unheard) > 0 {
+			return []wire.Problem{{
+				Part: wire.PartTriggers, Code: "triggers_unheard",
+				Cause:  "no runtime is connected, so the events of " + firing.NameTriggers(unheard) + " are missed",
+				Remedy: "Start a runtime. 'rp-dag triggers convert' makes a trigger durable, so that its events wait for one.",
+			}}
+		}
+	}
 	for _, runtime := range s.runtimes.connected() {
 		if len(runtime.Failures) > 0 {
 			failure := runtime.Failures[0]

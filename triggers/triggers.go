@@ -70,6 +70,7 @@ func New(config Config) *Service {
 		Timing: config.Timing, Store: config.Store, Triggers: storedTriggers{}, Bus: config.Bus, Log: config.Log, Mask: config.Mask,
 		NewConsumer: config.NewConsumer, Owner: config.Owner, Announce: s.Announce, RuntimeTakesFirings: s.runtimes.anyTakesFirings,
 	})
+	s.runtimes.presume(runtimeSilence)
 	s.current.Store(&set{})
 	s.unreadable = config.Store.View(func(tx *bolt.Tx) error {
 		s.current.Store(readSet(tx))

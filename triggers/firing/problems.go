@@ -37,7 +37,8 @@ func (e *Engine) Problems() (problems []wire.Problem) {
 	if latest := e.capture.loss.Load(); latest != nil && time.Since(latest.At) < lossShownFor {
 		problems = append(problems, wire.Problem{
 			Part: wire.PartTriggers, Code: "events_missed", Cause: latest.Cause, Since: latest.At,
-			Remedy: "Publish those events again, and let the stream keep messages for longer than the worker may be away.",
+			Remedy: "Publish those events again. Let a stream keep messages for longer than the worker may be away, " +
+				"and send large bursts to a stream of yours, awaiting its answers.",
 		})
 	}
 	untaken := wire.Problem{
@@ -58,17 +59,18 @@ func (e *Engine) Problems() (problems []wire.Problem) {
 		}
 	}
 	if len(untakenIDs) > 0 {
-		untaken.Cause = "no runtime takes the firings of " + nameTriggers(untakenIDs)
+		untaken.Cause = "no runtime takes the firings of " + NameTriggers(untakenIDs)
 		problems = append(problems, untaken)
 	}
 	if len(failedIDs) > 0 {
-		failures.Cause = "firings of " + nameTriggers(failedIDs) + " have failed"
+		failures.Cause = "firings of " + NameTriggers(failedIDs) + " have failed"
 		problems = append(problems, failures)
 	}
 	return problems
 }
 
-func nameTriggers(ids []string) string {
+// NameTriggers names a few of some triggers in a sentence. It may reorder ids.
+func NameTriggers(ids []string) string {
 	if len(ids) == 1 {
 		return "the trigger " + ids[0]
 	}
