@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"iter"
+	"slices"
 	"strings"
 
 	bolt "go.etcd.io/bbolt"
@@ -114,6 +115,28 @@ func rowsBefore(tx *bolt.Tx, id string) iter.Seq[*row] {
 			r.key, r.value, r.phase = key, value, phase(value[0])
 			r.sequence, r.size, r.trigger, r.queue = d.number(), int(d.number()), name(&d), name(&d)
 			if !d.short && !yield(&r) {
+				return
+			}
+		}
+	}
+}
+
+// failedRows yields the sound records that have failed, newest first, and reads no others.
+func failedRows(tx *bolt.Tx) iter.Seq[*row] {
+	return func(yield func(*row) bool) {
+		var ids []string
+		c := store.BucketOf(tx, openBucket).KeyCursor()
+		for key, _ := c.Seek([]byte{byte(failed)}); key != nil && phase(key[0]) == failed; key, _ = c.Next() {
+			_, _, id := splitOpenKey(key)
+			ids = append(ids, id)
+		}
+		slices.Sort(ids)
+		records := store.BucketOf(tx, recordsBucket).Cursor()
+		for _, id := range slices.Backward(ids) {
+			key := []byte(id)
+			value, _ := records.Lookup(key)
+			r, err := decodeRecord(key, value)
+			if err == nil && !yield(&row{*r, key, value}) {
 				return
 			}
 		}

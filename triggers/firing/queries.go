@@ -12,6 +12,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // maxShownBody is how much of a body a reply holds, so that it fits a message also in base64.
@@ -103,29 +104,50 @@ func (e *Engine) List(ctx context.Context, req wire.FiringListRequest) (list wir
 	if err != nil {
 		return list, err
 	}
-	list.Items = []wire.Firing{}
 	err = e.config.Store.View(func(tx *bolt.Tx) error {
 		s.rules = e.rulesAt(tx, endOfTime)
-		for r := range rowsBefore(tx, "") {
-			if req.Trigger != "" && r.trigger != req.Trigger || req.State != "" && s.stateOf(&r.record) != req.State {
-				continue
-			}
-			list.TotalCount++
-			switch {
-			case req.Cursor != "" && string(r.key) >= req.Cursor:
-			case len(list.Items) < limit:
-				whole, err := decodeRecord(r.key, r.value)
-				if err != nil {
-					return err
-				}
-				list.Items = append(list.Items, s.describe(whole))
-			case limit > 0:
-				list.NextCursor = list.Items[limit-1].ID
-			}
-		}
-		return ctx.Err()
+		list, err = s.list(ctx, tx, req, limit)
+		return err
 	})
 	return list, err
+}
+
+// list reads every record only to count those of a trigger or a state, which no index has. The state of most is
+// known to NATS alone, and an index by trigger would cost each firing a further write.
+func (s states) list(ctx context.Context, tx *bolt.Tx, req wire.FiringListRequest, limit int) (wire.FiringList, error) {
+	var list wire.FiringList
+	list.Items = []wire.Firing{}
+	rows, unfiltered := rowsBefore(tx, ""), req.Trigger == "" && req.State == ""
+	switch {
+	case unfiltered:
+		rows = rowsBefore(tx, req.Cursor)
+	case req.State == wire.FiringFailed:
+		rows = failedRows(tx)
+	}
+	for r := range rows {
+		if req.Trigger != "" && r.trigger != req.Trigger || req.State != "" && s.stateOf(&r.record) != req.State {
+			continue
+		}
+		list.TotalCount++
+		switch {
+		case req.Cursor != "" && string(r.key) >= req.Cursor:
+		case len(list.Items) < limit:
+			whole, err := decodeRecord(r.key, r.value)
+			if err != nil {
+				return list, err
+			}
+			list.Items = append(list.Items, s.describe(whole))
+		case limit > 0:
+			list.NextCursor = list.Items[limit-1].ID
+		}
+		if unfiltered && list.TotalCount > limit {
+			break
+		}
+	}
+	if unfiltered {
+		list.TotalCount = store.BucketOf(tx, recordsBucket).Len()
+	}
+	return list, ctx.Err()
 }
 
 // Get answers wire.GetFiring.

@@ -71,6 +71,39 @@ func TestTrimmingSparesWhatIsUnfinishedOrRare(t *testing.T) {
 	})
 }
 
+func TestEachFilterPagesThroughItsFiringsNewestFirst(t *testing.T) {
+	triggers := []wire.Trigger{{ID: "a"}, {ID: "b"}}
+	e := newStoredEngine(t, triggers...)
+	want := map[[2]string][]string{}
+	require.NoError(t, e.config.Store.Update(func(tx *bolt.Tx) error {
+		for i := 31; i > 0; i-- {
+			trigger, state := triggers[i%2], []string{wire.FiringFailed, wire.FiringWaiting, wire.FiringDone}[i%3]
+			r := newRecord(trigger.ID, QueueName(trigger), time.Unix(int64(i), 0), "", event{})
+			r.phase = []phase{failed, due, done}[i%3]
+			require.NoError(t, e.putRecords(tx, r))
+			for _, filter := range [][2]string{{}, {trigger.ID, ""}, {"", state}, {trigger.ID, state}} {
+				want[filter] = append(want[filter], r.id)
+			}
+		}
+		return nil
+	}))
+	for filter, ids := range want {
+		var got []string
+		req := wire.FiringListRequest{Trigger: filter[0], State: filter[1], Limit: new(2)}
+		for len(got) == 0 || req.Cursor != "" {
+			page, err := e.List(t.Context(), req)
+			require.NoError(t, err)
+			require.Equal(t, len(ids), page.TotalCount, filter)
+			require.NotEmpty(t, page.Items, filter)
+			for _, firing := range page.Items {
+				got = append(got, firing.ID)
+			}
+			req.Cursor = page.NextCursor
+		}
+		require.Equal(t, ids, got, filter)
+	}
+}
+
 // The scheduler is made anew at each tick of the fake clock, as after a restart.
 func TestAScheduledTimeFiresOnceThroughRestartsAndAClockChange(t *testing.T) {
 	start := time.Date(2027, 10, 30, 23, 0, 0, 0, time.UTC)
