@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -76,9 +77,30 @@ func TestAUsersStreamTakesACapturedSubjectOver(t *testing.T) {
 	emit(r, "order.paid.1", "1")
 	expectBodies(t, fired, "1")
 	rig.Send(r, wire.ReleaseSubject, wire.SubjectRelease{Subject: "order.>"})
-	rig.Surely(r.JS.CreateStream(r.Ctx(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"order.>"}}))
-	r.Publish("order.paid.2", "2")
-	expectBodies(t, fired, "2")
+	emit(r, "order.paid.2", "in no stream")
+	expectBodies(t, fired, "in no stream")
+	emit(r, "order.paid.3", "just before")
+	orders := rig.Surely(r.JS.CreateStream(r.Ctx(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"order.>"}}))
+	expectBodies(t, fired, "just before")
+
+	r.Poll(time.Millisecond, func() bool { return rig.Surely(orders.Info(r.Ctx())).State.Consumers > 0 })
+	// Its outcome follows a later round than the one that ended the handover.
+	r.AddDurable("other", "other", wire.Durability{})
+	r.Publish("order.paid.4", "4")
+	r.Publish("order.paid.5", "5")
+	expectBodies(t, fired, "4", "5")
+	r.AwaitFirings("paid", "", 5)
+	require.Empty(t, rig.Ask(r, wire.GetStatus, wire.Empty{}).Problems)
+}
+
+func TestAStopInTheMiddleOfAHandoverIsAProblem(t *testing.T) {
+	t.Parallel()
+	r := startOnOutsideNATS(t)
+	r.AddDurable("paid", "order.paid", wire.Durability{})
+	rig.Send(r, wire.ReleaseSubject, wire.SubjectRelease{Subject: "order.>"})
+	r.Stop()
+	r.Start()
+	require.Contains(t, r.AwaitTriggerProblem("events_missed").Cause, "released subject")
 }
 
 func TestEventsThatExpireUnreadAreAProblem(t *testing.T) {

@@ -84,7 +84,7 @@ func (e *Engine) arrangeCapture(ctx context.Context, current *rules, faults map[
 		return nil
 	})
 	wanted := current.currentTopics()
-	if err != nil || len(known)+len(wanted) == 0 {
+	if err != nil || len(known)+len(wanted) == 0 && !e.handover.isActive() {
 		return err
 	}
 	streams, err := e.listStreams(ctx)
@@ -94,7 +94,16 @@ func (e *Engine) arrangeCapture(ctx context.Context, current *rules, faults map[
 	if err := e.forgetVanished(ctx, known, streams); err != nil {
 		return err
 	}
+	if e.handover.isActive() {
+		// A new stream stores nothing until it has a leader, so it has not taken over yet.
+		maps.DeleteFunc(streams, func(name string, info *jetstream.StreamInfo) bool {
+			return !slices.Contains(known, name) && bus.CheckLeader(info) != nil && time.Since(info.Created) < releaseTime
+		})
+	}
 	p := newPlan(wanted, streams, e.capture.releasedNow())
+	if err := e.hearReleased(p); err != nil {
+		return err
+	}
 	if err := e.captureOwn(ctx, p.own.Patterns(), streams); err != nil {
 		return err
 	}
@@ -103,7 +112,7 @@ func (e *Engine) arrangeCapture(ctx context.Context, current *rules, faults map[
 	for _, r := range current.durable {
 		t := r.current()
 		stream := p.streamOf[t.Topic]
-		if reason := p.refused[t.Topic]; reason != "" {
+		if reason := p.refused[t.Topic]; reason != "" && !p.unstored.Has(t.Topic) {
 			faults[t.ID] = fmt.Sprintf("the events on %s cannot be kept: %s", t.Topic, reason)
 		}
 		if since, seen := needed[stream]; stream != "" && (!seen || t.ActiveSince.Before(since)) {
@@ -114,7 +123,9 @@ func (e *Engine) arrangeCapture(ctx context.Context, current *rules, faults map[
 	if err != nil {
 		return err
 	}
-	return e.arrangeReaders(ctx, sources, needed, streams)
+	// A stream with interest retention takes a topic over only once it has its reader.
+	err = e.arrangeReaders(ctx, sources, needed, streams)
+	return errors.Join(err, e.fireHeard(ctx, p, current))
 }
 
 // forgetVanished drops the sources whose streams are gone. A cluster also leaves out of its list a stream that is
@@ -220,6 +231,10 @@ func (e *Engine) arrangeReaders(
 		if r == nil || r.outdated.Load() || !r.hears(current) {
 			e.stopReader(name)
 			r = e.startReader(ctx, name, s, filterFor(name, current))
+		}
+		if e.config.Bus.Overran(name) {
+			cause := fmt.Sprintf("messages came faster than the stream %s could store them, and NATS dropped some", name)
+			err = errors.Join(err, e.recordLoss(cause))
 		}
 		info := streams[name]
 		if info.Config.Retention == jetstream.InterestPolicy {

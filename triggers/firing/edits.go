@@ -98,6 +98,9 @@ func (e *Engine) arrange(ctx context.Context) (time.Duration, error) {
 		e.scheduleNow.send()
 		e.trackNow.send()
 	}
+	if e.handover.isActive() {
+		return handoverPause, errors.Join(captureErr, consumersErr)
+	}
 	// A round takes longer as the triggers grow in number.
 	return max(2*time.Second, time.Duration(len(current.durable))*2*time.Millisecond), errors.Join(captureErr, consumersErr)
 }

@@ -90,6 +90,7 @@ type Engine struct {
 
 	edits    edits
 	capture  capture
+	handover handover
 	queue    queueStream
 	tracking tracker
 	// consumers belongs to arrange's goroutine. It is nil when they must be listed again.
@@ -104,10 +105,8 @@ type Engine struct {
 	untrimmed atomic.Int64
 	metrics   counters
 
-	arrangeNow, trackNow, dispatchNow, scheduleNow signal
-	arranging, dispatching, scheduling, observing  *health.Monitor
-	eraseNow                                       signal
-	trimming, erasing                              *health.Monitor
+	arrangeNow, trackNow, dispatchNow, scheduleNow, eraseNow         signal
+	arranging, dispatching, scheduling, observing, trimming, erasing *health.Monitor
 }
 
 // New returns an Engine that does nothing until Run.
@@ -115,12 +114,11 @@ func New(config Config) *Engine {
 	config.AckWait, config.FirstPause = cmp.Or(config.AckWait, DefaultAckWait), cmp.Or(config.FirstPause, DefaultFirstPause)
 	e := &Engine{
 		config: config, metrics: newCounters(),
-		arrangeNow: newSignal(), trackNow: newSignal(), dispatchNow: newSignal(), scheduleNow: newSignal(),
+		arrangeNow: newSignal(), trackNow: newSignal(), dispatchNow: newSignal(), scheduleNow: newSignal(), eraseNow: newSignal(),
 		arranging:   health.NewMonitor(config.Log, "setting up durable triggers"),
 		dispatching: health.NewMonitor(config.Log, "publishing firings"),
 		scheduling:  health.NewMonitor(config.Log, "firing schedules"),
 		observing:   health.NewMonitor(config.Log, "following firings"),
-		eraseNow:    newSignal(),
 		erasing:     health.NewMonitor(config.Log, "taking erased firings out of the streams"),
 		trimming:    health.NewMonitor(config.Log, "removing old firings"),
 	}
@@ -137,6 +135,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	e.capture.running = group
 	defer e.tracking.unsubscribe()
+	defer e.abandonHandover()
 	for _, t := range []task{
 		{e.arrange, e.arrangeNow, e.arranging},
 		{e.whenUsed(e.track), e.trackNow, e.observing},

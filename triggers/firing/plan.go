@@ -2,6 +2,7 @@ package firing
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,6 +18,8 @@ type plan struct {
 	refused  map[string]string
 	// own is what DAG_EVENTS captures.
 	own topics.Cover
+	// unstored has the topics that are refused only because they have been released.
+	unstored topics.Cover
 
 	taken    topics.Index[streamSubject]
 	released []string
@@ -61,6 +64,10 @@ func (p *plan) place(topic string) (stream, refusal string) {
 	}
 	subject := p.own.Needs(topic)
 	refusal = p.whyNotOwn(subject)
+	if refusal == "" && p.isReleased(subject) {
+		p.unstored.Add(topic)
+		refusal = "it has been released, and no stream has taken it over yet"
+	}
 	if refusal == "" {
 		p.own.Add(subject)
 		return wire.StreamEvents, ""
@@ -98,10 +105,19 @@ func (p *plan) whyNotOwn(subject string) string {
 		return fmt.Sprintf("the stream %s holds only a part of it, %s, and streams may not overlap; narrow the topic or widen that stream",
 			first.stream.Name, first.subject)
 	}
-	for _, released := range p.released {
-		if topics.Overlap(subject, released) {
-			return released + " has been released, and no stream has taken it over yet"
+	return ""
+}
+
+func (p *plan) isReleased(subject string) bool {
+	return slices.ContainsFunc(p.released, func(released string) bool { return topics.Overlap(subject, released) })
+}
+
+// stores reports whether an event goes to a stream that is read.
+func (p *plan) stores(subject string) bool {
+	for topic := range p.streamOf {
+		if wire.TopicMatches(topic, subject) {
+			return true
 		}
 	}
-	return ""
+	return p.own.Has(subject)
 }

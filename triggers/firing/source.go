@@ -85,3 +85,8 @@ func (e *Engine) noteLoss(tx *bolt.Tx, cause string) error {
 	})
 	return putJSON(tx, stateBucket, lossKey, latest)
 }
+
+// recordLoss is noteLoss in a transaction of its own.
+func (e *Engine) recordLoss(cause string) error {
+	return e.config.Store.Update(func(tx *bolt.Tx) error { return e.noteLoss(tx, cause) })
+}

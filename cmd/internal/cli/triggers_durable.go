@@ -190,8 +190,8 @@ func newTriggersReleaseCommand(a *app) *cobra.Command {
 		Use:   "release SUBJECT",
 		Short: strings.TrimSuffix(wire.ReleaseSubject.Doc, "."),
 		Long: `Streams may not overlap, so NATS refuses a stream of yours on a subject that the worker captures.
-This frees the subject for a minute. Make your stream straight away: the worker then reads from it,
-and events that are published in between fire nothing.`,
+This frees the subject for a minute, in which you make your stream. The worker subscribes to the topics
+until it can read from that, so an event that comes just as the subject changes hands may fire twice.`,
 		Example: "  rp-dag triggers release 'order.>' && nats stream add ORDERS --subjects 'order.>' --defaults",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
