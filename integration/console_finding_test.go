@@ -110,7 +110,7 @@ func TestConsoleSaysWhatValkeyLacks(t *testing.T) {
 		require.NotContains(t, found, " X ")
 	}
 	rest := rig.Ask(r, wire.ListRecords, wire.ListRecordsRequest{Bundle: "space", Dictionary: "types", Search: "operational", After: "OP"})
-	require.Equal(t, []int{0, 1}, []int{len(rest.Items), rest.TotalCount})
+	require.Empty(t, rest.Items)
 	requireTexts(t, pageText(r, 200, craft+"&key=ISS"), "dict:space:craft:en:ISS")
 	requireTexts(t, pageText(r, 200, craft+"&tab=misses"), "No misses")
 

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"testing"
@@ -61,4 +62,33 @@ func TestDictRevertOutlivesAKillAndARebuild(t *testing.T) {
 	require.Equal(t, before, history())
 	require.Equal(t, []string{"craft:c000001"}, p.List("SMEMBERS", "fk:space:countries:DE"))
 	require.Len(t, p.List("SMEMBERS", "fk:space:countries:RU"), records-1)
+}
+
+func TestDictListsOfManyPagesHaveEachItemOnce(t *testing.T) {
+	t.Parallel()
+	const records = 1100
+	p := rig.DictRig{Rig: rig.Start(t)}
+	p.Define(`"name":"d","projection":true,"locales":["en"],` +
+		`"schema":{"properties":{"to":{"type":"array","x-references":"absent","x-resolve-label":true}}}`)
+	var changes, keys, misses []string
+	for i := range records {
+		key := fmt.Sprintf("k%04d", i)
+		changes, keys = append(changes, rig.DictPut(key, `{"name":"red","to":["a","b","c"]}`)), append(keys, key)
+		misses = append(misses, key+"a", key+"b", key+"c")
+	}
+	p.Apply("d", changes...)
+	p.Settle()
+
+	var found wire.Page[wire.Miss]
+	list := func(args ...string) (items []string) {
+		require.NoError(t, json.Unmarshal([]byte(p.MustCLI(append(args, "--limit=0", "--offset=2", "--json")...)), &found))
+		for _, item := range found.Items {
+			items = append(items, item.Key+item.Value)
+		}
+		return items
+	}
+	require.Equal(t, keys[2:], list("dict", "list", "d", "--search=red"))
+	require.Equal(t, records, found.TotalCount)
+	require.Equal(t, misses[2:], list("dict", "misses", "d"))
+	require.Equal(t, len(misses), found.TotalCount)
 }

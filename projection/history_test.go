@@ -320,3 +320,18 @@ func TestAChangeForOtherDataThanIsStoredFails(t *testing.T) {
 	}, outcome.Failed)
 	require.Equal(t, map[string]string{"created": theirs, "edited": theirs, "new": mine, "same": mine, "untouched": mine}, h.stored("d"))
 }
+
+func TestAChangeThatWritesOneKeyManyTimesShowsEachStep(t *testing.T) {
+	t.Parallel()
+	h := withTable(t)
+	h.as("ticks", put("a", `{"n":1}`), put("a", `{"n":2}`), put("b", `{}`))
+	h.as("other", put("a", `{"n":3}`))
+	h.as("ticks", put("a", `{"n":4}`), remove("a"))
+	all := []string{`ticks a >{"n":1}`, `ticks a {"n":1}>{"n":2}`, `ticks b >{}`, `ticks a {"n":3}>{"n":4}`, `ticks a {"n":4}>`}
+	for offset := range all {
+		for limit := 1; offset+limit <= len(all); limit++ {
+			req := wire.RecordHistoryRequest{Change: "ticks", Paging: wire.Paging{Offset: offset, Limit: &limit}}
+			require.Equal(t, all[offset:offset+limit], h.revisions(req))
+		}
+	}
+}

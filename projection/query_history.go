@@ -101,24 +101,33 @@ func (h *history) listChange(ctx context.Context, id string, skip int, page *rev
 		return err
 	}
 	page.TotalCount = int(c.revisions)
+	dataAfter := map[revisionID]string{}
 	for r := range h.forward(revisionID{c.number, min(int64(skip), c.revisions)}, c.number) {
 		if page.full() || ctx.Err() != nil {
 			break
 		}
-		page.add(c, r, h.dataAfter(r))
+		if _, known := dataAfter[r.id]; !known {
+			h.findDataAfter(r, page.limit, dataAfter)
+		}
+		page.add(c, r, dataAfter[r.id])
 	}
 	return ctx.Err()
 }
 
-func (h *history) dataAfter(wanted revision) string {
-	after, latest := h.current(wanted.key)
+// findDataAfter notes the data that a revision left. On its way back from the key's latest revision it does the
+// same for those that can be on the same page, so a key that one change wrote many times is walked only once.
+func (h *history) findDataAfter(first revision, pageSize int, found map[revisionID]string) {
+	found[first.id] = unknownData
+	after, latest := h.current(first.key)
 	for r := range h.back(latest) {
-		if r.id == wanted.id {
-			return after
+		if r.id.Change == first.id.Change && r.id.Index < first.id.Index+int64(pageSize) {
+			found[r.id] = after
+		}
+		if r.id == first.id {
+			return
 		}
 		after = r.before
 	}
-	return unknownData
 }
 
 // PreviewRevert answers wire.PreviewRevert.

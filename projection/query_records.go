@@ -196,7 +196,7 @@ func (e *Engine) Misses(_ context.Context, req wire.ListMissesRequest) (page wir
 	page.Items = []wire.Miss{}
 	err = e.viewDictionary(req.Bundle, req.Dictionary, func(s snapshot, d *dictionary) error {
 		page.TotalCount = int(readTally(s.tx, d.Table).misses)
-		for key, raw := range scan(store.BucketOf(s.tx, missesBucket), d.Table.prefix(), "") {
+		for key, raw := range scan(store.BucketOf(s.tx, missesBucket), d.Table.prefix(), req.After) {
 			for in := reader(raw); len(in) > 0; skip-- {
 				if len(page.Items) == limit {
 					return nil

@@ -18,7 +18,8 @@ const (
 	searchStride = 1024
 )
 
-// searchRecords answers a wire.ListRecords that has a search.
+// searchRecords answers a wire.ListRecords that has a search. Only the first page counts all matches,
+// so that reading every page takes two passes over the records, and not one for each.
 func (e *Engine) searchRecords(ctx context.Context, req wire.ListRecordsRequest, skip, limit int) (wire.Page[wire.Record], error) {
 	ctx, cancel := context.WithTimeout(ctx, searchBudget)
 	defer cancel()
@@ -32,7 +33,12 @@ func (e *Engine) searchRecords(ctx context.Context, req wire.ListRecordsRequest,
 		var texts []string
 		var bytes, seen int
 		keys := records.keys.TolerantCursor()
-		for k, at := keys.Seek(d.Table.key(req.Prefix)); strings.HasPrefix(text(k), wanted); k, at = keys.Next() {
+		k, at := keys.Seek(d.Table.key(max(req.Prefix, req.After+"\x00")))
+		for ; strings.HasPrefix(text(k), wanted); k, at = keys.Next() {
+			full := len(page.Items) >= limit || bytes >= replyBytes
+			if full && req.After != "" {
+				break
+			}
 			seen++
 			if seen%searchStride == 0 && ctx.Err() != nil {
 				page.Partial = true
@@ -48,11 +54,8 @@ func (e *Engine) searchRecords(ctx context.Context, req wire.ListRecordsRequest,
 				continue
 			}
 			page.TotalCount++
-			if key <= req.After {
-				continue
-			}
 			skip--
-			if skip < 0 && len(page.Items) < limit && bytes < replyBytes {
+			if skip < 0 && !full {
 				item := p.present(key, stored)
 				page.Items, bytes = append(page.Items, item), bytes+len(item.Data)+len(item.Rendered)
 			}

@@ -63,7 +63,7 @@ type ListRecordsRequest struct {
 	Paging
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
-	After      string `json:"after,omitempty" jsonschema:"start after this key; totalCount takes no account of it"`
+	After      string `json:"after,omitempty" jsonschema:"start after this key; totalCount takes no account of it, but a search then counts only from there to the end of the page"`
 	Prefix     string `json:"prefix,omitempty" jsonschema:"only keys that start with this"`
 	Search     string `json:"search,omitempty" jsonschema:"words that must each be in the key or the label field, in any locale and letter case; partial after 3 seconds"`
 	Locale     string `json:"locale,omitempty" jsonschema:"also render each record in this locale"`
@@ -123,6 +123,7 @@ type ListMissesRequest struct {
 	Paging
 	Bundle     string `json:"bundle"`
 	Dictionary string `json:"dictionary"`
+	After      string `json:"after,omitempty" jsonschema:"start after all misses of this key, and count the offset from there; totalCount takes no account of it"`
 }
 
 // Reasons why a reference has no label.

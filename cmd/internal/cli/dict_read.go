@@ -30,6 +30,7 @@ func (d *dictApp) listCommand() *cobra.Command {
 	window.addFlags(cmd, wire.DefaultLimit)
 	listRecords := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
 		req.Bundle, req.Dictionary = t.Bundle, t.Name
+		total := 0
 		page, err := fetchWindow(window, nil, func(paging wire.Paging) (wire.Page[wire.Record], error) {
 			// Unlike an offset, the last key costs the worker nothing.
 			if req.Paging = paging; req.After != "" {
@@ -42,6 +43,9 @@ func (d *dictApp) listCommand() *cobra.Command {
 			if n := len(page.Items); n > 0 {
 				req.After = page.Items[n-1].Key
 			}
+			// Of a search, only the first page counts every match.
+			total = max(total, page.TotalCount)
+			page.TotalCount = total
 			return page, err
 		})
 		if err != nil {
@@ -152,8 +156,18 @@ func (d *dictApp) missesCommand() *cobra.Command {
 	var window listWindow
 	window.addFlags(cmd, wire.DefaultLimit)
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
+		req := wire.ListMissesRequest{Bundle: t.Bundle, Dictionary: t.Name}
+		// passed counts the misses up to req.After, which the worker need not step over again.
+		passed := 0
 		page, err := fetchWindow(window, nil, func(paging wire.Paging) (wire.Page[wire.Miss], error) {
-			return ask(cmd.Context(), d.app, wire.ListMisses, wire.ListMissesRequest{Paging: paging, Bundle: t.Bundle, Dictionary: t.Name})
+			req.Offset, req.Limit = paging.Offset-passed, paging.Limit
+			page, err := ask(cmd.Context(), d.app, wire.ListMisses, req)
+			for i := 1; i < len(page.Items); i++ {
+				if page.Items[i].Key != page.Items[i-1].Key {
+					req.After, passed = page.Items[i-1].Key, paging.Offset+i
+				}
+			}
+			return page, err
 		})
 		if err != nil {
 			return err
