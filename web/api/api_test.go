@@ -38,6 +38,9 @@ func newServer(tokens access.Tokens) server {
 		run := wire.Run{ID: req.ID, Status: wire.Done}
 		return wire.Tree{Execution: run, Executions: []wire.Run{run}}, nil
 	})
+	query.Handle(table, wire.PreviewRevert, func(_ context.Context, req wire.PreviewRevertRequest) (wire.RevertPreview, error) {
+		return wire.RevertPreview{Oldest: wire.DictChange{Time: req.To}}, nil
+	})
 	query.Describe(table, wire.CreateTrigger)
 	return server{web.Handler(web.Config{
 		Gate: access.NewGate(tokens, ""), API: api.New(api.Config{Table: table}), Console: http.NotFoundHandler(),
@@ -72,6 +75,18 @@ func TestParametersMeanWhatTheBodyDoes(t *testing.T) {
 	for _, got := range []reply{s.get("echo?" + parameters), s.post("echo", body)} {
 		require.Equal(t, "application/json", got.Header().Get("Content-Type"))
 		require.JSONEq(t, body, got.Body.String())
+	}
+}
+
+func TestATimeIsGivenAsAParameterWithoutQuotes(t *testing.T) {
+	const to = "2026-08-29T14:30:00Z"
+	require.Equal(t, to, newServer(access.Tokens{}).get("previewRevert?to="+to).field("oldest.time"))
+}
+
+func TestTheDocumentHasEveryErrorCodeOfHTTP(t *testing.T) {
+	codes := newServer(access.Tokens{}).get("openapi.json").field("components.schemas.Error.properties.error.properties.code.enum")
+	for _, code := range []wire.Code{access.Unauthorized, access.Forbidden, access.TooManyTries} {
+		require.Contains(t, codes, string(code))
 	}
 }
 

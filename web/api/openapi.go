@@ -128,7 +128,7 @@ func (d *openAPI) add(path, method string, op operation) {
 		failure = ref("Refusal")
 	}
 	op.Responses["default"] = jsonBody("bad_request 400, unauthorized 401, forbidden 403, not_found 404, conflict 409, "+
-		"too_large 413, internal 500 or unavailable 503.", failure)
+		"too_large 413, too_many_tries 429, internal 500 or unavailable 503.", failure)
 	if d.Paths[Prefix+path] == nil {
 		d.Paths[Prefix+path] = map[string]operation{}
 	}

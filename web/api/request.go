@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 )
@@ -71,13 +72,16 @@ func parametersAsJSON(parameters url.Values, fields map[string]reflect.Kind) ([]
 	return wire.Encode(object)
 }
 
-// fieldKinds returns the kind of each JSON field of a struct.
+// fieldKinds returns the kind of each JSON field of a struct. A time counts as text.
 func fieldKinds(request reflect.Type) map[string]reflect.Kind {
 	kinds := map[string]reflect.Kind{}
 	for _, field := range reflect.VisibleFields(request) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if field.Type.Kind() == reflect.Pointer {
 			field.Type = field.Type.Elem()
+		}
+		if field.Type == reflect.TypeFor[time.Time]() {
+			field.Type = reflect.TypeFor[string]()
 		}
 		if name != "" {
 			kinds[name] = field.Type.Kind()

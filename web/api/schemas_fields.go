@@ -20,8 +20,6 @@ func fieldOf[T any](name string) field { return field{reflect.TypeFor[T](), name
 // writtenStates are those that a runtime may write.
 var writtenStates = []string{wire.Running, wire.Waiting, wire.Done, wire.Failed, wire.Cancelled, "canceled"}
 
-var firingStates = []string{wire.FiringWaiting, wire.FiringDone, wire.FiringFailed, wire.FiringSkipped}
-
 // enums has the values of each text field that takes only some.
 var enums = map[field][]string{
 	fieldOf[wire.Run]("status"):              append(slices.Clip(writtenStates), wire.Unknown),
@@ -29,8 +27,8 @@ var enums = map[field][]string{
 	fieldOf[wire.Row]("kind"):                {wire.KindNode, wire.KindSub},
 	fieldOf[wire.Row]("link"):                {wire.LinkMissing, wire.LinkRemoved, wire.LinkCycle, wire.LinkTooDeep},
 	fieldOf[wire.TrendRequest]("step"):       {wire.StepHour, wire.StepDay},
-	fieldOf[wire.Firing]("state"):            firingStates,
-	fieldOf[wire.FiringListRequest]("state"): firingStates,
+	fieldOf[wire.Firing]("state"):            wire.FiringStates,
+	fieldOf[wire.FiringListRequest]("state"): wire.FiringStates,
 	fieldOf[wire.TriggerChange]("action"):    {wire.ActionCreate, wire.ActionUpdate, wire.ActionDelete},
 	fieldOf[wire.Revision]("action"):         {wire.RevisionCreated, wire.RevisionUpdated, wire.RevisionDeleted},
 	fieldOf[wire.Job]("kind"):                {wire.JobBackfill, wire.JobRewrite, wire.JobRepair, wire.JobDrop},
@@ -41,7 +39,7 @@ var enums = map[field][]string{
 	},
 	fieldOf[wire.Error]("code"): {
 		string(wire.BadRequest), string(wire.NotFound), string(wire.Conflict), string(wire.TooLarge), string(wire.Unavailable),
-		string(wire.Internal), string(access.Unauthorized), string(access.Forbidden),
+		string(wire.Internal), string(access.Unauthorized), string(access.Forbidden), string(access.TooManyTries),
 	},
 }
 
