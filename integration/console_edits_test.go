@@ -16,6 +16,7 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -225,4 +226,28 @@ func editWhileThingsHappen(browser context.Context, t *testing.T) {
 	tab.keys("#switch-reason", "all clear")
 	tab.submit(".switch", " ")
 	tab.shows("#history", "all clear")
+}
+
+func TestOfLabelsTickedAtOnceEachStaysOrIsRefused(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	const reference = `{"x-references":"other","title":"<&>"}`
+	r.DefineForConsole("d", fmt.Sprintf(`{"properties":{"a":%[1]s,"b":%[1]s,"c":%[1]s,"d":%[1]s}}`, reference))
+	fields := []string{"a", "b", "c", "d"}
+	replies := make([]rig.HTTPReply, len(fields))
+	var ticking sync.WaitGroup
+	for i, field := range fields {
+		ticking.Go(func() { replies[i] = postForm(r, "/dictionary/labels", "bundle=space&name=d&resolve=on&field="+field) })
+	}
+	ticking.Wait()
+
+	schema := rig.Ask(r, wire.ListDictionaries, wire.ListDictionariesRequest{}).Items[0].Schema
+	require.Contains(t, string(schema), "x-resolve-label")
+	for i, field := range fields {
+		want := http.StatusConflict
+		if gjson.GetBytes(schema, "properties."+field+".x-resolve-label").Bool() {
+			want = http.StatusSeeOther
+		}
+		require.Equal(t, want, replies[i].Status, field)
+	}
 }

@@ -23,6 +23,9 @@ func (ed *edit) define(m *consumer.Message, req wire.DefineRequest) (outcome wir
 	if err != nil {
 		return outcome, err
 	}
+	if err := ed.checkSeen(req); err != nil {
+		return outcome, err
+	}
 	var found wire.MisfitSearch
 	if old := ed.byName[req.ID()]; old != nil && !old.dropped() {
 		found = ed.searchMisfits(old, breakageJudge(old.schema, schema), "", misfitTime)
@@ -40,6 +43,23 @@ func (ed *edit) define(m *consumer.Message, req wire.DefineRequest) (outcome wir
 	}
 	outcome.ChangeID = c.ID
 	return outcome, ed.forgetOld(ed.byName[req.ID()], m.Time)
+}
+
+// checkSeen refuses an edit of a definition that is no longer in force, since it would undo someone else's.
+func (ed *edit) checkSeen(req wire.DefineRequest) error {
+	if req.IfSeen == nil {
+		return nil
+	}
+	d, err := ed.live(req.Bundle, req.Name)
+	if err != nil {
+		return err
+	}
+	// It was decoded from JSON.
+	seen, _ := wire.Encode(req.IfSeen)
+	if !wire.SameJSON(seen, []byte(d.definitionJSON())) {
+		return wire.Errorf(wire.Conflict, "the definition of %s has changed since it was read, and stays as it is; try again", d.id)
+	}
+	return nil
 }
 
 // setDefinition puts a definition in force as part of a change, and starts the jobs that follow from it.

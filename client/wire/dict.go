@@ -86,6 +86,7 @@ type DefineRequest struct {
 	Request
 	Definition
 	Attribution
+	IfSeen *Definition `json:"ifSeen,omitempty" jsonschema:"the definition as listDictionaries gave it; refuse with conflict if another is in force"`
 }
 
 // DefineOutcome says what a definition changed.

@@ -131,6 +131,7 @@ func referenceRows(schema *dictschema.Schema) (rows []referenceRow) {
 }
 
 // resolveLabel changes one annotation of the definition that is in force now, not of the one that the page showed.
+// It is refused if another definition reaches the worker first.
 func (c *Console) resolveLabel(r *request) (page, error) {
 	d, schema, err := c.findDictionary(r)
 	if err != nil {
@@ -141,9 +142,10 @@ func (c *Console) resolveLabel(r *request) (page, error) {
 		return page{}, wire.Errorf(wire.Conflict, "The field %q of %s is no longer a reference.", r.get("field"), d.Name)
 	}
 	path := append(dictschema.PointerSteps(schema.References[i].Pointer), dictschema.KeywordResolveLabel)
-	d.Schema = json.RawMessage(withMember(gjson.ParseBytes(d.Schema), path, strconv.FormatBool(r.get("resolve") != "")))
+	req := wire.DefineRequest{Definition: d.Definition, IfSeen: &d.Definition, Attribution: wire.Attribution{Actor: actor}}
+	req.Schema = json.RawMessage(withMember(gjson.ParseBytes(d.Schema), path, strconv.FormatBool(r.get("resolve") != "")))
 	back := localOr(r.get("back"), dictionaryURL(d.Bundle, d.Name))
-	return submit(c, r, wire.DefineDictionary, wire.DefineRequest{Definition: d.Definition, Attribution: wire.Attribution{Actor: actor}}, back, "label")
+	return submit(c, r, wire.DefineDictionary, req, back, "label")
 }
 
 // withMember returns a document with the value at a path set. All else keeps its order and its digits.
