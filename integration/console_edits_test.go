@@ -34,6 +34,10 @@ var formControl = regexp.MustCompile(`<input[^>]* name="([^"]*)"(?: value="([^"]
 
 func readForm(r *rig.Rig, path string) openForm {
 	_, page := r.Get(path)
+	return formIn(r, page)
+}
+
+func formIn(r *rig.Rig, page string) openForm {
 	_, page, _ = strings.Cut(page, `<form id="form"`)
 	page, _, _ = strings.Cut(page, "</form>")
 	form := openForm{r, url.Values{}}
@@ -134,6 +138,34 @@ func TestAFormKeepsTheSecretThatItMasks(t *testing.T) {
 	requireTexts(t, pageText(r, 200, "/trigger/params?id=t"), `"token": "real"`)
 	copied := postForm(r, "/triggers/new", url.Values{"name": {"C"}, "topic": {"a"}, "script": {"s"}, "params": form.fields["params"]}.Encode())
 	requireTexts(t, copied.Body, "Not saved", "give the real value")
+}
+
+func TestTwoPeopleEditTheParamsOfOneTrigger(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	params := func(a, b, c int) string { return fmt.Sprintf(`{"a":%d,"b":%d,"c":%d,"token":"[masked]"}`, a, b, c) }
+	awaitParams := func(want string) {
+		testenv.Eventually(t, func() error {
+			if stored := string(storedTrigger(r, "t").Params); stored != want {
+				return fmt.Errorf("the params are %s", stored)
+			}
+			return nil
+		})
+	}
+	rig.Send(r, wire.CreateTrigger, wire.NewTrigger{
+		ID: "t", Name: "T", Topic: "a", Script: "s", Params: json.RawMessage(`{"a":0,"b":0,"c":0,"token":"real"}`),
+	})
+	form := readForm(r, "/trigger?id=t")
+	require.Equal(t, http.StatusSeeOther, form.save("params", params(1, 0, 0)).Status)
+	require.Equal(t, http.StatusSeeOther, form.save("params", params(0, 2, 0)).Status)
+	awaitParams(params(1, 2, 0))
+
+	// Saving again after a conflict replaces only the parameter that both have changed.
+	refused := form.save("params", params(3, 0, 3))
+	require.Equal(t, http.StatusConflict, refused.Status)
+	require.Equal(t, http.StatusSeeOther, formIn(r, refused.Body).save().Status)
+	awaitParams(params(3, 2, 3))
+	requireTexts(t, pageText(r, 200, "/trigger/params?id=t"), `"token": "real"`)
 }
 
 func TestHistoryShowsWhatWasMadeAndWhatDiffers(t *testing.T) {

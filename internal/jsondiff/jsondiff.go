@@ -1,4 +1,4 @@
-// Package jsondiff names the values in which two JSON documents differ.
+// Package jsondiff names the values in which two JSON documents differ, and joins two edits of one.
 package jsondiff
 
 import (
@@ -21,11 +21,14 @@ func Between(path string, before, after []byte) []wire.FieldChange {
 	if a, b, ok := both[[]json.RawMessage](before, after, '['); ok {
 		return betweenArrays(path, a, b)
 	}
-	if wire.SameJSON(before, after) && (before == nil) == (after == nil) {
+	if same(before, after) {
 		return nil
 	}
 	return []wire.FieldChange{{Field: path, From: string(before), To: string(after)}}
 }
+
+// same tells null from no value.
+func same(a, b []byte) bool { return (len(a) == 0) == (len(b) == 0) && wire.SameJSON(a, b) }
 
 // both decodes two values if both start with this bracket.
 func both[T any](before, after []byte, bracket byte) (a, b T, ok bool) {

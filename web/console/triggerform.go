@@ -2,6 +2,7 @@ package console
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,7 +64,8 @@ func ifRetyped[T any](f triggerForm, name string, value T) *T {
 // update holds only the fields that were retyped. current supplies the exact values of what was seen, where a
 // form can only show something like them.
 func (f triggerForm) update(current wire.Trigger) (wire.TriggerUpdate, error) {
-	typed, err := f.Typed.trigger()
+	wanted, _ := f.wanted(textsOf(current))
+	typed, err := wanted.trigger()
 	if err != nil {
 		return wire.TriggerUpdate{}, err
 	}
@@ -94,6 +96,22 @@ func (f triggerForm) update(current wire.Trigger) (wire.TriggerUpdate, error) {
 	return u, nil
 }
 
+// wanted is what was typed, with the changes that others have made to the parameters since. It also reports
+// whether they changed a parameter that was retyped, which keeps the typed value.
+func (f triggerForm) wanted(now fieldTexts) (texts fieldTexts, paramsClash bool) {
+	seen, typed := []byte(f.Seen["params"]), []byte(f.Typed["params"])
+	if now.same(f.Seen, "params") {
+		return f.Typed, false
+	}
+	if len(seen) > 0 && !json.Valid(seen) || !json.Valid(typed) {
+		return f.Typed, true
+	}
+	merged, paramsClash := jsondiff.Merge(seen, typed, []byte(now["params"]))
+	texts = maps.Clone(f.Typed)
+	texts["params"] = indented(merged)
+	return texts, paramsClash
+}
+
 // A clash is a field that someone else has changed too.
 type clash struct {
 	Label        string
@@ -105,10 +123,17 @@ func (f triggerForm) clashes(current wire.Trigger) (found []clash) {
 	now, remade := textsOf(current), !f.CreatedAt.Equal(current.CreatedAt)
 	// A topic and a schedule replace each other, so a change of either meets a change of the other.
 	causeMoved := !now.same(f.Seen, "topic") || !now.same(f.Seen, "schedule")
+	wanted, paramsClash := f.wanted(now)
 	for _, field := range triggerFields {
-		moved := remade || !now.same(f.Seen, field.name) || causeMoved && (field.name == "topic" || field.name == "schedule")
-		if moved && f.retyped(field.name) && !now.same(f.Typed, field.name) {
-			theirs, mine := jsondiff.Excerpts(now[field.name], f.Typed[field.name], 2000)
+		moved := !now.same(f.Seen, field.name)
+		switch field.name {
+		case "topic", "schedule":
+			moved = causeMoved
+		case "params":
+			moved = paramsClash
+		}
+		if (moved || remade) && f.retyped(field.name) && !now.same(wanted, field.name) {
+			theirs, mine := jsondiff.Excerpts(now[field.name], wanted[field.name], 2000)
 			found = append(found, clash{field.label, theirs, mine})
 		}
 	}
@@ -119,7 +144,8 @@ func (f triggerForm) clashes(current wire.Trigger) (found []clash) {
 func (f triggerForm) over(current wire.Trigger) triggerForm {
 	next := formOf(current)
 	next.Reason = f.Reason
-	for name, text := range f.Typed {
+	wanted, _ := f.wanted(next.Seen)
+	for name, text := range wanted {
 		if f.retyped(name) {
 			next.Typed[name] = text
 		}
