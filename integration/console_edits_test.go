@@ -264,7 +264,7 @@ func TestOfLabelsTickedAtOnceEachStaysOrIsRefused(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
 	const reference = `{"x-references":"other","title":"<&>"}`
-	r.DefineForConsole("d", fmt.Sprintf(`{"properties":{"a":%[1]s,"b":%[1]s,"c":%[1]s,"d":%[1]s}}`, reference))
+	r.DefineForConsole("d", fmt.Sprintf(`{"properties":{"a":%[1]s,"b":%[1]s,"c":%[1]s,"d":%[1]s}}`, reference), "K", `{}`)
 	fields := []string{"a", "b", "c", "d"}
 	replies := make([]rig.HTTPReply, len(fields))
 	var ticking sync.WaitGroup
