@@ -99,7 +99,7 @@ func findWindow(
 	if plan.Limit == 0 {
 		offset = 0
 	}
-	selected := logread.Selection{Filter: req.Filter, Words: req.Words, Search: req.Search, From: plan.From}
+	selected := plan.Select(req)
 	next := logread.SortKeysRequest{Selection: selected, Stride: 1, Count: offset + wanted}
 	if offset > sampleBeyond && !req.Searches() {
 		stride := max(1, int(math.Sqrt(float64(offset/partitions))))

@@ -71,7 +71,7 @@ func (r *Reader) List(ctx context.Context, req wire.ListExecutionsRequest) (wire
 		end.Passed++
 		return true
 	}
-	tally, err := r.match(ctx, Selection{Filter: req.Filter, Words: req.Words, Search: req.Search, From: plan.From}, take)
+	tally, err := r.match(ctx, plan.Select(req), take)
 	end.Last = SortKey(last)
 	page := plan.Page(tally, end)
 	page.Items = items
@@ -84,6 +84,8 @@ type Selection struct {
 	Words  string          `json:"words,omitempty"`
 	Search string          `json:"search,omitempty"`
 	From   Position        `json:"from,omitzero"`
+	// Counted lets a search end as soon as no more runs are wanted.
+	Counted bool `json:"counted,omitempty"`
 }
 
 // A listing counts the runs that match, and hands them to take until that wants no more.

@@ -88,6 +88,21 @@ func TestPartialSearchGoesOnFromItsCursor(t *testing.T) {
 	}
 }
 
+func TestLaterPagesOfASearchDoNotReadToTheEndAgain(t *testing.T) {
+	f := newFixture(t)
+	for i := 10; i < 16; i++ {
+		f.put(runAt(i, `"status":"done","result":"hay"`))
+	}
+	req := wire.ListExecutionsRequest{Search: "hay", Paging: wire.Paging{Limit: new(2)}}
+	req.Cursor = f.list(req).NextCursor
+	f.put(runAt(0, `"status":"done","result":"hay"`))
+	require.Equal(t, 6, f.list(req).TotalCount, "the second page stops before the run that came since")
+
+	ids, last := f.listAll(req, func() {})
+	require.Equal(t, []string{"r013", "r012", "r011", "r010", "r000"}, ids)
+	require.Equal(t, 7, last.TotalCount)
+}
+
 func TestACursorIsChecked(t *testing.T) {
 	f := newFixture(t)
 	f.put(runAt(1, `"status":"done"`), runAt(2, `"status":"done"`))

@@ -79,14 +79,34 @@ type ListPlan struct {
 	From          Position
 	Offset, Limit int
 
-	searches bool
+	// searches is set for words and for a substring, and scans only for the latter.
+	searches, scans bool
 	// found counts the matches of a search that lie behind From, which it does not read again.
 	found int
+	// count is what the page before said of the whole search.
+	count searchCount
+}
+
+// A searchCount is the TotalCount, Partial and SearchedTo of a page.
+type searchCount struct {
+	Total      uint32
+	Partial    bool
+	SearchedTo int64
+}
+
+// Select returns the runs that the page is taken from. While the pages before have counted matches beyond this one,
+// a search does not count again, or reading all its pages would read the log once for each.
+func (p ListPlan) Select(req wire.ListExecutionsRequest) Selection {
+	return Selection{Filter: req.Filter, Words: req.Words, Search: req.Search, From: p.From, Counted: p.isCounted()}
+}
+
+func (p ListPlan) isCounted() bool {
+	return p.scans && p.Limit > 0 && int(p.count.Total) > p.found+p.Offset+p.Limit
 }
 
 // PlanList reads a request's paging. An error is a bad_request.
 func PlanList(req wire.ListExecutionsRequest) (plan ListPlan, err error) {
-	plan.searches = req.Searches()
+	plan.searches, plan.scans = req.Searches(), req.Search != ""
 	plan.Offset, plan.Limit, err = req.Window()
 	switch {
 	case err != nil || req.Cursor == "":
@@ -120,6 +140,10 @@ func (p ListPlan) Page(tally Tally, end PageEnd) wire.Page[wire.Run] {
 		page.TotalCount += p.found
 		next.found = p.found + end.Passed
 	}
+	if p.isCounted() && end.More {
+		page.TotalCount, page.Partial, page.SearchedTo = int(p.count.Total), p.count.Partial, p.count.SearchedTo
+	}
+	next.count = searchCount{uint32(page.TotalCount), page.Partial, page.SearchedTo}
 	switch {
 	case p.Limit == 0:
 		return page
@@ -138,16 +162,17 @@ func (p ListPlan) Page(tally Tally, end PageEnd) wire.Page[wire.Run] {
 type cursorNumbers struct {
 	Seq           int32
 	Offset, Found uint32
+	Count         searchCount
 }
 
 const (
-	cursorHead = crc32.Size + 12
+	cursorHead = crc32.Size + 25
 	// maxListCursor is the length of the longest cursor.
 	maxListCursor = (cursorHead+sortKeyTimeBytes+wire.MaxIDBytes)*4/3 + 1
 )
 
 func (p ListPlan) cursor() string {
-	numbers := cursorNumbers{int32(p.From.Seq), uint32(min(p.Offset, math.MaxInt32)), uint32(p.found)}
+	numbers := cursorNumbers{int32(p.From.Seq), uint32(min(p.Offset, math.MaxInt32)), uint32(p.found), p.count}
 	b, _ := binary.Append(make([]byte, crc32.Size), binary.BigEndian, numbers) // Its size is fixed.
 	b = append(b, p.From.Key...)
 	binary.BigEndian.PutUint32(b, crc32.ChecksumIEEE(b[crc32.Size:]))
@@ -162,7 +187,7 @@ func (p *ListPlan) readCursor(cursor string) (valid bool) {
 	var numbers cursorNumbers
 	_, _ = binary.Decode(b[crc32.Size:], binary.BigEndian, &numbers) // b is long enough.
 	p.From = Position{Key: b[cursorHead:], Seq: int(numbers.Seq)}
-	p.Offset, p.found = int(numbers.Offset), int(numbers.Found)
+	p.Offset, p.found, p.count = int(numbers.Offset), int(numbers.Found), numbers.Count
 	intact := binary.BigEndian.Uint32(b) == crc32.ChecksumIEEE(b[crc32.Size:])
 	return intact && wire.RunSeq <= p.From.Seq && p.From.Seq <= pastRun
 }

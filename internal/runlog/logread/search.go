@@ -44,6 +44,7 @@ func (r *Reader) search(ctx context.Context, selected Selection, passes filter.P
 		return err
 	}
 	sc := &scan{needle: newNeedle(selected.Search), words: words, passes: passes, listing: l, next: selected.From}
+	sc.endsWhenFull = selected.Counted
 	deadline := time.Now().Add(r.searchBudget)
 	for {
 		done, err := r.searchOneSlice(ctx, sc)
@@ -79,6 +80,8 @@ type scan struct {
 	passes  filter.Predicate[candidate]
 	listing *listing
 	buffer  []byte
+	// endsWhenFull is set if the matches beyond the page need not be counted.
+	endsWhenFull bool
 	// next is where the scan goes on.
 	next Position
 	// unclocked is the bytes read since the clock was last looked at.
@@ -91,6 +94,9 @@ const clockEvery, summaryCost = 64 << 10, 128
 // advance searches until the given time, and reports whether it has reached the end.
 func (sc *scan) advance(s *runlog.Snapshot, until time.Time) (done bool) {
 	for run, from := range sc.next.runs(s) {
+		if sc.endsWhenFull && sc.listing.full {
+			break
+		}
 		if sc.stopsAt(run, from, until) {
 			return false
 		}
