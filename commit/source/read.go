@@ -31,8 +31,9 @@ const (
 	fewPacks = 8
 )
 
-// readLeading finishes reading one or more of the first values, and returns their number and size.
-func (s *Source) readLeading(ctx context.Context, values []Value) (n, size int, err error) {
+// readLeading finishes reading the first value and those after it that fit in so many bytes. It returns their
+// number and size.
+func (s *Source) readLeading(ctx context.Context, values []Value, bytes int) (n, size int, err error) {
 	values = values[:min(len(values), probeKeys)]
 	if !values[0].probed {
 		trips := slices.Collect(slices.Chunk(values, tripKeys))
@@ -43,7 +44,7 @@ func (s *Source) readLeading(ctx context.Context, values []Value) (n, size int, 
 	var trips [][]*Value
 	for room := 0; n < len(values); n++ {
 		v := &values[n]
-		fits := n == 0 || size+v.size <= batchBytes
+		fits := n == 0 || size+v.size <= bytes
 		if !v.probed || !fits {
 			break
 		}

@@ -2,6 +2,7 @@ package source
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -40,7 +41,7 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 		}
 		values := []Value{{Key: before}, {Key: key}, {Key: after}}
 		for next := 0; next < len(values); {
-			n, _, err := s.readLeading(t.Context(), values[next:])
+			n, _, err := s.readLeading(t.Context(), values[next:], batchBytes)
 			require.NoError(t, err)
 			next += n
 		}
@@ -61,6 +62,24 @@ func TestAKeyThatChangesBetweenRoundTripsIsReadWhole(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestABatchHoldsNoMoreThanItsBoundAndOneValue(t *testing.T) {
+	server := testenv.StartValkey(t)
+	kv := server.Connect()
+	s := New(Config{Client: func() (valkey.Client, error) { return kv, nil }})
+	const size = 300_000
+	values := make([]Value, 50)
+	for i := range values {
+		values[i] = Value{Key: wire.PackKey(fmt.Sprint(i)), Pack: true}
+		require.NoError(t, kv.Do(t.Context(), kv.B().Set().Key(values[i].Key).Value(strings.Repeat("x", size)).Build()).Error())
+	}
+	var counts []int
+	require.NoError(t, s.Read(t.Context(), values, func(b *Batch) error {
+		counts = append(counts, len(b.Values))
+		return nil
+	}))
+	require.Equal(t, []int{13, 13, 13, 11}, counts)
 }
 
 func TestAFailureFreesTheConnectionsThatWatchesLeftIdle(t *testing.T) {

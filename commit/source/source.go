@@ -9,8 +9,12 @@ import (
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
 )
 
-// batchBytes bounds the values of one Batch, but for a single larger one.
-const batchBytes = 4 << 20
+const (
+	// batchBytes bounds the values of one Batch, but for its last.
+	batchBytes = 4 << 20
+	// A batch of fullBytes is not worth another round trip.
+	fullBytes = batchBytes / 8 * 7
+)
 
 // Config says how a Source reaches Valkey.
 type Config struct {
@@ -78,14 +82,14 @@ func (s *Source) Read(ctx context.Context, values []Value, emit func(*Batch) err
 	reading, err := s.order.begin(ctx, values)
 	var emitted, held int
 	for next := 0; err == nil && next < len(values); {
-		if held >= batchBytes {
+		if held >= fullBytes {
 			if err := emit(&Batch{Values: values[emitted:next], Bytes: held, source: s, reading: reading}); err != nil {
 				return err
 			}
 			emitted, held = next, 0
 		}
 		var n, size int
-		n, size, err = s.readLeading(ctx, values[next:])
+		n, size, err = s.readLeading(ctx, values[next:], batchBytes-held)
 		next, held = next+n, held+size
 	}
 	if err == nil {
