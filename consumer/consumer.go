@@ -150,7 +150,10 @@ func (c *Consumer) Run(ctx context.Context, feed Feed) error {
 		// A fault that ends every session at once must not make a busy loop.
 		_ = retry.Pause(ctx, time.Second/2-time.Since(started))
 	}
-	return c.saveSettled()
+	if err := c.saveSettled(); err != nil {
+		return err
+	}
+	return c.noteStop()
 }
 
 // restore returns once Config.Restore has succeeded, or ctx has ended.

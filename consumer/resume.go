@@ -3,6 +3,10 @@ package consumer
 import (
 	"cmp"
 	"context"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // largestEarlyGroup is the last size of group that a session handles with nothing else under way.
@@ -10,10 +14,14 @@ const largestEarlyGroup = 1024
 
 // prepare takes up a backlog in groups of 1, 2, 4 and so on, and lets each be settled before the next. So whatever
 // one message does to the process, each attempt gets nearer to it, until it is the first and can be named.
+// After an orderly stop no message is under suspicion, and only the first is handled alone.
 func (s *session) prepare(ctx context.Context, out chan<- step) error {
-	size := 1
+	size, largest := 1, largestEarlyGroup
+	if s.stoppedInOrder(s.start) {
+		largest = 1
+	}
 	for waiting := s.inbox.take(); waiting != nil; waiting = s.inbox.take() {
-		for ; len(waiting) > 0 && waiting[0].Sequence <= s.tail && size <= largestEarlyGroup; size *= 2 {
+		for ; len(waiting) > 0 && waiting[0].Sequence <= s.tail && size <= largest; size *= 2 {
 			var err error
 			group := waiting[:min(size, len(waiting))]
 			if size == 1 {
@@ -33,6 +41,31 @@ func (s *session) prepare(ctx context.Context, out chan<- step) error {
 		}
 	}
 	return nil
+}
+
+// appliedAtStop is the counter that has Position.Applied as of the last orderly stop.
+const appliedAtStop = "applied-at-stop"
+
+// stoppedInOrder reports whether nothing was applied since the store was made, or since an orderly stop.
+// Streams of events share a store, and do not keep that.
+func (c *Consumer) stoppedInOrder(p store.Position) (inOrder bool) {
+	_ = c.config.Store.View(func(tx *bolt.Tx) error {
+		inOrder = c.config.Events == nil && store.Counter(tx, appliedAtStop) == p.Applied
+		return nil
+	})
+	return inOrder
+}
+
+// noteStop counts a stop as orderly if all that was applied is settled.
+func (c *Consumer) noteStop() error {
+	if c.config.Events != nil || c.config.Store.Err() != nil || c.config.Permit() != nil {
+		return nil
+	}
+	p, err := c.position()
+	if err != nil || c.settled.Load() < p.Sequence || c.stoppedInOrder(p) {
+		return err
+	}
+	return c.config.Store.Update(func(tx *bolt.Tx) error { return store.SetCounter(tx, appliedAtStop, p.Applied) })
 }
 
 // finishFirst handles the backlog's first message, or skips it if an operator has ordered that.

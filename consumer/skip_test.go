@@ -50,6 +50,21 @@ func TestAPanicStopsTheFeedAtItsMessageUntilThatIsSkipped(t *testing.T) {
 	}
 }
 
+// Such a stop spares the next start its small groups, but they must come back once a message does harm.
+func TestAPanicIsTracedToItsMessageAfterAnOrderlyStop(t *testing.T) {
+	j := newJournal(t)
+	bodies := numbered(200)
+	bodies[150] = "panic in apply"
+	j.publish(bodies[:20]...)
+	j.start()
+	j.holds(bodies[:20]...)
+	j.stop()
+	j.publish(bodies[20:]...)
+	j.start()
+	j.awaitFault("apply")
+	require.ErrorContains(t, j.consumer.Err(), "stopped at message 151 on test: panic: ")
+}
+
 func TestAnOrderToSkipHoldsOnlyForTheNextMessage(t *testing.T) {
 	j := newJournal(t)
 	results, err := j.nc.SubscribeSync(wire.ResultPrefix + "a")
