@@ -18,7 +18,7 @@ func (w *Worker) roomFor(stream string, db *store.DB) error {
 		return err
 	}
 	reserve := usage.Reserve()
-	// The log stops first. Its file never gives room back, so the other feeds must be left some; and an
+	// The log stops first. Its file seldom gives room back, so the other feeds must be left some; and an
 	// operator must be able to switch off the trigger that is filling the disk.
 	switch stream {
 	case wire.StreamDict:

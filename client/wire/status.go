@@ -84,7 +84,7 @@ type CheckpointStatus struct {
 type StoreStatus struct {
 	Name      string `json:"name"`
 	Bytes     int64  `json:"bytes"`
-	FreeBytes int64  `json:"freeBytes" jsonschema:"the part of bytes that is free for reuse, and that compaction gives back"`
+	FreeBytes int64  `json:"freeBytes" jsonschema:"the part of bytes that takes room on the disk but is free for reuse; compaction gives it back"`
 }
 
 // DiskStatus is the room on the disk of the data folder.

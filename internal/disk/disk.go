@@ -1,8 +1,9 @@
-// Package disk tells how much room the data folder has, and how much of it must stay free.
+// Package disk tells how much room the data folder has and how much of it must stay free, and gives room back.
 package disk
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 )
 
@@ -29,3 +30,13 @@ func Measure(dir string) (Usage, error) {
 // Reserve is the room that intake leaves free: an eighth of the disk within those bounds, and never
 // more than a quarter.
 func (u Usage) Reserve() int64 { return min(max(u.Total/8, minReserve), maxReserve, u.Total/4) }
+
+// Taken is the room that a file takes, which is less than its size if it has holes.
+func Taken(file *os.File) (int64, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	const blockBytes = 512
+	return info.Sys().(*syscall.Stat_t).Blocks * blockBytes, nil
+}

@@ -29,7 +29,8 @@ const (
 	busyPause = 49
 )
 
-// A Sealer moves the entries of closed runs into slabs and indexes them, in the background. A log needs at most one.
+// A Sealer moves the entries of closed runs into slabs and indexes them, in the background. In a calm log it
+// gives the room that this and retention have freed back to the file system. A log needs at most one.
 type Sealer struct {
 	Log *Log
 	// Paused is true while there is no room to write, and Busy while intake is behind.
@@ -67,6 +68,9 @@ func (s *Sealer) Run(ctx context.Context) error {
 		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(age) })
 		if err == nil && time.Since(overwritten) >= overwriteEvery {
 			err, overwritten = s.repeat(ctx, s.Log.overwriteSteps()), time.Now()
+		}
+		if err == nil && age == SealAfter && !s.Busy(ctx) {
+			err = s.Log.DB.ReturnFreePages(ctx)
 		}
 		if errors.Is(err, store.ErrUnsynced) {
 			return err

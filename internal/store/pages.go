@@ -62,6 +62,8 @@ func decodeMeta(page []byte) (m meta, ok bool) {
 type pageFile struct {
 	meta
 	file *os.File
+	// earlier is the other meta page, unless that is lost.
+	earlier meta
 	// lostMeta says that the other meta page is damaged. It may have been the later one.
 	lostMeta bool
 	// truncated says that the file is shorter than its meta page has it.
@@ -85,8 +87,9 @@ func openPages(file *os.File) (*pageFile, error) {
 		}
 		found++
 		if m.txID >= f.txID {
-			f.meta = m
+			f.meta, m = m, f.meta
 		}
+		f.earlier = m
 	}
 	if found == 0 {
 		return nil, structuralDamagef("the file is not an rp-dag store, or its first pages are damaged")

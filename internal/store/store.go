@@ -71,6 +71,8 @@ type DB struct {
 	// swapping is held by every reader, and by Replace while it exchanges the file.
 	swapping sync.RWMutex
 	failure  atomic.Pointer[error]
+	// unreturnedBytes is the free room that ReturnFreePages has tried in vain to give back.
+	unreturnedBytes int64
 
 	mu sync.Mutex
 	// damagedRows has the name of what each belongs to, once that was asked for.
@@ -211,22 +213,6 @@ func (db *DB) Size() (size int64) {
 		return nil
 	})
 	return size
-}
-
-// FreeBytes is the part of Size that later transactions can use again.
-func (db *DB) FreeBytes() int64 {
-	db.swapping.RLock()
-	defer db.swapping.RUnlock()
-	if db.Err() != nil {
-		return 0
-	}
-	stats := db.bolt.Stats()
-	pages := stats.FreePageN
-	if stats.OpenTxN == 0 {
-		// Pages that the last transaction let go of wait only for readers.
-		pages += stats.PendingPageN
-	}
-	return int64(pages) * int64(db.pageSize)
 }
 
 // Close waits for open transactions and releases the file.
