@@ -20,12 +20,13 @@ type Firing struct {
 	// Hops is how many triggers in a row have led here, this one included.
 	Hops int
 
-	nc *nats.Conn
+	nc    *nats.Conn
+	runID string
 }
 
-// RunID is the id for the run that the firing starts, so that a repeat makes no second run in the log. It is empty
-// unless the trigger is durable, and the Recorder then picks one.
-func (f Firing) RunID() string { return f.ID }
+// RunID is the id for the run that this delivery starts: the firing's id, a dot and a number. Each delivery has its own,
+// or a try would overwrite the one that failed. It is empty unless the trigger is durable, and the Recorder then picks one.
+func (f Firing) RunID() string { return f.runID }
 
 // RunOptions gives the run that id, the trigger's params, and labels that link it to the trigger and the firing.
 func (f Firing) RunOptions() RunOptions {

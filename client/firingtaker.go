@@ -274,6 +274,8 @@ func (t *firingTaker) handle(msg *nats.Msg, pausesMs []int64) (word string) {
 	msg.Header.Del(nats.MsgIdHdr)
 	if meta, err := msg.Metadata(); err == nil {
 		firing.Attempt = int(meta.NumDelivered)
+		// Unlike the attempt, the consumer's sequence does not start again with an operator's retry.
+		firing.runID = fmt.Sprintf("%s.%d", firing.ID, meta.Sequence.Consumer)
 	}
 	err := t.cache.call(firing)
 	if err == nil {

@@ -69,7 +69,8 @@ func TestAFiringCarriesItsEventAndWaitsForARuntime(t *testing.T) {
 		r.Start()
 		fired, _ := collectFirings(r)
 		f := testenv.Receive(t, fired)
-		require.Equal(t, []any{waiting.ID, "order.paid.7", body, 4}, []any{f.RunID(), f.Event.Subject, string(f.Event.Data), f.Hops})
+		require.Equal(t, []any{waiting.ID, "order.paid.7", body, 4}, []any{f.ID, f.Event.Subject, string(f.Event.Data), f.Hops})
+		require.Equal(t, f.ID, wire.FiringOf(wire.Run{ID: f.RunID()}))
 		require.Equal(t, nats.Header{
 			"Tenant": {"a", "b"}, "Dag-Hops": {"4"}, "Dag-Firing-Id": {f.ID}, "Dag-Trigger": {"paid"}, "Dag-Subject": {"order.paid.7"},
 		}, f.Event.Header)

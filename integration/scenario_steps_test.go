@@ -167,7 +167,7 @@ func (p *goPlayer) do(ctx context.Context, s scenarioStep) (result any, err erro
 var scenarioSubjects = map[string]string{
 	wire.CreateTrigger.Name: wire.CreateTrigger.Subject, wire.UpdateTrigger.Name: wire.UpdateTrigger.Subject,
 	wire.DeleteTrigger.Name: wire.DeleteTrigger.Subject, wire.DefineDictionary.Name: wire.DefineDictionary.Subject,
-	wire.ChangeRecords.Name: wire.ChangeRecords.Subject,
+	wire.ChangeRecords.Name: wire.ChangeRecords.Subject, wire.RetryFirings.Name: wire.RetryFirings.Subject,
 }
 
 type untypedCommand map[string]json.RawMessage

@@ -50,13 +50,15 @@ const (
 // FiringIDPrefix starts the id of every firing.
 const FiringIDPrefix = "fir-"
 
-// FiringOf returns the id of the firing that started a run, or "". The run either has that id, or the label.
+// FiringOf returns the id of the firing that started a run, or "". The run has it as a label, or as its id up
+// to any dot.
 func FiringOf(run Run) string {
 	if id := run.Labels[LabelFiring]; id != "" {
 		return id
 	}
 	if strings.HasPrefix(run.ID, FiringIDPrefix) {
-		return run.ID
+		id, _, _ := strings.Cut(run.ID, ".")
+		return id
 	}
 	return ""
 }

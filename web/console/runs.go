@@ -269,7 +269,7 @@ func workflowOf(run *wire.Run) string { return cmp.Or(run.Workflow, "Unknown wor
 // labelsOf gives each label as the address of the runs that share it, and as text.
 func labelsOf(run *wire.Run) (labels []choice) {
 	for _, name := range sortedKeys(run.Labels) {
-		if name == wire.LabelFiring && run.Labels[name] == run.ID {
+		if name == wire.LabelFiring && strings.HasPrefix(run.ID, run.Labels[name]) {
 			continue // The id is shown beside the labels.
 		}
 		pair := name + "=" + run.Labels[name]

@@ -25,7 +25,7 @@ export interface Firing {
   /** The event's body as JSON, or null if it is none. */
   readonly data: unknown;
   bytes: Uint8Array;
-  /** Gives a run the firing's id, the trigger's params, and the labels that link it to both. */
+  /** Gives a run an id of this delivery's own, the trigger's params, and the labels that link it to both. */
   runOptions: RunOptions & Required<Pick<RunOptions, "labels">>;
   /** Aborts when a stopping runtime has run out of time. */
   signal: AbortSignal;
@@ -53,10 +53,10 @@ export function hopsOf(eventHeaders: MsgHdrs): number {
   return Math.max(0, ...counts.map(Number));
 }
 
-type Delivery = Pick<Firing, "trigger" | "id" | "attempt" | "hops" | "subject" | "headers" | "signal">;
+type Delivery = Pick<Firing, "trigger" | "id" | "attempt" | "hops" | "subject" | "headers" | "signal"> & { runId?: string };
 
 /** Calls the handler, and then makes sure of what it published: nats.js discards what it is given during an outage. */
-export async function fire(nats: NatsConnection, handler: Handler, message: Msg, delivery: Delivery): Promise<void> {
+export async function fire(nats: NatsConnection, handler: Handler, message: Msg, { runId, ...delivery }: Delivery): Promise<void> {
   const { trigger, id, hops } = delivery;
   const arrivals: Promise<boolean>[] = [];
   let data: unknown;
@@ -70,7 +70,7 @@ export async function fire(nats: NatsConnection, handler: Handler, message: Msg,
         return null;
       }
     },
-    runOptions: { id, params: trigger.params, labels: { trigger: trigger.id, firing: id } },
+    runOptions: { id: runId, params: trigger.params, labels: { trigger: trigger.id, firing: id } },
     publish(subject, body = "", extra = {}) {
       const eventHeaders = headers();
       for (const [name, value] of Object.entries(extra)) eventHeaders.set(name, value);

@@ -3,7 +3,7 @@ import type { Msg, NatsConnection, Subscription } from "@nats-io/transport-node"
 import { type ActiveSet, fire, type Handler, headersOf, hopsOf, maxHops, type Trigger } from "./firing.js";
 import { clip } from "./payload.js";
 import { ignore, Outage, type Tell } from "./retry.js";
-import { ack, deliveriesOf, nak, Taker } from "./taker.js";
+import { ack, deliveryOf, nak, Taker } from "./taker.js";
 
 /** How long an old topic is still heard. The server drops an event that it routed to a subscription that ends first. */
 const topicOverlapMs = 1000;
@@ -173,13 +173,14 @@ export class Listener {
     await this.#context.current();
     const { trigger } = this;
     if (trigger?.consumer !== consumer || signal.aborted) return nak();
-    const attempt = deliveriesOf(firing);
+    const { attempt, sequence } = deliveryOf(firing);
     let id: string | undefined;
     try {
       const headers = headersOf(firing);
       headers.delete("Nats-Msg-Id");
       id = headers.get("Dag-Firing-Id");
-      await fire(nats, handler, firing, { trigger, id, attempt, hops: hopsOf(headers), subject: headers.get("Dag-Subject"), headers, signal });
+      const subject = headers.get("Dag-Subject");
+      await fire(nats, handler, firing, { trigger, id, runId: `${id}.${sequence}`, attempt, hops: hopsOf(headers), subject, headers, signal });
       return ack;
     } catch (error) {
       const text = this.#tellFailure(error);

@@ -38,10 +38,14 @@ export function nak(delayMs?: number): string {
   return delayMs === undefined ? "-NAK" : `-NAK {"delay":${delayMs * nanosPerMs}}`;
 }
 
-/** Reads the count of deliveries from either form of the subject on which a firing is acknowledged. */
-export function deliveriesOf(firing: Msg): number {
+/**
+ * Reads either form of the subject on which a firing is acknowledged. Unlike the attempt, the consumer's sequence does
+ * not start again with an operator's retry.
+ */
+export function deliveryOf(firing: Msg): { attempt: number; sequence: number } {
   const tokens = firing.reply?.split(".") ?? [];
-  return Number(tokens[tokens.length === 9 ? 4 : 6]) || 1;
+  const [attempt, , sequence] = tokens.slice(tokens.length === 9 ? 4 : 6);
+  return { attempt: Number(attempt) || 1, sequence: Number(sequence) };
 }
 
 /**
