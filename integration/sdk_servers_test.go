@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -44,6 +45,22 @@ func TestSDKFollowsAFailoverBehindOneAddress(t *testing.T) {
 		play(`{"do":"read","definition":{"bundle":"b","name":"d"},"locale":"en","keys":["k"],"await":[{"key":"` + when + `"}]}`)
 		play(recordingSteps(when)...)
 	}
+	play(`{"do":"disconnect"}`)
+}
+
+func TestSDKFindsThePrimaryByTheWorkersSentinelURL(t *testing.T) {
+	t.Parallel()
+	rig.SDKCommand(t, "node")
+	r := rig.Start(t)
+	sentinel := testenv.FreeAddr(t)
+	config := fmt.Sprintf("bind %s\nsentinel monitor main %s 1\n",
+		strings.Replace(sentinel, ":", "\nport ", 1), strings.Replace(r.Valkey.Addr, ":", " ", 1))
+	testenv.Start(t, exec.Command(testenv.ValkeyProgram(t), r.DictFile("sentinel.conf", config), "--sentinel")).AwaitOutput(t, `\+monitor`)
+	// The first Sentinel is down.
+	url := "valkey://" + testenv.FreeAddr(t) + "?master_set=main&addr=" + sentinel
+	play := sdkStage(t, r, scenarioURLs{r.NATSURL, url, r.NATSURL, url})
+	play(`{"do":"connect"}`)
+	play(recordingSteps("run")...)
 	play(`{"do":"disconnect"}`)
 }
 

@@ -1,4 +1,5 @@
 // Turns whatever a workflow passes or throws into text for the log, with its secrets masked.
+import { Stream } from "node:stream";
 import { types } from "node:util";
 
 import { markBigInt, unmarkBigInts } from "./json.js";
@@ -16,6 +17,8 @@ type Fields = Record<string, unknown>;
 export function encode(value: unknown, mask: Mask): string | undefined {
   const walk = new Walk(mask);
   const json = JSON.stringify(walk.plain(value)) as string | undefined;
+  // V8 returns the text in pieces, and joins them when a character is read. In the queue, one piece costs the collector less.
+  json?.charCodeAt(0);
   return walk.hasBigInt && json ? unmarkBigInts(json) : json;
 }
 
@@ -66,6 +69,10 @@ class Walk {
     if (value instanceof RegExp) return String(value);
     if (types.isBoxedPrimitive(value)) return this.plain(value.valueOf());
     if (value instanceof Map || value instanceof URLSearchParams || isHeaders(value)) return this.#pairs([...value]);
+    // The fields of an HTTP request or response hold its headers as raw text, and lead to every other socket.
+    if (value instanceof Stream) return `[${value.constructor.name}]`;
+    // A promise, or a response of fetch, has no fields to show.
+    if (Symbol.toStringTag in value && Object.keys(value).length === 0) return `[${String(value[Symbol.toStringTag])}]`;
     return this.#fields(value as Fields);
   }
 

@@ -86,7 +86,7 @@ export class Step {
     this.end("done", result);
   }
 
-  /** Ends it as failed, or as cancelled if the error is an AbortError. */
+  /** Ends it as failed, or as cancelled if the error is an AbortError that no timeout caused. */
   fail(error: unknown): void {
     this.end(isAbort(error) ? "cancelled" : "failed", error);
   }
@@ -111,9 +111,11 @@ export class Step {
   }
 }
 
+/** Node's own functions throw an AbortError for AbortSignal.timeout too, and that is a failure. */
 function isAbort(error: unknown): boolean {
   try {
-    return (error as Partial<Error> | undefined)?.name === "AbortError";
+    const { name, cause } = error as Error;
+    return name === "AbortError" && (cause as Partial<Error> | undefined)?.name !== "TimeoutError";
   } catch {
     return false;
   }

@@ -2,7 +2,7 @@ import { type Cluster, type RedisOptions, Valkey } from "iovalkey";
 
 import { ignore, messageOf } from "./retry.js";
 
-/** A URL, iovalkey's options (which may name Sentinels), or a client or Cluster that stays yours to close. */
+/** A URL as for the worker's --valkey, iovalkey's options, or a client or Cluster that stays yours to close. */
 export type ValkeySource = string | RedisOptions | Valkey | Cluster;
 
 const roleCheckEveryMs = 1000;
@@ -18,6 +18,22 @@ const ownOptions = {
   reconnectOnError: (error: Error) => error.message.startsWith("READONLY"),
 } satisfies RedisOptions;
 
+/** Takes the URLs of the worker's --valkey. iovalkey would take a Sentinel in one for the primary. */
+function optionsOf(text: string): RedisOptions {
+  if (!/^((valkey|redis)s?|unix):\/\//.test(text) || !URL.canParse(text)) {
+    throw new TypeError("valkey: give a URL such as valkey://host:6379, with any password percent-encoded");
+  }
+  const url = new URL(text);
+  const name = url.searchParams.get("master_set");
+  if (!name) return ownOptions;
+  const sentinels = [url.host, ...url.searchParams.getAll("addr")].map((address) => {
+    const { hostname, port } = new URL(`valkey://${address}`);
+    return { host: hostname.replace(/^\[|]$/g, ""), port: Number(port || 6379) };
+  });
+  const tls = /^(valkeys|rediss):/.test(text) ? { enableTLSForSentinelMode: true, tls: {}, sentinelTLS: {} } : {};
+  return { ...ownOptions, name, sentinels, ...tls };
+}
+
 /** A connection that is made at its first use, and whose errors name their cause and hold no password. */
 export class ValkeyConnection {
   readonly client: Valkey | Cluster;
@@ -31,10 +47,7 @@ export class ValkeyConnection {
       this.#isOwn = false;
       return;
     }
-    if (typeof source === "string" && !(/^(valkey|redis)s?:\/\//.test(source) && URL.canParse(source))) {
-      throw new TypeError("valkey: give a URL such as valkey://host:6379, with any password percent-encoded");
-    }
-    this.client = typeof source === "string" ? new Valkey(source, ownOptions) : new Valkey({ ...ownOptions, ...source });
+    this.client = typeof source === "string" ? new Valkey(source, optionsOf(source)) : new Valkey({ ...ownOptions, ...source });
     this.#isOwn = true;
     this.client.on("error", (error) => (this.#dialError = error));
     this.client.on("ready", () => (this.#dialError = undefined));

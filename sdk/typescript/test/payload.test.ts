@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { IncomingMessage } from "node:http";
+import { Socket } from "node:net";
 import { test } from "node:test";
 
 import { Encoder } from "#internal/entry";
@@ -25,6 +27,7 @@ test("values that JSON would lose or refuse are recorded", () => {
     [new Set([1, NaN]), `[1,"NaN"]`],
     [[new Date(0), new Date(NaN), /a+/g, Object(2n)], `["1970-01-01T00:00:00.000Z",null,"/a+/g",2]`],
     [[Buffer.from("hunter2"), new Float64Array(2), new ArrayBuffer(3)], `["[7 bytes]","[16 bytes]","[3 bytes]"]`],
+    [[Promise.resolve(), new Response("body")], `["[Promise]","[Response]"]`],
     ["line\nbreak \ud800", `"line\\nbreak \\ud800"`],
   ];
   for (const [value, json] of cases) assert.equal(recorded(value), json);
@@ -44,6 +47,7 @@ test("a secret is masked wherever it sits, and the workflow's own value stays", 
     custom: { toJSON: () => ({ password: "hunter2" }) },
     callable: Object.assign(() => 1, { toJSON: () => ({ password: "hunter2" }) }),
     error: Object.assign(new Error("refused", { cause: { cookie: "hunter2" } }), { config: { apiKey: "hunter2" } }),
+    response: Object.assign(new IncomingMessage(new Socket()), { rawHeaders: ["Set-Cookie", "hunter2"] }),
     odd: JSON.parse(`{"__proto__":{"password":"hunter2"}}`) as unknown,
   };
   const json = recorded(payload);

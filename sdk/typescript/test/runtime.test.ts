@@ -75,6 +75,14 @@ test("what a step throws reaches the workflow unchanged, and an abort is no fail
   assert.match(rows[0]?.error ?? "", /^Error: declined\n\s+at [^]*\nCaused by: Error: no funds\n\s+at /);
 }));
 
+test("a step that runs out of time has failed, although Node throws an AbortError", withClient({}, async (dag) => {
+  const id = randomUUID();
+  const workflow = dag.record("order", { id }, () => run.step("call", null, () => setTimeout(1e6, null, { signal: AbortSignal.timeout(1) })));
+  await assert.rejects(workflow, { name: "AbortError" });
+  const { execution, rows } = await treeOf(dag, id);
+  assert.deepEqual([execution.status, rows[0]?.state], ["failed", "failed"]);
+}));
+
 test("nothing that a program passes makes the recorder throw", withClient({}, async (dag) => {
   const { proxy, revoke } = Proxy.revocable({}, {});
   revoke();
