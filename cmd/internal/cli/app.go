@@ -19,7 +19,7 @@ type app struct {
 	json    bool
 	timeout time.Duration
 
-	// flagsRead is false while any error is the command line's fault.
+	// flagsRead is set once the command line has been accepted. Any error before that is bad usage.
 	flagsRead bool
 	conn      *nats.Conn
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -56,10 +55,7 @@ FILE appears, or is replaced, only when the archive is whole. Without it, or if 
 			if err != nil {
 				return err
 			}
-			return a.show(cmd, backupResult{path, saved.Size()}, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "Saved %s (%s).\n", term.Printable(path), humanize.IBytes(uint64(saved.Size())))
-				return err
-			})
+			return a.showLine(cmd, backupResult{path, saved.Size()}, "Saved %s (%s).", path, humanize.IBytes(uint64(saved.Size())))
 		},
 	}
 	cmd.Flags().StringVar(&address, "http", defaultConfig().HTTP, "the worker's HTTP address or URL")
@@ -134,7 +130,7 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 	defer func() { _ = response.Body.Close() }()
 	switch response.StatusCode {
 	case http.StatusOK:
-		archive := &download{body: response.Body, patience: timeout, giveUp: giveUp}
+		archive := &download{body: response.Body, timeout: timeout, giveUp: giveUp}
 		err := store.SaveArchive(path, archive, backupFormats)
 		switch {
 		case err != nil && archive.silent.Load():
@@ -155,15 +151,15 @@ func backUpWorker(ctx context.Context, address, token, path string, timeout time
 
 // A download gives up when one read gets nothing for too long. Time between reads does not count.
 type download struct {
-	body     io.Reader
-	patience time.Duration
-	giveUp   func()
-	silent   atomic.Bool
-	broken   error
+	body    io.Reader
+	timeout time.Duration
+	giveUp  func()
+	silent  atomic.Bool
+	broken  error
 }
 
 func (d *download) Read(p []byte) (int, error) {
-	watch := time.AfterFunc(d.patience, func() {
+	watch := time.AfterFunc(d.timeout, func() {
 		d.silent.Store(true)
 		d.giveUp()
 	})

@@ -1,4 +1,4 @@
-// Package cli is the command line: one file a subcommand.
+// Package cli is the command line: a file for each subcommand, or for a few that belong together.
 package cli
 
 import (

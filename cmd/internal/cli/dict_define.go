@@ -85,10 +85,7 @@ func (d *dictApp) checkDefinitions(cmd *cobra.Command, definitions []wire.Defini
 	} else if err != nil {
 		return err
 	}
-	return d.show(cmd, definitions, func(out io.Writer) error {
-		_, err := fmt.Fprintf(out, "%s checked; nothing was sent\n", countOf(len(definitions), "definition"))
-		return err
-	})
+	return d.showLine(cmd, definitions, "%s checked; nothing was sent", countOf(len(definitions), "definition"))
 }
 
 // define backfills only after the last definition, since a backfill may need the later ones' labels.
@@ -104,7 +101,7 @@ func (d *dictApp) define(cmd *cobra.Command, definitions []wire.Definition, by w
 	for i := 0; backfill && i < len(results); i++ {
 		var err error
 		if r := &results[i]; r.BackfillNeeded {
-			r.Job, err = d.backfill(cmd.Context(), r.DictionaryID, false)
+			r.Job, err = d.backfill(cmd.Context(), wire.BackfillRequest{Bundle: r.Bundle, Dictionary: r.Dictionary})
 			r.BackfillNeeded = false
 		} else if r.Job != nil {
 			r.Job, err = d.awaitJob(cmd.Context(), *r.Job)
@@ -144,41 +141,4 @@ func (r dictDefined) summary() string {
 		return text + "; " + countOf(r.Job.Processed, "record") + " rewritten"
 	}
 	return text
-}
-
-func (d *dictApp) dropCommand() *cobra.Command {
-	var yes, leftovers bool
-	cmd := &cobra.Command{
-		Use:     "drop DICTIONARY",
-		Short:   "Remove a dictionary, its records and its keys in Valkey",
-		Long:    "Remove a dictionary, its records and its keys in Valkey. Records that refer to it lose their labels.",
-		Example: "  rp-dag dict drop space/spacecraft --yes",
-		Args:    cobra.ExactArgs(1),
-	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even if it has records")
-	cmd.Flags().BoolVar(&leftovers, "leftovers", false, "remove from Valkey the keys of a bundle/name that is not defined")
-	dropDefined := d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
-		question := fmt.Sprintf("Drop %s with its %s?", t.id, countOf(t.Records, "record"))
-		if !yes && t.Records > 0 && !confirm(cmd, question) {
-			return usageErrorf("%s has %s and was not dropped; pass --yes to drop it", t.id, countOf(t.Records, "record"))
-		}
-		outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: t.Bundle, Dictionary: t.Name})
-		if err == nil && outcome.Job != nil {
-			outcome.Job, err = d.awaitJob(cmd.Context(), *outcome.Job)
-		}
-		if err != nil {
-			return err
-		}
-		return d.show(cmd, outcome, func(out io.Writer) error {
-			_, err := fmt.Fprintf(out, "%s: dropped with %s\n", t.id, countOf(t.Records, "record"))
-			return err
-		})
-	}).RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if leftovers {
-			return d.dropLeftovers(cmd, args[0])
-		}
-		return dropDefined(cmd, args)
-	}
-	return cmd
 }

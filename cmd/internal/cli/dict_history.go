@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -64,11 +63,6 @@ func printDictChanges(out io.Writer, changes []wire.DictChange) error {
 	}
 	return t.Flush()
 }
-
-// secondText is a time in a form that --to takes.
-func secondText(t time.Time) string { return t.Local().Format(time.DateTime) }
-
-func actorText(by wire.Attribution) string { return cmp.Or(wire.Clip(by.Actor, 40), "-") }
 
 func dictChangeText(c wire.DictChange) string {
 	switch {

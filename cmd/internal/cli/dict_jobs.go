@@ -26,27 +26,32 @@ func (d *dictApp) backfillCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the job has started")
 	return d.onDictionary(cmd, func(cmd *cobra.Command, t dictTarget, _ []string) error {
-		outcome, err := send(cmd.Context(), d.app, wire.Backfill, wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name})
-		job := &outcome.Job
-		if err == nil && !noWait {
-			job, err = d.awaitJob(cmd.Context(), *job)
+		req := wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name}
+		if noWait {
+			outcome, err := send(cmd.Context(), d.app, wire.Backfill, req)
+			if err != nil {
+				return err
+			}
+			return d.showBackfill(cmd, t.id, &outcome.Job)
 		}
+		job, err := d.backfill(cmd.Context(), req)
 		if err != nil {
 			return err
 		}
-		return d.show(cmd, job, func(out io.Writer) error {
-			text := countOf(job.Processed, "record") + " rewritten"
-			if job.State == wire.Running {
-				text = "job " + job.ID + " started; 'rp-dag dict status' shows its progress"
-			}
-			_, err := fmt.Fprintf(out, "%s: %s\n", t.id, text)
-			return err
-		})
+		return d.showBackfill(cmd, t.id, job)
 	})
 }
 
-func (d *dictApp) backfill(ctx context.Context, id wire.DictionaryID, repair bool) (*wire.Job, error) {
-	outcome, err := send(ctx, d.app, wire.Backfill, wire.BackfillRequest{Bundle: id.Bundle, Dictionary: id.Dictionary, Repair: repair})
+func (d *dictApp) showBackfill(cmd *cobra.Command, id wire.DictionaryID, job *wire.Job) error {
+	if job.State == wire.Running {
+		return d.showLine(cmd, job, "%s: job %s started; 'rp-dag dict status' shows its progress", id, job.ID)
+	}
+	return d.showLine(cmd, job, "%s: %s rewritten", id, countOf(job.Processed, "record"))
+}
+
+// backfill starts a job and waits for its end.
+func (d *dictApp) backfill(ctx context.Context, req wire.BackfillRequest) (*wire.Job, error) {
+	outcome, err := send(ctx, d.app, wire.Backfill, req)
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +164,7 @@ func printDictStatus(out io.Writer, status wire.ProjectionStatus) error {
 			t.Row("JOB", "KIND", "DICTIONARY", "STATE", "RECORDS", "STARTED")
 		}
 		if i < dictJobsShown || job.State == wire.Running {
-			t.Row(job.ID, job.Kind, job.Bundle+"/"+job.Dictionary, job.State, fmt.Sprintf("%d/%d", job.Processed, job.Total), job.StartedAt.Local().Format(time.DateTime))
+			t.Row(job.ID, job.Kind, job.Bundle+"/"+job.Dictionary, job.State, fmt.Sprintf("%d/%d", job.Processed, job.Total), secondText(job.StartedAt))
 		}
 	}
 	if status.ParkedCount > 0 {

@@ -3,13 +3,10 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 func (d *dictApp) takeOverCommand() *cobra.Command {
@@ -29,17 +26,13 @@ those that it lacks are removed. The other deployment stops writing them, and re
 			return err
 		}
 		if before == "" {
-			return d.show(cmd, wire.Empty{}, printLine(fmt.Sprintf("%s: no other deployment owns its keys", t.id)))
+			return d.showLine(cmd, wire.Empty{}, "%s: no other deployment owns its keys", t.id)
 		}
 		question := fmt.Sprintf("%s. Replace them with the %s here?", before, countOf(t.Records, "record"))
 		if !yes && !confirm(cmd, question) {
 			return usageErrorf("%s; pass --yes to replace them", before)
 		}
-		outcome, err := send(cmd.Context(), d.app, wire.Backfill, wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name, TakeOver: true})
-		if err != nil {
-			return err
-		}
-		job, err := d.awaitJob(cmd.Context(), outcome.Job)
+		job, err := d.backfill(cmd.Context(), wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name, TakeOver: true})
 		if err != nil {
 			return err
 		}
@@ -50,7 +43,7 @@ those that it lacks are removed. The other deployment stops writing them, and re
 		if after != "" {
 			return fmt.Errorf("nothing was taken over, since there is a newer claim: %s", after)
 		}
-		return d.show(cmd, job, printLine(fmt.Sprintf("%s: taken over, and %s rewritten", t.id, countOf(job.Processed, "record"))))
+		return d.showLine(cmd, job, "%s: taken over, and %s rewritten", t.id, countOf(job.Processed, "record"))
 	})
 }
 
@@ -61,34 +54,4 @@ func (d *dictApp) otherOwner(cmd *cobra.Command, id wire.DictionaryID) (string, 
 		return refusal.Message, nil
 	}
 	return "", err
-}
-
-func (d *dictApp) dropLeftovers(cmd *cobra.Command, arg string) error {
-	bundle, name, _ := strings.Cut(arg, "/")
-	if !wire.IsName(bundle) || !wire.IsName(name) {
-		return usageErrorf("--leftovers needs a name as bundle/name, not %q", arg)
-	}
-	_, err := d.find(cmd.Context(), arg)
-	if err == nil {
-		return usageErrorf("%s is defined; drop it without --leftovers", arg)
-	}
-	if !wire.HasCode(err, wire.NotFound) {
-		return err
-	}
-	outcome, err := send(cmd.Context(), d.app, wire.DropDictionary, wire.DropRequest{Bundle: bundle, Dictionary: name, Leftovers: true})
-	if err != nil {
-		return err
-	}
-	if outcome.Job, err = d.awaitJob(cmd.Context(), *outcome.Job); err != nil {
-		return err
-	}
-	return d.show(cmd, outcome, printLine(fmt.Sprintf("%s: %d keys and set members removed; another deployment's are left alone", arg, outcome.Job.Removed)))
-}
-
-func printLine(text string) func(io.Writer) error {
-	return func(out io.Writer) error {
-		t := term.NewTable(out)
-		t.Row(text)
-		return t.Flush()
-	}
 }

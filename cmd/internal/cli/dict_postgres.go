@@ -14,7 +14,7 @@ import (
 	"github.com/rp-dag/rp-dag/projection/postgres"
 )
 
-// addPostgresFlag must be the command's first flag: it alone may also come from the environment.
+// addPostgresFlag adds --postgres. Call it before adding other flags, or those could come from the environment too.
 func addPostgresFlag(cmd *cobra.Command) *string {
 	url := cmd.Flags().String("postgres", "", "PostgreSQL's `URL`; what it leaves out comes from PGHOST, PGPASSWORD and the like")
 	alsoFromEnvironment(cmd.Flags())
@@ -193,11 +193,8 @@ func (d *dictApp) removeSync(cmd *cobra.Command, config postgres.Config) error {
 	if err := d.forgetSync(cmd.Context(), config, removed); err != nil {
 		cmd.PrintErrln("rp-dag: the worker was not told, and will miss this sync until you run this again:", term.Printable(err.Error()))
 	}
-	return d.show(cmd, removed, func(out io.Writer) error {
-		found := map[bool]string{true: "dropped", false: "not there"}
-		_, err := fmt.Fprintf(out, "%s: slot %s, publication %s\n", removed.Name, found[removed.Slot], found[removed.Publication])
-		return err
-	})
+	found := map[bool]string{true: "dropped", false: "not there"}
+	return d.showLine(cmd, removed, "%s: slot %s, publication %s", removed.Name, found[removed.Slot], found[removed.Publication])
 }
 
 func (d *dictApp) forgetSync(ctx context.Context, config postgres.Config, removed postgres.Removed) error {

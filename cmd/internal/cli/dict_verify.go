@@ -105,7 +105,7 @@ func (d *dictApp) verifyAndRepair(ctx context.Context, t dictTarget, repair bool
 	if err != nil || !repair || result.Clean() || result.NoRoom {
 		return result, err
 	}
-	if _, err := d.backfill(ctx, t.id, true); err != nil {
+	if _, err := d.backfill(ctx, wire.BackfillRequest{Bundle: t.Bundle, Dictionary: t.Name, Repair: true}); err != nil {
 		return result, err
 	}
 	after, err := d.verify(ctx, t)
@@ -142,9 +142,9 @@ func (d *dictApp) verify(ctx context.Context, t dictTarget) (wire.Verification, 
 		return found, err
 	}
 	// A dictionary that is written without a pause never catches up.
-	patience, cancel := context.WithTimeout(ctx, d.timeout)
+	waiting, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
-	_, _ = d.awaitProjection(patience)
+	_, _ = d.awaitProjection(waiting)
 	return d.compare(ctx, t)
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -167,10 +166,7 @@ func newFailedFiringsCommand(a *app, command wire.Command[wire.FailedFirings, wi
 				}
 				total.Count, more = total.Count+outcome.Count, outcome.More
 			}
-			return a.show(cmd, total, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "%s %s.\n", done, countOf(total.Count, "firing"))
-				return err
-			})
+			return a.showLine(cmd, total, "%s %s.", done, countOf(total.Count, "firing"))
 		},
 	}
 	cmd.Flags().StringVar(&req.Trigger, "trigger", "", "all failed firings of the trigger with this id")
@@ -193,10 +189,7 @@ func newFiringsEraseCommand(a *app) *cobra.Command {
 				}
 				total.Erased += outcome.Erased
 			}
-			return a.show(cmd, total, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "Erased the events of %s.\n", countOf(total.Erased, "firing"))
-				return err
-			})
+			return a.showLine(cmd, total, "Erased the events of %s.", countOf(total.Erased, "firing"))
 		},
 	}
 }
@@ -207,10 +200,7 @@ func (a *app) fire(cmd *cobra.Command, req wire.FireRequest) error {
 	if err := a.submitChecked(cmd.Context(), wire.FireTrigger.Subject, &req, &outcome); err != nil {
 		return err
 	}
-	return a.show(cmd, outcome, func(out io.Writer) error {
-		_, err := fmt.Fprintf(out, "Fired %s as %s\n", term.Printable(outcome.Firing.Trigger), outcome.Firing.ID)
-		return err
-	})
+	return a.showLine(cmd, outcome, "Fired %s as %s", outcome.Firing.Trigger, outcome.Firing.ID)
 }
 
 func newRunsRerunCommand(a *app) *cobra.Command {

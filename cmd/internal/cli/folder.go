@@ -37,8 +37,8 @@ func addDataFlag(cmd *cobra.Command) *string {
 
 // withStores locks a data folder that has stores, and creates nothing in any other.
 func withStores(dir string, formats []store.Format, fn func(*store.Folder, []store.Format) error) error {
-	if len(store.Present(dir, formats)) == 0 {
-		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
+	if err := requireStores(dir, formats); err != nil {
+		return err
 	}
 	folder, err := store.Lock(dir)
 	if err != nil {
@@ -46,4 +46,11 @@ func withStores(dir string, formats []store.Format, fn func(*store.Folder, []sto
 	}
 	defer folder.Unlock()
 	return fn(folder, store.Present(dir, formats))
+}
+
+func requireStores(dir string, formats []store.Format) error {
+	if len(store.Present(dir, formats)) == 0 {
+		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
+	}
+	return nil
 }

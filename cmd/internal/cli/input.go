@@ -1,9 +1,15 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"io"
 	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rp-dag/rp-dag/cmd/internal/term"
 )
 
 // An input is a file that a command reads.
@@ -35,4 +41,24 @@ func openInput(ctx context.Context, path string) (_ input, err error) {
 		_ = file.Close()
 	}()
 	return input{reader, name, -1}, nil
+}
+
+// confirm asks the person at the terminal. Without a terminal the answer is no.
+func confirm(cmd *cobra.Command, question string) bool {
+	if !term.IsTerminal(os.Stdin) {
+		return false
+	}
+	keyboard, err := openInput(cmd.Context(), "-")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = keyboard.Close() }()
+	cmd.PrintErrf("%s [y/N] ", question)
+	line, err := bufio.NewReader(keyboard).ReadString('\n')
+	if err != nil {
+		cmd.PrintErrln()
+		return false
+	}
+	answer := strings.ToLower(strings.TrimSpace(line))
+	return answer == "y" || answer == "yes"
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"io"
 	"os"
 
@@ -15,6 +16,14 @@ func (a *app) show(cmd *cobra.Command, v any, forPeople func(out io.Writer) erro
 		return term.PrintJSON(cmd.OutOrStdout(), v)
 	}
 	return forPeople(cmd.OutOrStdout())
+}
+
+// showLine is show with one line of text for people.
+func (a *app) showLine(cmd *cobra.Command, v any, format string, args ...any) error {
+	return a.show(cmd, v, func(out io.Writer) error {
+		_, err := fmt.Fprintln(out, term.Printable(fmt.Sprintf(format, args...)))
+		return err
+	})
 }
 
 // progress draws bars for a person who is watching standard error, and none under --json.

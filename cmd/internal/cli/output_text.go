@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/present"
 )
 
@@ -47,3 +49,19 @@ func shellWord(s string) string {
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
+
+// startText is the momentText of a time in the log, which may be absent or in a wrong unit.
+func startText(ms int64) string {
+	moment := present.Moment(ms)
+	if moment.IsZero() {
+		return "-"
+	}
+	return momentText(moment)
+}
+
+// secondText is a time in a form that flags such as --to take.
+func secondText(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func actorText(by wire.Attribution) string { return cmp.Or(wire.Clip(by.Actor, 40), "-") }
+
+func workflowText(name string) string { return cmp.Or(wire.Clip(name, 60), "-") }

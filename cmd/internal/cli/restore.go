@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rp-dag/rp-dag/client/wire"
-	"github.com/rp-dag/rp-dag/cmd/internal/term"
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
@@ -43,11 +41,8 @@ Then start the worker with --adopt: it catches up from the streams.`,
 		for _, format := range restored {
 			result.Files = append(result.Files, format.Path(""))
 		}
-		return a.show(cmd, result, func(out io.Writer) error {
-			_, err := fmt.Fprintf(out, "Restored %s. Start the worker with your usual flags and --data %s --adopt\n",
-				strings.Join(result.Files, ", "), term.Printable(shellWord(*dir)))
-			return err
-		})
+		return a.showLine(cmd, result, "Restored %s. Start the worker with your usual flags and --data %s --adopt",
+			strings.Join(result.Files, ", "), shellWord(*dir))
 	}
 	return cmd
 }

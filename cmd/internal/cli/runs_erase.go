@@ -14,7 +14,6 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
-	"github.com/rp-dag/rp-dag/internal/present"
 	"github.com/rp-dag/rp-dag/internal/query/filter"
 )
 
@@ -77,7 +76,7 @@ func newRunsEraseCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// checkEraseTarget refuses what 'runs list' would take for no condition, as a shell variable that is unset gives.
+// checkEraseTarget refuses an empty selector, such as an unset shell variable gives, since it would select every run.
 func checkEraseTarget(ids []string, selectors []*pflag.Flag) error {
 	var given []string
 	for _, f := range selectors {
@@ -139,10 +138,7 @@ func (a *app) erase(cmd *cobra.Command, c *client.Client, req wire.EraseRequest)
 	if err != nil {
 		return err
 	}
-	err = a.show(cmd, outcome, func(out io.Writer) error {
-		_, err := fmt.Fprintf(out, "Erased %s.\n", countOf(outcome.Erased, "run"))
-		return err
-	})
+	err = a.showLine(cmd, outcome, "Erased %s.", countOf(outcome.Erased, "run"))
 	if outcome.Damaged > 0 {
 		return fmt.Errorf("%s could not be removed, being damaged; stop the worker and run 'rp-dag check --repair'",
 			countOf(outcome.Damaged, "run"))
@@ -158,12 +154,8 @@ func printErasurePreview(out io.Writer, p wire.ErasurePreview) error {
 	var size int64
 	for i, tree := range p.Trees {
 		size += tree.Bytes
-		started := "-"
-		if moment := present.Moment(tree.StartedAt); !moment.IsZero() {
-			started = momentText(moment)
-		}
 		if i < treesShown {
-			t.Row(tree.ID, stateCell(tree.Status), cmp.Or(wire.Clip(tree.Workflow, 60), "-"), started,
+			t.Row(tree.ID, stateCell(tree.Status), workflowText(tree.Workflow), startText(tree.StartedAt),
 				countText(tree.Runs), countText(tree.Nodes), humanize.IBytes(uint64(tree.Bytes)))
 		}
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -103,18 +102,15 @@ func runID(run wire.Run) string { return run.ID }
 func printRunList(out io.Writer, runs []wire.Run) error {
 	t := term.NewTable(out, "ID", "STATUS", "WORKFLOW", "STARTED", "TOOK", "LABELS")
 	for _, run := range runs {
-		workflow, started := cmp.Or(wire.Clip(run.Workflow, 60), "-"), "-"
+		workflow := workflowText(run.Workflow)
 		if run.ParentExecutionID != "" {
 			workflow = "↳ " + workflow
-		}
-		if moment := present.Moment(run.StartedAt); !moment.IsZero() {
-			started = momentText(moment)
 		}
 		state := stateCell(present.RunState(&run))
 		if fault := present.FaultWord(run.Faults); fault != "" {
 			state.Text += " (" + fault + ")"
 		}
-		t.Row(run.ID, state, workflow, started, runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
+		t.Row(run.ID, state, workflow, startText(run.StartedAt), runTook(run), term.Faint.Of(wire.Clip(pairsText(run.Labels), 100)))
 	}
 	return t.Flush()
 }

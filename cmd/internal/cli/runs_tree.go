@@ -26,10 +26,10 @@ type treeView struct {
 
 	latest wire.Tree
 	runs   map[string]wire.Run
-	// headed tells whether the columns have their titles, and named which child run the last heading
-	// at each depth was for.
+	// headed tells whether the columns' titles have been printed.
 	headed bool
-	named  map[int]string
+	// named is the run whose heading was printed last at each depth.
+	named map[int]string
 	// span is what the timeline covers.
 	span analysis.Span
 }

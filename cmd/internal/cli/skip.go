@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,6 @@ import (
 	"github.com/rp-dag/rp-dag/client"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/consumer"
-	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 func newSkipCommand(a *app) *cobra.Command {
@@ -42,10 +40,7 @@ After a panic, 'rp-dag status' names the message. If the worker dies or hangs at
 			if err != nil {
 				return err
 			}
-			return a.show(cmd, wire.Accepted, func(out io.Writer) error {
-				_, err := fmt.Fprintln(out, done)
-				return err
-			})
+			return a.showLine(cmd, wire.Accepted, "%s", done)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "data", "", "leave the order in this data folder, and ask no worker")
@@ -61,8 +56,8 @@ func (a *app) skipInWorker(ctx context.Context, order wire.SkipRequest) error {
 }
 
 func skipInFolder(dir string, order wire.SkipRequest) error {
-	if len(store.Present(dir, backupFormats)) == 0 {
-		return wire.Errorf(wire.NotFound, "there are no stores in %s; name the data folder with --data", dir)
+	if err := requireStores(dir, backupFormats); err != nil {
+		return err
 	}
 	return consumer.Skip(dir, order)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/cmd/internal/term"
@@ -15,17 +14,11 @@ func printHistory(out io.Writer, history []wire.History) error {
 	if len(history) == 0 {
 		return nil
 	}
-	since := func(ms int64) string {
-		if ms == 0 {
-			return "-"
-		}
-		return momentText(time.UnixMilli(ms))
-	}
 	t := term.NewTable(out)
 	t.Row()
 	t.Header("HISTORY OF", "RUNS", "OLDEST DONE", "OLDEST NOT DONE")
 	for _, h := range history {
-		t.Row(cmp.Or(h.Workflow, "(no workflow)"), countText(h.Runs), since(h.DoneSince), since(h.OtherSince))
+		t.Row(cmp.Or(h.Workflow, "(no workflow)"), countText(h.Runs), startText(h.DoneSince), startText(h.OtherSince))
 	}
 	if err := t.Flush(); err != nil || len(history) < wire.MaxHistory {
 		return err

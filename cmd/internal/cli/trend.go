@@ -124,7 +124,7 @@ func printWorkflowTrends(out io.Writer, trend wire.Trend) error {
 	t.Row()
 	t.Header(tallyHeader("WORKFLOW", "FAILURES")...)
 	for _, w := range trend.Workflows {
-		t.Row(tallyCells(cmp.Or(wire.Clip(w.Workflow, 60), "-"), w.Tally, sparkline(w.FailedByStep))...)
+		t.Row(tallyCells(workflowText(w.Workflow), w.Tally, sparkline(w.FailedByStep))...)
 	}
 	if trend.Partial {
 		t.Row(term.Faint.Of("… and others, which are beyond --limit or counted as " + wire.OtherWorkflows))

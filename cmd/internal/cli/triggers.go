@@ -236,7 +236,7 @@ func printTriggerHistory(out io.Writer, history []wire.TriggerChange) error {
 		if change.Reason != "" {
 			what += "  # " + wire.Clip(change.Reason, 200)
 		}
-		t.Row(momentText(change.Time), change.ID, change.Trigger.Revision, change.Action, cmp.Or(wire.Clip(change.Actor, 40), "-"), what)
+		t.Row(momentText(change.Time), change.ID, change.Trigger.Revision, change.Action, actorText(change.Attribution), what)
 	}
 	return t.Flush()
 }

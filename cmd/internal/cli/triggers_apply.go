@@ -94,7 +94,7 @@ func newTriggersApplyCommand(a *app) *cobra.Command {
 	var (
 		path                    string
 		dryRun, prune, exitCode bool
-		edit                    editFlags
+		by                      wire.Attribution
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
@@ -121,7 +121,7 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 			a.warnOfIdleTriggers(cmd, edited...)
 			var failure error
 			if !dryRun {
-				failure = a.carryOut(cmd.Context(), plan, edit.by, report.Steps)
+				failure = a.carryOut(cmd.Context(), plan, by, report.Steps)
 			}
 			if failure == nil && exitCode && len(plan.Steps) > 0 {
 				failure = fmt.Errorf("the file and the stored triggers differed in %s", countOf(len(plan.Steps), "trigger"))
@@ -133,7 +133,7 @@ The whole file is checked first, and nothing changes if any of it is wrong. A se
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the difference and change nothing")
 	cmd.Flags().BoolVar(&prune, "prune", false, "also delete the triggers that the file does not name")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 1 if there is a difference; with --dry-run, a check for drift")
-	addAttribution(cmd, &edit.by)
+	addAttribution(cmd, &by)
 	_ = cmd.MarkFlagRequired("file")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
 	return cmd

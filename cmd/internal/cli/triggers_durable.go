@@ -3,7 +3,6 @@ package cli
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -20,7 +19,7 @@ import (
 	"github.com/rp-dag/rp-dag/triggers"
 )
 
-// A durableDefault is what a new trigger is unless its maker says.
+// A durableDefault says whether a new trigger is durable when the user has not chosen.
 type durableDefault struct {
 	durable bool
 	// unknown is why the worker could not say.
@@ -200,10 +199,7 @@ until it can read from that, so an event that comes just as the subject changes 
 			if err != nil {
 				return err
 			}
-			return a.show(cmd, outcome, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "%s is free until %s. Make your stream now.\n", term.Printable(req.Subject), momentText(outcome.Until))
-				return err
-			})
+			return a.showLine(cmd, outcome, "%s is free until %s. Make your stream now.", req.Subject, momentText(outcome.Until))
 		},
 	}
 	addAttribution(cmd, &req.Attribution)

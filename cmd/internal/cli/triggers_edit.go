@@ -68,7 +68,7 @@ func (f *triggerFields) checkedParams() (json.RawMessage, error) {
 func newTriggersCreateCommand(a *app) *cobra.Command {
 	var (
 		fields   triggerFields
-		edit     editFlags
+		by       wire.Attribution
 		id       string
 		disabled bool
 	)
@@ -86,7 +86,7 @@ func newTriggersCreateCommand(a *app) *cobra.Command {
 			}
 			create := &wire.NewTrigger{
 				ID: id, Name: fields.name, Topic: fields.topic, Script: fields.script, Params: params, Enabled: new(!disabled),
-				Durability: fields.Durability, Attribution: edit.by,
+				Durability: fields.Durability, Attribution: by,
 			}
 			return a.createTrigger(cmd, create)
 		},
@@ -94,7 +94,7 @@ func newTriggersCreateCommand(a *app) *cobra.Command {
 	fields.add(a, cmd)
 	cmd.Flags().StringVar(&id, "id", "", "what commands call it; the worker picks one unless set")
 	cmd.Flags().BoolVar(&disabled, "disabled", false, "create it switched off")
-	addAttribution(cmd, &edit.by)
+	addAttribution(cmd, &by)
 	for _, flag := range []string{"name", "script"} {
 		_ = cmd.MarkFlagRequired(flag)
 	}

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-	"io"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -23,10 +21,7 @@ func newVersionCommand(a *app) *cobra.Command {
 				Go       string `json:"go"`
 				Platform string `json:"platform"`
 			}{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return a.show(cmd, build, func(out io.Writer) error {
-				_, err := fmt.Fprintf(out, "rp-dag %s (%s, %s)\n", build.Version, build.Go, build.Platform)
-				return err
-			})
+			return a.showLine(cmd, build, "rp-dag %s (%s, %s)", build.Version, build.Go, build.Platform)
 		},
 	}
 }

@@ -31,8 +31,7 @@ func (p Progress) Bar(label string, total int64, options ...progressbar.Option) 
 		progressbar.OptionClearOnFinish())...)
 }
 
-// Stages shows how far a long command has come: as a bar for each stage or, where there are
-// no bars, as a line every few seconds.
+// Stages shows a bar for each stage of a command or, where there are no bars, a line every few seconds.
 type Stages struct {
 	progress Progress
 	stage    string
