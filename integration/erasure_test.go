@@ -248,6 +248,7 @@ func TestEraseReachesEveryPartition(t *testing.T) {
 	refused(2, "4 runs in 2 trees", "--words", "BOB")
 	refused(2, "name the runs to erase", "--roots", "--yes")
 	refused(2, "--search is empty", "--search", "", "--workflow", "pay.js", "--yes")
+	refused(2, "--label is empty", "--label", "customer=", "--yes")
 	refused(2, "--filter is empty", "--filter", "{}", "--yes")
 	refused(2, "not both", "ann-0", "--status", "done", "--yes")
 	assert.Contains(t, r.MustCLI("runs", "erase", "ann-1-child", "typo", "--dry-run"), "Not in the log, but kept out of it for 7 days: typo")

@@ -76,7 +76,7 @@ func newRunsEraseCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// checkEraseTarget refuses an empty selector, such as an unset shell variable gives, since it would select every run.
+// checkEraseTarget refuses an empty selector, such as an unset shell variable gives, since it would select the wrong runs.
 func checkEraseTarget(ids []string, selectors []*pflag.Flag) error {
 	var given []string
 	for _, f := range selectors {
@@ -87,7 +87,12 @@ func checkEraseTarget(ids []string, selectors []*pflag.Flag) error {
 		if list, isList := f.Value.(pflag.SliceValue); isList {
 			values = list.GetSlice()
 		}
-		isBlank := func(value string) bool { return strings.TrimSpace(value) == "" }
+		isBlank := func(value string) bool {
+			if _, labelValue, hasValue := strings.Cut(value, "="); hasValue && f.Name == "label" {
+				value = labelValue
+			}
+			return strings.TrimSpace(value) == ""
+		}
 		if len(values) == 0 || slices.ContainsFunc(values, isBlank) || f.Name == "filter" && filter.IsEmpty([]byte(values[0])) {
 			return usageErrorf("--%s is empty; nothing was erased", f.Name)
 		}
