@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/url"
+	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/worker/outbox"
@@ -73,4 +74,11 @@ func leadTo(target, notice string) (page, error) {
 		return page{}, err
 	}
 	return page{redirect: address(u.EscapedPath(), u.Query(), noticeParameter, notice), Notice: notices[notice]}, nil
+}
+
+// actor is what the history says of an edit made here. A token names no person.
+const actor = "console"
+
+func (r *request) attribution() wire.Attribution {
+	return wire.Attribution{Actor: actor, Reason: strings.TrimSpace(r.get("reason"))}
 }

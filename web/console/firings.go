@@ -32,14 +32,6 @@ var firingTabs = []choice{
 	{"", "All"}, {wire.FiringFailed, "Failed"}, {wire.FiringWaiting, "Waiting"}, {wire.FiringSkipped, "Skipped"}, {wire.FiringDone, "Done"},
 }
 
-// tabs lead to this page with each value of a parameter.
-func (r *request) tabs(name, current string, choices []choice) (tabs []statusTab) {
-	for _, c := range choices {
-		tabs = append(tabs, statusTab{Text: c.Text, URL: r.fromTheTop(name, c.Value), Current: c.Value == current})
-	}
-	return tabs
-}
-
 func (c *Console) firings(r *request) (_ page, err error) {
 	data := &firingsPage{ID: r.get("trigger"), State: r.get("state"), Tabs: r.tabs("state", r.get("state"), firingTabs)}
 	p := page{template: "firings", Title: "Firings", Section: "triggers", Data: data, LiveURL: r.with()}
@@ -128,19 +120,4 @@ func (c *Console) retryFirings(r *request) (page, error) {
 		notice = "retried-none"
 	}
 	return leadTo(link("/firings", "trigger", id), notice)
-}
-
-type runtimesPage struct {
-	listPage[wire.Runtime]
-	Revision uint64
-}
-
-func (c *Console) runtimes(r *request) (page, error) {
-	paging, err := r.paging(wire.DefaultLimit)
-	if err != nil {
-		return page{}, err
-	}
-	list, err := query.Ask(r.ctx, c.Table, wire.ListRuntimes, paging)
-	data := runtimesPage{listOf(r, paging, list.Page), list.Revision}
-	return page{template: "runtimes", Title: "Runtimes", Section: "triggers", Data: data, LiveURL: r.with()}, err
 }

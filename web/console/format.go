@@ -2,6 +2,7 @@ package console
 
 import (
 	"html/template"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -106,40 +107,16 @@ func coordinate[N int | int64](part, whole N) string {
 	return strconv.FormatFloat(100*min(max(float64(part)/float64(max(whole, 1)), 0), 1), 'f', 2, 64) + "%"
 }
 
-// A pager leads through a list that is longer than its page.
-type pager struct {
-	From, To, Shown, Total      int
-	First, Previous, Next, Last string
+func textIf(set bool, text string) string {
+	if set {
+		return text
+	}
+	return ""
 }
 
-// PastEnd reports a page that is empty because the list ends before it, not because the list is empty.
-func (p pager) PastEnd() bool { return p.First != "" && p.Shown == 0 && p.Total > 0 }
-
-// newPager describes the shown items from an offset on. Parameters in drop name a position in the list,
-// and so do not carry over to other pages.
-func newPager(r *request, offset, shown, pageSize, total int, drop ...string) pager {
-	at := func(offset int) string {
-		changes := []string{"offset", ""}
-		if offset > 0 {
-			changes[1] = strconv.Itoa(offset)
-		}
-		for _, name := range drop {
-			changes = append(changes, name, "")
-		}
-		return r.with(changes...)
+func sortedKeys[V any](m map[string]V) []string {
+	if len(m) == 0 {
+		return nil
 	}
-	p := pager{From: offset + min(shown, 1), To: offset + shown, Shown: shown, Total: total}
-	if offset > 0 {
-		p.First, p.Previous = at(0), at(min(offset, total)-pageSize)
-	}
-	if p.To < total {
-		p.Next, p.Last = at(p.To), at(max(p.To, (total-1)/pageSize*pageSize))
-	}
-	return p
-}
-
-// paging asks for the page that the offset parameter names.
-func (r *request) paging(pageSize int) (wire.Paging, error) {
-	offset, err := r.number("offset")
-	return wire.Paging{Offset: offset, Limit: &pageSize}, err
+	return slices.Sorted(maps.Keys(m))
 }

@@ -3,7 +3,6 @@ package console
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rp-dag/rp-dag/client/wire"
@@ -108,29 +107,4 @@ func rank(workflows []wire.WorkflowTrend) (slowest, failing []*wire.WorkflowTren
 	}
 	slices.SortStableFunc(slowest, func(a, b *wire.WorkflowTrend) int { return cmp.Compare(b.P95Ms, a.P95Ms) })
 	return slowest[:min(len(slowest), rankedWorkflows)], failing[:min(len(failing), rankedWorkflows)]
-}
-
-type listPage[T any] struct {
-	Items []T
-	Pager pager
-}
-
-func listOf[T any](r *request, asked wire.Paging, got wire.Page[T]) listPage[T] {
-	return listPage[T]{got.Items, newPager(r, asked.Offset, len(got.Items), *asked.Limit, got.TotalCount)}
-}
-
-type rejectsPage struct {
-	listPage[wire.Reject]
-	Search string
-}
-
-func (c *Console) rejects(r *request) (page, error) {
-	paging, err := r.paging(wire.DefaultLimit)
-	if err != nil {
-		return page{}, err
-	}
-	search := strings.TrimSpace(r.get("q"))
-	rejects, err := query.Ask(r.ctx, c.Table, wire.SearchRejects, wire.RejectsRequest{Paging: paging, Search: search})
-	data := rejectsPage{listOf(r, paging, rejects), search}
-	return page{template: "rejects", Title: "Rejects", Section: "overview", Data: data, LiveURL: r.with()}, err
 }

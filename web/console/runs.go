@@ -58,11 +58,6 @@ type searchProgress struct {
 	Done    int64
 }
 
-type statusTab struct {
-	Text, URL, Count string
-	Current          bool
-}
-
 type runRow struct {
 	ID, URL, Workflow, State, Fault, Took string
 	Error                                 []string
@@ -190,11 +185,6 @@ func (p *runsPage) addOthers(r *request, holdingWords wire.Page[wire.Run]) {
 	if holdingWords.TotalCount > p.Pager.Total {
 		p.OthersURL = r.fromTheTop("words", "1")
 	}
-}
-
-// fromTheTop is with, for a change after which the list starts anew.
-func (r *request) fromTheTop(changes ...string) string {
-	return r.with(append(changes, "offset", "", "cursor", "", "top", "")...)
 }
 
 // fixedRuns leads to a list with its period spelled in times that do not move, for an address to share.

@@ -27,13 +27,6 @@ var triggerFields = []struct {
 	{"concurrency", "Concurrency", func(t wire.Trigger) string { return textIf(t.Concurrency != 0, strconv.Itoa(t.Concurrency)) }, false},
 }
 
-func textIf(set bool, text string) string {
-	if set {
-		return text
-	}
-	return ""
-}
-
 func indented(params json.RawMessage) string {
 	var out bytes.Buffer
 	_ = json.Indent(&out, params, "", "  ") // Stored params are valid, or absent.

@@ -88,10 +88,3 @@ func summary(t wire.Trigger) (held []heldValue) {
 	}
 	return held
 }
-
-// actor is what the history says of an edit made here. A token names no person.
-const actor = "console"
-
-func (r *request) attribution() wire.Attribution {
-	return wire.Attribution{Actor: actor, Reason: strings.TrimSpace(r.get("reason"))}
-}
