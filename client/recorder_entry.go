@@ -42,9 +42,11 @@ type entry struct {
 	partition int
 	// first is set on the entry that opens its key.
 	open, first bool
-	fields      any
-	payloads    [2]payload
-	size        int
+	// Either run or node is set.
+	run      *wire.Run
+	node     *nodeFields
+	payloads [2]payload
+	size     int
 
 	// writes is shared by all entries of the key.
 	writes *keyWrites
@@ -60,7 +62,7 @@ type payload struct {
 }
 
 func (run *Run) entry(f *wire.Run, params, result []byte) *entry {
-	e := &entry{key: wire.RunKey(f.ID), partition: run.partition, open: f.EndedAt == nil, fields: f}
+	e := &entry{key: wire.RunKey(f.ID), partition: run.partition, open: f.EndedAt == nil, run: f}
 	e.payloads = [2]payload{{"params", params}, {"result", result}}
 	names := len(f.ID) + len(f.Workflow) + len(f.ParentExecutionID) + len(f.ParentNode) + len(f.Traceparent)
 	run.recorder.fit(e, names+len(f.Error)+labelBytes(f.Labels))
@@ -69,7 +71,7 @@ func (run *Run) entry(f *wire.Run, params, result []byte) *entry {
 
 func (n *Node) entry(f *nodeFields, input, result []byte) *entry {
 	key := wire.Key{ExecutionID: n.run.ID(), Seq: f.Seq}
-	e := &entry{key: key, partition: n.run.partition, open: f.EndedAt == nil, fields: f}
+	e := &entry{key: key, partition: n.run.partition, open: f.EndedAt == nil, node: f}
 	e.payloads = [2]payload{{"input", input}, {"result", result}}
 	n.run.recorder.fit(e, len(f.Node)+len(f.Error)+len(f.ChildExecutionID))
 	return e
@@ -92,11 +94,11 @@ func (r *Recorder) fit(e *entry, textBytes int) {
 
 // appendJSON splices the payloads in, since encoding/json would scan them again.
 func (e *entry) appendJSON(b []byte) []byte {
-	if node, isNode := e.fields.(*nodeFields); isNode {
-		b = node.appendUnclosed(b)
+	if e.node != nil {
+		b = e.node.appendUnclosed(b)
 	} else {
 		// Strings and numbers always encode.
-		fields, _ := wire.Encode(e.fields)
+		fields, _ := wire.Encode(e.run)
 		b = append(b, fields[:len(fields)-1]...)
 	}
 	for _, p := range e.payloads {
@@ -111,9 +113,9 @@ func (e *entry) appendJSON(b []byte) []byte {
 // they are spared the reflection.
 func (f *nodeFields) appendUnclosed(b []byte) []byte {
 	b = strconv.AppendInt(append(b, `{"seq":`...), int64(f.Seq), 10)
-	b = appendQuoted(append(b, `,"node":`...), f.Node)
-	b = appendQuoted(append(b, `,"kind":`...), f.Kind)
-	b = appendQuoted(append(b, `,"state":`...), f.State)
+	b = wire.AppendJSONString(append(b, `,"node":`...), f.Node)
+	b = wire.AppendJSONString(append(b, `,"kind":`...), f.Kind)
+	b = wire.AppendJSONString(append(b, `,"state":`...), f.State)
 	b = strconv.AppendInt(append(b, `,"startedAt":`...), f.StartedAt, 10)
 	if f.EndedAt == nil {
 		b = append(b, `,"endedAt":null`...)
@@ -121,10 +123,10 @@ func (f *nodeFields) appendUnclosed(b []byte) []byte {
 		b = strconv.AppendInt(append(b, `,"endedAt":`...), *f.EndedAt, 10)
 	}
 	if f.Error != "" {
-		b = appendQuoted(append(b, `,"error":`...), f.Error)
+		b = wire.AppendJSONString(append(b, `,"error":`...), f.Error)
 	}
 	if f.ChildExecutionID != "" {
-		b = appendQuoted(append(b, `,"childExecutionId":`...), f.ChildExecutionID)
+		b = wire.AppendJSONString(append(b, `,"childExecutionId":`...), f.ChildExecutionID)
 	}
 	if f.Attempt != 0 {
 		b = strconv.AppendInt(append(b, `,"attempt":`...), int64(f.Attempt), 10)
@@ -133,17 +135,6 @@ func (f *nodeFields) appendUnclosed(b []byte) []byte {
 		b = strconv.AppendInt(append(b, `,"wakeAt":`...), *f.WakeAt, 10)
 	}
 	return b
-}
-
-// appendQuoted leaves to encoding/json any text that may need an escape.
-func appendQuoted(b []byte, text string) []byte {
-	for i := range len(text) {
-		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
-			quoted, _ := wire.Encode(text)
-			return append(b, quoted...)
-		}
-	}
-	return append(append(append(b, '"'), text...), '"')
 }
 
 // snapshot encodes a payload at once, so that the workflow may go on changing it.

@@ -106,7 +106,7 @@ func (r *Recorder) pack(batch []*entry) (packs []*pack, single []*entry) {
 
 // add reports whether the entry fits, which its size alone does not tell: that leaves out the key and escapes.
 func (p *pack) add(e *entry) bool {
-	lines := append(appendQuoted(p.lines, e.key.String()), ' ')
+	lines := append(wire.AppendJSONString(p.lines, e.key.String()), ' ')
 	lines = e.appendJSON(lines)
 	// A payload that is a wire.Tree keeps the line breaks of its entries.
 	if len(lines) >= wire.MaxPackSize || bytes.IndexByte(lines[len(p.lines):], '\n') >= 0 {

@@ -27,7 +27,7 @@ func (e *Engine) Status(ctx context.Context, _ wire.Empty) (status wire.Projecti
 		if status, err = e.backlog(s); err != nil {
 			return err
 		}
-		return e.addHistory(s, &status)
+		return e.addFinishedAndParked(s, &status)
 	})
 	fault := e.writing.Err()
 	if err == nil && status.Dirty == status.ParkedCount && inValkey {
@@ -106,7 +106,8 @@ func (s snapshot) lag() time.Duration {
 	return time.Duration(now - oldest)
 }
 
-func (e *Engine) addHistory(s snapshot, status *wire.ProjectionStatus) error {
+// addFinishedAndParked completes a backlog with the lists that take longer to read.
+func (e *Engine) addFinishedAndParked(s snapshot, status *wire.ProjectionStatus) error {
 	finished, err := readAll[wire.Job](store.BucketOf(s.tx, finishedBucket), "", noLimit)
 	if err != nil {
 		return err

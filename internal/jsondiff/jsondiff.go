@@ -27,6 +27,17 @@ func Between(path string, before, after []byte) []wire.FieldChange {
 	return []wire.FieldChange{{Field: path, From: string(before), To: string(after)}}
 }
 
+// BetweenRecords is Between for two objects. One that is empty text has no fields, so all of the other's are listed.
+func BetweenRecords(before, after []byte) []wire.FieldChange {
+	orEmpty := func(record []byte) []byte {
+		if len(record) == 0 {
+			return []byte("{}")
+		}
+		return record
+	}
+	return Between("", orEmpty(before), orEmpty(after))
+}
+
 // same tells null from no value.
 func same(a, b []byte) bool { return (len(a) == 0) == (len(b) == 0) && wire.SameJSON(a, b) }
 

@@ -163,13 +163,7 @@ func (im *importer) noteDifference(r row, before entry, storedData []byte) {
 	} else if !before.exists {
 		d.Action = Add
 	}
-	orEmpty := func(record []byte) []byte {
-		if len(record) == 0 {
-			return []byte("{}")
-		}
-		return record
-	}
-	for _, change := range jsondiff.Between("", orEmpty(storedData), orEmpty(r.Data)) {
+	for _, change := range jsondiff.BetweenRecords(storedData, r.Data) {
 		change.From, change.To = wire.Clip(change.From, maxShownBytes), wire.Clip(change.To, maxShownBytes)
 		d.Fields = append(d.Fields, change)
 	}

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -36,24 +35,13 @@ func (d dictionaryFrame) newRecordDiff(key, action string, fields []wire.FieldCh
 	return diff
 }
 
-// fieldsBetween lists every field of a record that comes or goes.
-func fieldsBetween(before, after json.RawMessage) []wire.FieldChange {
-	orEmpty := func(record json.RawMessage) []byte {
-		if record == nil {
-			return []byte("{}")
-		}
-		return record
-	}
-	return jsondiff.Between("", orEmpty(before), orEmpty(after))
-}
-
 func (d dictionaryFrame) revisionDiff(revision wire.Revision) recordDiff {
 	if revision.Omitted {
 		diff := d.newRecordDiff(revision.Key, revision.Action, nil)
 		diff.Note = "A value is too large to show, or was damaged."
 		return diff
 	}
-	return d.newRecordDiff(revision.Key, revision.Action, fieldsBetween(revision.Before, revision.After))
+	return d.newRecordDiff(revision.Key, revision.Action, jsondiff.BetweenRecords(revision.Before, revision.After))
 }
 
 type changesPage struct {
@@ -148,7 +136,7 @@ func (c *Console) addRevertDiffs(r *request, data *revertPage) (err error) {
 		// Both were decoded from JSON.
 		before, _ := wire.Encode(data.Definition)
 		after, _ := wire.Encode(next)
-		data.Diffs = append(data.Diffs, data.newRecordDiff("", "", fieldsBetween(before, after)))
+		data.Diffs = append(data.Diffs, data.newRecordDiff("", "", jsondiff.BetweenRecords(before, after)))
 	}
 	var undone wire.Page[wire.Revision]
 	if data.Preview.Changes == 1 {

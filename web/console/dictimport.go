@@ -98,7 +98,7 @@ func (c *Console) importFile(r *request, confirmed bool) (page, error) {
 		options.AllowDelete, options.By = data.Deleting(), r.attribution()
 		// A browser that leaves must not stop it halfway.
 		result := c.runImport(context.WithoutCancel(r.ctx), data.Dictionary, file, options)
-		file.imported = &result
+		file.imported, file.content = &result, nil
 	}
 	if confirmed {
 		return page{redirect: r.with()}, nil

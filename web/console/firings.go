@@ -16,7 +16,7 @@ type firingsPage struct {
 	ID, State string
 	// Trigger is nil if it has been deleted.
 	Trigger      *triggerRow
-	Tabs         []statusTab
+	Tabs         []tabLink
 	Newest, Next string
 	Sample       sampleEvent
 }

@@ -53,15 +53,16 @@ func listOf[T any](r *request, asked wire.Paging, got wire.Page[T]) listPage[T] 
 	return listPage[T]{got.Items, newPager(r, asked.Offset, len(got.Items), *asked.Limit, got.TotalCount)}
 }
 
-type statusTab struct {
+// A tabLink leads to another view of the same page.
+type tabLink struct {
 	Text, URL, Count string
 	Current          bool
 }
 
 // tabs lead to this page with each value of a parameter.
-func (r *request) tabs(name, current string, choices []choice) (tabs []statusTab) {
+func (r *request) tabs(name, current string, choices []choice) (tabs []tabLink) {
 	for _, c := range choices {
-		tabs = append(tabs, statusTab{Text: c.Text, URL: r.fromTheTop(name, c.Value), Current: c.Value == current})
+		tabs = append(tabs, tabLink{Text: c.Text, URL: r.fromTheTop(name, c.Value), Current: c.Value == current})
 	}
 	return tabs
 }

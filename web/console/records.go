@@ -24,7 +24,7 @@ type recordsView struct {
 	// Partial says that the search ran out of time, and ExactURL opens the record whose key it is.
 	Partial     bool
 	ExactURL    string
-	Locales     []statusTab
+	Locales     []tabLink
 	Columns     []string
 	MoreColumns bool
 	Rows        []recordRow
@@ -52,7 +52,7 @@ func (c *Console) records(r *request, schema *dictschema.Schema, paging wire.Pag
 	v := &recordsView{Locale: cmp.Or(r.get("locale"), d.DefaultLocale), CloseURL: r.with("key", "")}
 	v.Search = strings.TrimSpace(cmp.Or(r.get("q"), r.get("prefix")))
 	for _, locale := range d.Locales {
-		v.Locales = append(v.Locales, statusTab{Text: locale, URL: r.with("locale", locale), Current: locale == v.Locale})
+		v.Locales = append(v.Locales, tabLink{Text: locale, URL: r.with("locale", locale), Current: locale == v.Locale})
 	}
 	list, err := query.Ask(r.ctx, c.Table, wire.ListRecords,
 		wire.ListRecordsRequest{Paging: paging, Bundle: d.Bundle, Dictionary: d.Name, Search: v.Search, Locale: v.Locale})

@@ -29,7 +29,7 @@ var periods = []choice{{"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", 
 
 type runsPage struct {
 	runFilter
-	Tabs               []statusTab
+	Tabs               []tabLink
 	Workflows, Periods []choice
 	Runs               []runRow
 	Pager              pager
@@ -100,7 +100,7 @@ func (p *runsPage) offerChoices(r *request, stats wire.Stats, counted bool) {
 		{wire.Running, "Running", n.Running}, {wire.Waiting, "Waiting", n.Waiting},
 		{wire.Done, "Done", n.Done}, {wire.Cancelled, "Cancelled", n.Cancelled},
 	} {
-		t := statusTab{Text: tab.text, URL: r.fromTheTop("status", tab.status), Current: tab.status == p.Status}
+		t := tabLink{Text: tab.text, URL: r.fromTheTop("status", tab.status), Current: tab.status == p.Status}
 		if counted && !p.Narrowed() {
 			t.Count = count(tab.count)
 		}

@@ -17,7 +17,7 @@ var spans = []choice{{"", "24 hours"}, {"7", "7 days"}, {"30", "30 days"}, {"90"
 // A span is the period and the workflow whose closed runs a page counts.
 type span struct {
 	Workflow, Days string
-	Spans          []statusTab
+	Spans          []tabLink
 	asked          wire.TimeRange
 	limit          int
 }
@@ -44,7 +44,7 @@ type failuresPage struct {
 	span
 	wire.Failures
 	OnlyNew bool
-	Kinds   []statusTab
+	Kinds   []tabLink
 	Groups  []groupRow
 	MoreURL string
 }

@@ -23,8 +23,8 @@ const (
 type upload struct {
 	id, name   string
 	dictionary wire.DictionaryID
-	content    []byte
-	// imported is set once the file has been sent. It is under Console.importing.
+	// imported takes the place of content once the file has been sent. Both are under Console.importing.
+	content  []byte
 	imported *importResult
 }
 
