@@ -23,10 +23,10 @@ import (
 
 // A triggerSource answers activeTriggers on a real NATS, with whatever the test has set.
 type triggerSource struct {
-	t   *testing.T
-	url string
-	nc  *nats.Conn
-	set atomic.Pointer[wire.ActiveSet]
+	t      *testing.T
+	server *testenv.NATS
+	nc     *nats.Conn
+	set    atomic.Pointer[wire.ActiveSet]
 	// broken makes it refuse, and silent makes it give no answer.
 	broken, silent atomic.Bool
 	// ignored counts the requests that got none.
@@ -37,8 +37,8 @@ type triggerSource struct {
 }
 
 func newTriggerSource(t *testing.T, topics map[string]string) *triggerSource {
-	s := &triggerSource{t: t, url: testenv.StartNATS(t).URL}
-	s.nc = testenv.Connect(t, s.url)
+	s := &triggerSource{t: t, server: testenv.StartNATS(t)}
+	s.nc = testenv.Connect(t, s.server.URL)
 	s.hold(100, topics)
 	_, err := s.nc.Subscribe(wire.QueryPrefix+wire.ActiveTriggers.Name, func(m *nats.Msg) {
 		reply := &nats.Msg{}
@@ -102,7 +102,7 @@ type runningCache struct {
 }
 
 func (s *triggerSource) replica(config client.TriggerCacheConfig) runningCache {
-	nc := testenv.Connect(s.t, s.url)
+	nc := testenv.Connect(s.t, s.server.URL)
 	c, err := client.New(nc)
 	require.NoError(s.t, err)
 	if config.Handler == nil {
@@ -250,7 +250,7 @@ func TestTheSetIsFetchedWithoutAnAnnouncement(t *testing.T) {
 func TestTheTriggerCacheEndsWithItsConnection(t *testing.T) {
 	t.Parallel()
 	s := newTriggerSource(t, map[string]string{"a": "order.*"})
-	nc := testenv.Connect(t, s.url)
+	nc := testenv.Connect(t, s.server.URL)
 	c, err := client.New(nc)
 	require.NoError(t, err)
 	cache := c.NewTriggerCache(client.TriggerCacheConfig{Handler: s.record, OnRefresh: func(wire.ActiveSet) { go nc.Close() }})
@@ -278,6 +278,9 @@ func TestAFetchThatIsLostWithTheConnectionIsNotWaitedOut(t *testing.T) {
 	s.publish(wire.SubjectTriggersChanged)
 	require.Eventually(t, func() bool { return s.ignored.Load() > 0 }, testenv.Patience, time.Millisecond)
 	s.silent.Store(false)
-	require.NoError(t, cache.nc.ForceReconnect())
+	// ForceReconnect would fail the request at once, which a broken connection does not.
+	id, err := cache.nc.GetClientID()
+	require.NoError(t, err)
+	require.NoError(t, s.server.Server.DisconnectClientByID(id))
 	cache.awaitRevision(t, 101)
 }
