@@ -78,10 +78,12 @@ func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig)
 	if err := b.Err(); err != nil {
 		return nil, err
 	}
+	// This is read first, or a stream that another caller makes meanwhile would look deleted.
+	_, seen := b.missedAt.Load(declared.Name)
 	stream, err := b.JetStream.Stream(ctx, declared.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		err = errJustDeleted
-		if b.mayCreate(declared.Name) {
+		if !seen || b.missedLongEnough(declared.Name) {
 			stream, err = b.createStream(ctx, declared)
 		}
 	}
@@ -95,11 +97,12 @@ func (b *Bus) EnsureStream(ctx context.Context, declared jetstream.StreamConfig)
 	return stream, nil
 }
 
-// mayCreate reports whether an absent stream was never seen, or has been missed for long enough.
-func (b *Bus) mayCreate(name string) bool {
+// missedLongEnough notes that a stream which was once seen is absent, and reports whether it has been for deletionTime.
+func (b *Bus) missedLongEnough(name string) bool {
 	b.missedAt.CompareAndSwap(name, time.Time{}, time.Now())
-	missed, seen := b.missedAt.Load(name)
-	return !seen || !missed.(time.Time).IsZero() && time.Since(missed.(time.Time)) >= deletionTime
+	missed, _ := b.missedAt.Load(name)
+	since := missed.(time.Time)
+	return !since.IsZero() && time.Since(since) >= deletionTime
 }
 
 // CompleteStream gives a stream that exists what an earlier version or start did not ask for: the declared
