@@ -19,7 +19,8 @@ type backlog struct {
 	mu sync.Mutex
 	// delivered is in the stream's order.
 	delivered []arrival
-	// seen is the stream's newest message when it was first found to have some that were not delivered.
+	// seen stands in for messages that wait and were never delivered. It was the stream's newest when those were
+	// first noticed.
 	seen arrival
 }
 

@@ -20,6 +20,9 @@ const (
 // ErrAlwaysDurable refuses a trigger that is said not to be durable, and has a field which implies that it is.
 var ErrAlwaysDurable = wire.Errorf(wire.BadRequest, "a trigger with a condition, a schedule or a concurrency is always durable")
 
+// ErrZoneWithoutSchedule refuses a trigger that has a time zone and no schedule.
+var ErrZoneWithoutSchedule = wire.Errorf(wire.BadRequest, `field "timeZone" needs a schedule`)
+
 // NeedsCapture reports whether an edit has the worker begin to keep a topic's events for a trigger.
 func NeedsCapture(before, after wire.Trigger) bool {
 	return after.Durable && after.Topic != "" && (!before.Durable || before.Topic != after.Topic)
@@ -28,7 +31,7 @@ func NeedsCapture(before, after wire.Trigger) bool {
 // checkCause returns a bad_request unless a topic and the durable fields make up what fires a trigger.
 func checkCause(topic string, d wire.Durability) error {
 	if d.TimeZone != "" && d.Schedule == "" {
-		return wire.Errorf(wire.BadRequest, `field "timeZone" needs a schedule`)
+		return ErrZoneWithoutSchedule
 	}
 	return cmp.Or(CheckEither(topic, d.Schedule), CheckDurability(d))
 }
@@ -115,7 +118,7 @@ func Updated(t wire.Trigger, u *wire.TriggerUpdate) (wire.Trigger, error) {
 	case t.Topic == "" && t.Schedule == "":
 		return t, wire.Errorf(wire.BadRequest, "without its schedule the trigger needs a topic")
 	case t.TimeZone != "" && t.Schedule == "":
-		return t, wire.Errorf(wire.BadRequest, `field "timeZone" needs a schedule`)
+		return t, ErrZoneWithoutSchedule
 	case t.Implied() && u.Durable != nil && !*u.Durable:
 		return t, ErrAlwaysDurable
 	}

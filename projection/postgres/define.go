@@ -122,8 +122,8 @@ func (s *session) undoEdits(ctx context.Context) error {
 		if d.source == nil {
 			continue
 		}
-		brief, cancel := context.WithTimeout(ctx, checkEvery)
-		trace, err := s.readTrace(brief, d.id)
+		reading, cancel := context.WithTimeout(ctx, checkEvery)
+		trace, err := s.readTrace(reading, d.id)
 		cancel()
 		if err != nil {
 			return nil //nolint:nilerr // the slot moves on while the worker is away, and the traces keep

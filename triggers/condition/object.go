@@ -31,7 +31,8 @@ func (o *object) asMap() traits.Mapper {
 // Find takes the last of the fields that have a name, as the map does.
 func (o *object) Find(key ref.Val) (ref.Val, bool) {
 	wanted, isText := key.(types.String)
-	if o.scans++; !isText || o.scans > maxScans || o.whole != nil {
+	o.scans++
+	if !isText || o.scans > maxScans || o.whole != nil {
 		return o.asMap().Find(key)
 	}
 	var found gjson.Result

@@ -212,7 +212,7 @@ func (e *Engine) updateSources(
 	return sources, err
 }
 
-// arrangeReaders gives each source a reader that hears all topics, and retires the user's streams that hold none
+// arrangeReaders gives each source a reader that covers all topics, and retires the user's streams that hold none
 // and have been read up to the edit which made that so.
 func (e *Engine) arrangeReaders(
 	ctx context.Context, sources map[string]source, needed map[string]time.Time, streams map[string]*jetstream.StreamInfo,
@@ -228,7 +228,7 @@ func (e *Engine) arrangeReaders(
 			continue
 		}
 		r := e.capture.readers[name]
-		if r == nil || r.outdated.Load() || !r.hears(current) {
+		if r == nil || r.outdated.Load() || !r.covers(current) {
 			e.stopReader(name)
 			r = e.startReader(ctx, name, s, filterFor(name, current))
 		}

@@ -21,8 +21,8 @@ type plan struct {
 	// unstored has the topics that are refused only because they have been released.
 	unstored topics.Cover
 
-	taken    topics.Index[streamSubject]
-	released []string
+	otherStreams topics.Index[streamSubject]
+	released     []string
 }
 
 type streamSubject struct {
@@ -30,13 +30,13 @@ type streamSubject struct {
 	stream  *jetstream.StreamConfig
 }
 
-// newPlan places topics in order, so one that came earlier is never refused for the sake of a later one.
+// newPlan takes the topics in order, so one that came earlier is never refused for the sake of a later one.
 func newPlan(wanted []string, streams map[string]*jetstream.StreamInfo, released []string) *plan {
 	p := &plan{streamOf: map[string]string{}, refused: map[string]string{}, released: released}
 	for name, info := range streams {
 		for _, subject := range info.Config.Subjects {
 			if name != wire.StreamEvents {
-				*p.taken.At(subject) = streamSubject{subject, &info.Config}
+				*p.otherStreams.At(subject) = streamSubject{subject, &info.Config}
 			}
 		}
 	}
@@ -44,7 +44,7 @@ func newPlan(wanted []string, streams map[string]*jetstream.StreamInfo, released
 		if p.streamOf[topic] != "" || p.refused[topic] != "" {
 			continue
 		}
-		if stream, reason := p.place(topic); reason == "" {
+		if stream, reason := p.chooseStream(topic); reason == "" {
 			p.streamOf[topic] = stream
 		} else {
 			p.refused[topic] = reason
@@ -53,13 +53,13 @@ func newPlan(wanted []string, streams map[string]*jetstream.StreamInfo, released
 	return p
 }
 
-func (p *plan) place(topic string) (stream, refusal string) {
+func (p *plan) chooseStream(topic string) (stream, refusal string) {
 	if topics.Overlap(topic, firingSubjects) {
 		return "", "it matches " + firingSubjects + ", where the firings themselves travel"
 	}
-	for _, holder := range p.taken.Overlapping(topic, nil) {
-		if topics.Covers(holder.subject, topic) {
-			return holder.stream.Name, whyUnreadable(holder.stream)
+	for _, other := range p.otherStreams.Overlapping(topic, nil) {
+		if topics.Covers(other.subject, topic) {
+			return other.stream.Name, whyUnreadable(other.stream)
 		}
 	}
 	subject := p.own.Needs(topic)
@@ -95,11 +95,11 @@ func (p *plan) whyNotOwn(subject string) string {
 	if strings.Trim(subject, "*>.") == "" || topics.Overlap(subject, firingSubjects) {
 		return "it would capture the traffic of NATS and of the worker; make it narrower"
 	}
-	if holders := p.taken.Overlapping(subject, nil); len(holders) > 0 {
-		first := holders[0]
-		for _, holder := range holders {
-			if holder.subject < first.subject {
-				first = holder
+	if overlapping := p.otherStreams.Overlapping(subject, nil); len(overlapping) > 0 {
+		first := overlapping[0]
+		for _, other := range overlapping {
+			if other.subject < first.subject {
+				first = other
 			}
 		}
 		return fmt.Sprintf("the stream %s holds only a part of it, %s, and streams may not overlap; narrow the topic or widen that stream",

@@ -14,7 +14,8 @@ func (e *Engine) maskedHeader(header nats.Header) (masked nats.Header) {
 		if masked == nil {
 			masked = nats.Header{}
 		}
-		if masked[name] = values; e.config.Mask.Hides(name) {
+		masked[name] = values
+		if e.config.Mask.Hides(name) {
 			masked[name] = []string{mask.Text}
 		}
 	}

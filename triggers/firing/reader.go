@@ -43,8 +43,8 @@ type reader struct {
 	// outdated says that a trigger has a topic which the filter lacks. The reader then only waits to be replaced.
 	outdated atomic.Bool
 	behind   atomic.Bool
-	// heard are the last rules that the filter was found to be enough for.
-	heard atomic.Pointer[rules]
+	// covered are the last rules whose topics the filter was found to cover.
+	covered atomic.Pointer[rules]
 	// editsKnown is a time before which every trigger command has been applied. Only Prepare uses it.
 	editsKnown time.Time
 }
@@ -81,9 +81,9 @@ func (e *Engine) stopReader(stream string) {
 	}
 }
 
-// hears reports whether the filter lets through the events of all triggers.
-func (r *reader) hears(current *rules) bool {
-	if r.filter == nil || r.heard.Load() == current {
+// covers reports whether the filter lets through the events of all triggers.
+func (r *reader) covers(current *rules) bool {
+	if r.filter == nil || r.covered.Load() == current {
 		return true
 	}
 	for _, topic := range current.topics {
@@ -91,7 +91,7 @@ func (r *reader) hears(current *rules) bool {
 			return false
 		}
 	}
-	r.heard.Store(current)
+	r.covered.Store(current)
 	return true
 }
 
@@ -178,7 +178,7 @@ func (r *reader) Prepare(ctx context.Context, group []*consumer.Message, emit fu
 	if err != nil {
 		return err
 	}
-	if !r.hears(current) {
+	if !r.covers(current) {
 		r.outdated.Store(true)
 		e.arrangeNow.send()
 		return nil

@@ -30,9 +30,9 @@ type tracker struct {
 // An overview is what the latest round found. It is never changed.
 type overview struct {
 	queues map[string]queueStatus
-	// inStream counts the firings in DAG_FIRINGS, and tight says that they fill half of it.
+	// inStream counts the firings in DAG_FIRINGS, and halfFull says that they take over half of its bound.
 	inStream uint64
-	tight    bool
+	halfFull bool
 	// draining has the queues of triggers that are durable no more, and have firings left.
 	draining map[string]bool
 }
@@ -50,7 +50,7 @@ type queueStatus struct {
 // crowded reports whether a queue has taken so much of the stream that its further firings stay in the store. The
 // room that is left is then the other triggers'.
 func (o *overview) crowded(queue string) bool {
-	return o.tight && o.queues[queue].inStream*10 >= o.inStream
+	return o.halfFull && o.queues[queue].inStream*10 >= o.inStream
 }
 
 // track collects failed firings, removes the queues of deleted triggers, and notes how far the others have got.
@@ -126,7 +126,7 @@ func (e *Engine) overviewOf(s *survey, firsts map[string]*jetstream.RawStreamMsg
 	state, limit := s.info.State, s.info.Config.MaxBytes
 	view := &overview{
 		queues: map[string]queueStatus{}, draining: map[string]bool{},
-		inStream: state.Msgs, tight: limit > 0 && state.Bytes > uint64(limit)/2,
+		inStream: state.Msgs, halfFull: limit > 0 && state.Bytes > uint64(limit)/2,
 	}
 	for queue, count := range s.counts {
 		view.queues[queue] = queueStatus{inStream: count, waiting: count}

@@ -89,7 +89,7 @@ func declare(item yamlfile.Item) (d Declaration, faults []error) {
 	})
 	d.TimeZone = r.optionalText("timeZone", written.TimeZone, func(text string) error {
 		if d.Schedule == "" {
-			return errors.New(`field "timeZone" needs a schedule`)
+			return triggers.ErrZoneWithoutSchedule
 		}
 		return triggers.CheckDurability(wire.Durability{TimeZone: text})
 	})

@@ -151,7 +151,7 @@ func pair(declared []Declaration, stored []wire.Trigger, prune bool) ([]*wire.Tr
 	return counterparts, errors.Join(faults...)
 }
 
-func stepTo(want wire.Trigger, stored *wire.Trigger, hider *mask.Masker) Step {
+func stepTo(want wire.Trigger, stored *wire.Trigger, masker *mask.Masker) Step {
 	if stored == nil {
 		return Step{Action: wire.ActionCreate, Trigger: want, growth: triggers.Size(want)}
 	}
@@ -159,7 +159,7 @@ func stepTo(want wire.Trigger, stored *wire.Trigger, hider *mask.Masker) Step {
 	if wire.SameJSON(want.Params, stored.Params) {
 		want.Params = stored.Params
 	}
-	changes := triggers.MaskedDiff(hider, *stored, want)
+	changes := triggers.MaskedDiff(masker, *stored, want)
 	return Step{Action: wire.ActionUpdate, Trigger: want, Changes: changes, growth: triggers.Size(want) - triggers.Size(*stored)}
 }
 
