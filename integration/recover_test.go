@@ -70,3 +70,36 @@ func TestReplayQueuesForAStoppedWorker(t *testing.T) {
 	r.Start()
 	awaitRunCount(r, 2)
 }
+
+func TestRecoverLeavesOutWhatRetentionRemoved(t *testing.T) {
+	t.Parallel()
+	t.Run("open entries", func(t *testing.T) {
+		t.Parallel()
+		r := rig.Start(t, "--max-runs", "1", "--stall-after", "1s")
+		r.Commit(readsNode("interrupted", 1, wire.Running), readsRun("interrupted", wire.Failed))
+		r.Commit(readsNode("stalled", 1, wire.Running), readsRun("stalled", wire.Running))
+		r.Commit(readsRun("newest", wire.Failed))
+		awaitMetric(r, "rpdag_retention_removed_runs_total", 2)
+		r.Worker.Kill()
+		r.Start()
+		result := runRecover(r)
+		require.Equal(t, []int{3, 0}, []int{result.Stored, result.Keys})
+
+		// What a removed run went on to write was never stored.
+		r.Set(readsNode("stalled", 2, wire.Done), readsRun("stalled", wire.Done))
+		require.Equal(t, 2, runRecover(r).Committed)
+	})
+	t.Run("under --keep-cache", func(t *testing.T) {
+		t.Parallel()
+		r := rig.Start(t, "--max-runs", "1", "--keep-cache")
+		r.Commit(readsNode("single", 1, wire.Done), rig.DoneRun("single"))
+		r.Commit(rig.Pack(readsNode("packed", 1, wire.Done), rig.DoneRun("packed")))
+		r.Commit(rig.DoneRun("newest"))
+		awaitMetric(r, "rpdag_retention_removed_runs_total", 2)
+		require.Zero(t, runRecover(r).Keys)
+		r.Set(rig.DoneRun("lost"))
+		require.Equal(t, 1, runRecover(r).Keys)
+		r.Stop()
+		r.MustCLI("check", "--data", r.Data)
+	})
+}

@@ -20,11 +20,12 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/retention"
 	"github.com/rp-dag/rp-dag/worker/partition"
+	"github.com/rp-dag/rp-dag/worker/recovery"
 )
 
 // wireLog connects the log's stream, feed, retention and queries.
 func (w *Worker) wireLog(db *store.DB) {
-	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now, Mask: w.config.Mask}
+	log := &runlog.Log{DB: db, StallAfter: w.config.StallAfter, Now: time.Now, Mask: w.config.Mask, KeepCache: w.config.KeepCache}
 	intake := w.newConsumer(bus.LogStream(w.config.Partition), consumer.Config{Store: db, GroupBytes: commit.GroupBytes, RepeatUnsettled: true})
 	keeper := w.newKeeper(log, intake)
 	// Listeners also poll, so a lost event only delays them.
@@ -45,6 +46,9 @@ func (w *Worker) wireLog(db *store.DB) {
 	w.startAsOwner(keeper.Run)
 	w.startAsOwner(w.newSealer(log, intake).Run)
 	w.startAsOwner(events.Run)
+	w.startAsOwner(func(ctx context.Context) error {
+		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, log)
+	})
 
 	command := wire.CommitLog
 	command.Subject = wire.LogSubject(w.config.Partition)

@@ -24,7 +24,6 @@ import (
 	"github.com/rp-dag/rp-dag/consumer"
 	"github.com/rp-dag/rp-dag/internal/health"
 	"github.com/rp-dag/rp-dag/internal/query"
-	"github.com/rp-dag/rp-dag/internal/runlog"
 	"github.com/rp-dag/rp-dag/internal/runlog/tally"
 	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/internal/valkeyconn"
@@ -32,7 +31,6 @@ import (
 	"github.com/rp-dag/rp-dag/worker/checkpoint"
 	"github.com/rp-dag/rp-dag/worker/lease"
 	"github.com/rp-dag/rp-dag/worker/partition"
-	"github.com/rp-dag/rp-dag/worker/recovery"
 )
 
 // A Worker is one rp-dag process.
@@ -127,9 +125,6 @@ func (w *Worker) wire() error {
 			return err
 		}
 	}
-	w.startAsOwner(func(ctx context.Context) error {
-		return recovery.ServeInventory(ctx, w.bus.Conn, w.config.Partition, &runlog.Log{DB: w.logStore, Now: time.Now})
-	})
 	w.completeStreams()
 	w.startAtOnce(w.createStreams)
 	w.startAtOnce(w.bus.Watch)

@@ -42,7 +42,7 @@ func Check(tx *bolt.Tx) error {
 		return err
 	}
 	uncounted := [][]byte{looseBucket, removedBucket, removedChildrenBucket, stateBucket, workflowCountsBucket, failureCountsBucket}
-	uncounted = append(uncounted, storedPacksBucket, erasedBucket, ErasuresBucket, FollowUpsBucket)
+	uncounted = append(uncounted, removedCachedBucket, storedPacksBucket, erasedBucket, ErasuresBucket, FollowUpsBucket)
 	for _, name := range buckets {
 		if slices.ContainsFunc(uncounted, func(other []byte) bool { return bytes.Equal(name, other) }) {
 			continue

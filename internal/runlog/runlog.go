@@ -39,7 +39,7 @@ var (
 var buckets = slices.Concat([][]byte{
 	runsBucket, openBucket, looseBucket, blocksBucket, chunksBucket,
 	idsBucket, writtenBucket, childrenBucket, looseStartsBucket, membersBucket,
-	removedBucket, removedChildrenBucket, storedPacksBucket, countsBucket,
+	removedBucket, removedChildrenBucket, removedCachedBucket, storedPacksBucket, countsBucket,
 	workflowCountsBucket, failureCountsBucket, failedBucket,
 	erasedBucket, ErasuresBucket, FollowUpsBucket,
 }, treeBuckets, sealBuckets)
@@ -68,6 +68,8 @@ type Log struct {
 	Now func() time.Time
 	// Mask hides secrets from readers.
 	Mask *mask.Masker
+	// KeepCache says that closed entries stay in Valkey, as open ones do.
+	KeepCache bool
 	// AfterPut, if set, ends each Put, in its transaction. An error fails that.
 	AfterPut func(*Writer, *Stored) error
 

@@ -24,7 +24,7 @@ type inventoryRequest struct {
 
 // An inventory answers with positions in the request's lists.
 type inventory struct {
-	// Stored are the entries that a commit would not change.
+	// Stored are the entries that a commit would not change, and those that retention has removed.
 	Stored []int `json:"stored"`
 	// Held are the runs of which the partition has an entry or a child.
 	Held  []int  `json:"held"`
@@ -69,23 +69,7 @@ func ServeInventory(ctx context.Context, nc *nats.Conn, partition int, log *runl
 func takeInventory(s *runlog.Snapshot, request inventoryRequest) (reply inventory) {
 	var buffer []byte
 	for i, cached := range request.Entries {
-		if wire.IsPackKey(cached.Key) {
-			if s.IsKeptPack(cached.Key) {
-				reply.Stored = append(reply.Stored, i)
-			}
-			continue
-		}
-		key, _ := wire.ParseKey(cached.Key)
-		run := s.Run([]byte(key.ExecutionID))
-		if run == nil {
-			continue
-		}
-		stored, ok := s.Entry(run, key.Seq)
-		if !ok || !stored.Intact() {
-			continue
-		}
-		superseded := cached.Open && stored.Flags&runlog.Closed != 0
-		if superseded || stored.Size == cached.Size && crc32.ChecksumIEEE(stored.Using(&buffer).Bytes(0, stored.Size)) == cached.Checksum {
+		if wasStored(s, cached, &buffer) {
 			reply.Stored = append(reply.Stored, i)
 		}
 	}
@@ -95,6 +79,27 @@ func takeInventory(s *runlog.Snapshot, request inventoryRequest) (reply inventor
 		}
 	}
 	return reply
+}
+
+func wasStored(s *runlog.Snapshot, cached fingerprint, buffer *[]byte) bool {
+	if wire.IsPackKey(cached.Key) {
+		return s.IsKeptPack(cached.Key)
+	}
+	key, _ := wire.ParseKey(cached.Key)
+	var stored runlog.Entry
+	var found bool
+	if run := s.Run([]byte(key.ExecutionID)); run != nil {
+		stored, found = s.Entry(run, key.Seq)
+	}
+	switch {
+	case !found:
+		return s.LeftByRemovedRun(key, cached.Open)
+	case !stored.Intact():
+		return false
+	case cached.Open && stored.Flags&runlog.Closed != 0:
+		return true
+	}
+	return stored.Size == cached.Size && crc32.ChecksumIEEE(stored.Using(buffer).Bytes(0, stored.Size)) == cached.Checksum
 }
 
 func holds(s *runlog.Snapshot, id []byte) bool {

@@ -19,7 +19,8 @@ import (
 
 // Recovered is what Recover found and did.
 type Recovered struct {
-	// Stored entries are left alone: a commit would change nothing, but make their runs look recent.
+	// Stored entries are left alone: a commit would only make their runs look recent, or bring back those that
+	// retention has removed since.
 	Stored int `json:"stored"`
 	// Unusable keys, and lines of packs, hold something that no worker would accept.
 	Unusable int `json:"unusable"`

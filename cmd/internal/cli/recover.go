@@ -19,8 +19,7 @@ func newRecoverCommand(a *app) *cobra.Command {
 		Use:   "recover",
 		Short: "Announce the log entries in Valkey that were never stored",
 		Long: `Announce the log entries in Valkey that were never stored, each to the partition that holds its tree.
-The workers must be running. With --keep-cache, runs that retention has removed count as never stored,
-so give --since.`,
+The workers must be running. Runs that retention has removed are passed over.`,
 		Example: `  rp-dag recover --dry-run
   rp-dag recover --since 30m --valkey valkey://valkey:6379`,
 		Args: cobra.NoArgs,
