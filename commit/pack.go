@@ -52,7 +52,8 @@ func (it *item) unpack(raw string) {
 }
 
 // passOverStoredPacks keeps a pack from taking effect twice, which would undo the later packs that have left
-// Valkey. It is still there if a line was refused, or if a crash has cut its deletion short.
+// Valkey. It is still there if a line was refused, even one that an erasure has taken out since, or if a
+// crash has cut its deletion short.
 // It reports whether it found such a pack.
 func (b *batch) passOverStoredPacks(s *runlog.Snapshot) (found bool) {
 	if b.feed.config.KeepCache {
@@ -64,7 +65,7 @@ func (b *batch) passOverStoredPacks(s *runlog.Snapshot) (found bool) {
 	for i := range b.items {
 		switch it := &b.items[i]; {
 		case it.pack == nil || len(it.pack.lines) == 0:
-		case it.pack.hasRefusal() && s.IsKeptPack(it.name):
+		case s.IsKeptPack(it.name):
 			it.pack.passOver()
 			found = true
 		case b.repeats:
@@ -79,15 +80,6 @@ func (b *batch) passOverStoredPacks(s *runlog.Snapshot) (found bool) {
 		}
 	}
 	return found
-}
-
-func (p *pack) hasRefusal() bool {
-	for i := range p.lines {
-		if p.lines[i].reason != "" {
-			return true
-		}
-	}
-	return p.result.failedCount > 0
 }
 
 func (p *pack) passOver() {

@@ -122,6 +122,21 @@ func TestAPackThatStaysInValkeyDoesNotUndoLaterOnes(t *testing.T) {
 	expectLatest("recover")
 }
 
+func TestAPackThatLosesItsRefusedLineToAnErasureDoesNotUndoLaterOnes(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	first, rewritten := stateEntry("a", 1, wire.Done, 1), stateEntry("a", 1, wire.Failed, 2)
+	faulty := rig.Pack(first, rig.NodeEntry("b", 1, `{"result":NaN}`))
+	require.Equal(t, 1, r.Announce(r.Set(faulty)...).FailedCount)
+	r.Commit(rig.Pack(rewritten))
+	rig.Send(r, wire.EraseRuns, wire.EraseRequest{IDs: []string{"b"}})
+	awaitCleared(r, rig.Entry{Key: faulty.Key, Value: rig.Pack(first).Value})
+
+	require.Zero(t, runReplay(r, "--since", "1h").Failed)
+	require.Equal(t, rewritten.Value, storedBytes(r, rewritten.Key))
+	awaitCleared(r)
+}
+
 // A backlog is read in groups, in which a single key has only its last value, and each pack all of its own.
 func TestCommitKeepsTheOrderOfPacksAndSingleKeysInABacklog(t *testing.T) {
 	t.Parallel()

@@ -38,7 +38,12 @@ func (w *Writer) RememberKeptPack(key string) {
 
 // IsKeptPack reports whether RememberKeptPack was told of a pack.
 func (s *Snapshot) IsKeptPack(key string) bool {
-	c, hash := s.bucket(storedPacksBucket).KeyCursor(), hashOfPack(key)
+	c := s.bucket(storedPacksBucket).KeyCursor()
+	// Intake asks about every pack, and mostly none is kept.
+	if kept, _ := c.Seek(keptPacksPrefix); kept == nil {
+		return false
+	}
+	hash := hashOfPack(key)
 	for ago := range uint64(keptPackDays) {
 		if _, found := get(c, keptPackKey(s.today()-ago, hash)); found {
 			return true
