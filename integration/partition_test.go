@@ -179,3 +179,23 @@ func TestAddingAPartition(t *testing.T) {
 	require.NoError(t, owners.Purge(f[0].Ctx(), jetstream.WithPurgeSubject(lease.RecordSubject(1))))
 	awaitAnswer(f[0], "listExecutions", `{"limit":0}`, http.StatusOK, fmt.Sprintf(`"totalCount":%d`, before))
 }
+
+func TestAWorkerThatStartsWithoutNATSDoesNotPassItsPartForTheWhole(t *testing.T) {
+	t.Parallel()
+	server, first := testenv.StartNATS(t), rig.New(t)
+	first.UseNATS(server.URL)
+	first.Start()
+	first.Commit(rig.DoneRun("own"))
+	second := first.Rival()
+	second.Start(rig.PartitionFlags(1, 2)...)
+	first.Worker.AwaitOutput(t, "the workers disagree on the partition count")
+
+	first.Stop()
+	server.Stop()
+	first.Launch()
+	first.AwaitUnready("NATS")
+	awaitAnswer(first, "listExecutions", ``, http.StatusServiceUnavailable, "partition 1 cannot be asked")
+	awaitAnswer(first, "executionTree", `{"id":"own"}`, http.StatusOK, `"id":"own"`)
+	server.Restart()
+	awaitAnswer(first, "listExecutions", ``, http.StatusOK, `"totalCount":1`)
+}

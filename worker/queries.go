@@ -11,7 +11,8 @@ import (
 // wirePartitions prepares the group through which the parts declare their queries.
 func (w *Worker) wirePartitions() {
 	w.partitions = partition.New(w.table, partition.Config{
-		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions, Log: w.log, Metrics: w.metrics,
+		Bus: w.bus, Partition: w.config.Partition, Partitions: w.config.Partitions,
+		Store: w.logStore, Log: w.log, Metrics: w.metrics,
 	})
 }
 

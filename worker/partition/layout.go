@@ -12,9 +12,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
+	bolt "go.etcd.io/bbolt"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/health"
+	"github.com/rp-dag/rp-dag/internal/store"
 	"github.com/rp-dag/rp-dag/worker/lease"
 )
 
@@ -57,12 +59,45 @@ func newLayout(self, count int, owners map[int]lease.Record) *layout {
 	return l
 }
 
+// spanCounter is one more than the highest partition that the leases named when they were last read.
+const spanCounter = "partition.span"
+
+// rememberedLayout stands in until the leases have been read.
+func rememberedLayout(config Config) *layout {
+	l := newLayout(config.Partition, config.Partitions, nil)
+	// A store that cannot be read fails the queries too.
+	_ = config.Store.View(func(tx *bolt.Tx) error {
+		for n := l.count; n < int(store.Counter(tx, spanCounter)); n++ {
+			l.members = append(l.members, n)
+		}
+		return nil
+	})
+	return l
+}
+
+// remember saves what rememberedLayout needs, if that has changed.
+func (g *Group) remember(l *layout) error {
+	var span, saved uint64
+	for n := range l.owners {
+		span = max(span, uint64(n+1))
+	}
+	err := g.config.Store.View(func(tx *bolt.Tx) error {
+		saved = store.Counter(tx, spanCounter)
+		return nil
+	})
+	if err != nil || max(span, 1) == max(saved, 1) {
+		return err
+	}
+	return g.config.Store.Update(func(tx *bolt.Tx) error { return store.SetCounter(tx, spanCounter, span) })
+}
+
 // silent is the error for a partition that does not answer.
 func (l *layout) silent(n int) error {
 	owner, owned := l.owners[n]
 	switch {
 	case !owned:
-		return wire.Errorf(wire.Unavailable, "partition %d does not answer; start a worker with --partitions %d --partition %[1]d", n, l.count)
+		return wire.Errorf(wire.Unavailable, "partition %d does not answer; start a worker with --partitions %d --partition %[1]d",
+			n, max(l.count, n+1))
 	case n >= l.count:
 		return wire.Errorf(wire.Unavailable,
 			"partition %d does not answer; it lies beyond this worker's --partitions %d, but has had a worker on %s and may hold runs; "+
@@ -125,6 +160,8 @@ func (g *Group) watch(ctx context.Context, joined <-chan *nats.Msg, known func()
 		err := surveying.Retry(ctx, func() error {
 			l, err := g.survey(ctx)
 			if err == nil {
+				// If the store fails, it reports that itself, and the next survey tries again.
+				_ = g.remember(l)
 				g.layout.Store(l)
 			}
 			return err

@@ -17,14 +17,17 @@ import (
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/query"
 	"github.com/rp-dag/rp-dag/internal/runlog/logread"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Config says which partition the worker owns.
 type Config struct {
 	Bus                   *bus.Bus
 	Partition, Partitions int
-	Log                   zerolog.Logger
-	Metrics               prometheus.Registerer
+	// Store keeps the number of partitions for a start at which NATS cannot tell it.
+	Store   *store.DB
+	Log     zerolog.Logger
+	Metrics prometheus.Registerer
 }
 
 // A Group is all partitions, as one worker sees them.
@@ -42,7 +45,7 @@ type Group struct {
 // New returns the Group of a worker whose queries are served from the table.
 func New(table *query.Table, config Config) *Group {
 	g := &Group{config: config, table: table, local: query.NewTable(config.Log, nil)}
-	g.layout.Store(newLayout(config.Partition, config.Partitions, nil))
+	g.layout.Store(rememberedLayout(config))
 	g.registerMetrics()
 	return g
 }
