@@ -122,6 +122,41 @@ func TestATreeIsSentOnceAndWhole(t *testing.T) {
 	require.Equal(t, ptrace.StatusCodeOk, collector.AwaitSpans(nodes + 5)["kid.js"].Status().Code())
 }
 
+func TestTracesOutlastAKillAndAreNotRepeatedAfterAStop(t *testing.T) {
+	t.Parallel()
+	collector, r := rig.StartCollector(t), rig.Start(t)
+	done := func(id string) rig.Entry { return readsRun(id, wire.Done, `"workflow":"`+id+`"`) }
+	r.Commit(done("before"))
+	r.Stop()
+	r.Flags = append(r.Flags, "--otlp-endpoint", collector.URL, "--stall-after", "1h")
+	r.Start()
+	r.Commit(done("parent"), readsRun("child", wire.Running, `"workflow":"child","parentExecutionId":"parent"`),
+		readsLink("parent", 1, wire.Done, "child"), done("sent"))
+	collector.AwaitSpans(1)
+	r.Stop()
+
+	arrived := make(chan struct{}, 100)
+	collector.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		_, _ = io.Copy(io.Discard, r.Body)
+		arrived <- struct{}{}
+		<-r.Context().Done()
+		return true
+	})
+	r.Start()
+	r.Commit(done("under way"))
+	<-arrived
+	r.Commit(done("queued"))
+	r.Worker.Kill()
+
+	// The child stalls now, which finishes its parent's tree without a write.
+	collector.Intercept(nil)
+	r.Start("--stall-after", "1s")
+	spans := collector.AwaitSpans(6)
+	for _, name := range []string{"sent", "under way", "queued", "parent", "child"} {
+		require.Contains(t, spans, name)
+	}
+}
+
 func TestACollectorInTroubleCostsOnlyTracesAndTheyAreCounted(t *testing.T) {
 	t.Parallel()
 	collector := rig.StartCollector(t)

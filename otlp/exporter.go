@@ -2,6 +2,7 @@
 //
 // Intake only notes the id of the tree's root, in a bounded set. The tree is read later, through the
 // queries that everyone reads it with, so a collector that is down or slow costs traces and nothing else.
+// The set is in memory, and is worked out again after a restart from a position that the log's store keeps.
 package otlp
 
 import (
@@ -9,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -60,9 +62,14 @@ type Exporter struct {
 	sending retry.Loop
 	sent    prometheus.Counter
 	dropped *prometheus.CounterVec
+
+	// queuedThrough is the Order of the last write whose trees have been queued.
+	queuedThrough atomic.Uint64
+	// position is what positionCounter holds, and orderAtStart the last write of the worker's earlier runs.
+	position, orderAtStart uint64
 }
 
-// New returns an Exporter that sends nothing until Run.
+// New returns an Exporter that sends nothing until Run. Call it before the intake starts.
 func New(config Config) *Exporter {
 	metrics := promauto.With(config.Metrics)
 	e := &Exporter{
@@ -87,12 +94,13 @@ func New(config Config) *Exporter {
 			config.Logger.Info().Msg("the OTLP collector takes traces again")
 		}
 	}
+	e.findPosition()
 	return e
 }
 
 // AfterPut queues the trees that a transaction may have finished, once it is committed. It never waits.
 func (e *Exporter) AfterPut(w *runlog.Writer, stored *runlog.Stored) {
-	if e.config.Client == nil || len(stored.Closed) == 0 {
+	if e.config.Client == nil {
 		return
 	}
 	var roots []string
@@ -106,7 +114,11 @@ func (e *Exporter) AfterPut(w *runlog.Writer, stored *runlog.Stored) {
 			roots = append(roots, string(tree.Root()))
 		}
 	}
-	w.OnCommit(func() { e.drop(queueFull, e.queue.add(roots)) })
+	order := w.LastOrder()
+	w.OnCommit(func() {
+		e.drop(queueFull, e.queue.add(roots))
+		e.queuedThrough.Store(order)
+	})
 }
 
 func (e *Exporter) drop(reason string, traces int) {
@@ -125,6 +137,7 @@ func (e *Exporter) Problems() []wire.Problem {
 // Run sends until ctx ends, and then what it can in a few seconds more.
 func (e *Exporter) Run(ctx context.Context) error {
 	if e.config.Client == nil {
+		e.savePosition(0)
 		return nil
 	}
 	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -134,34 +147,36 @@ func (e *Exporter) Run(ctx context.Context) error {
 		return fmt.Errorf("the OTEL_EXPORTER_OTLP_* variables do not fit the endpoint: %w", err)
 	}
 	defer func() { _ = e.config.Client.Stop(sending) }()
+	e.resume()
 
 	// A worker that is behind reads a run's close when its start is announced. So a tree is whole only
 	// when the intake has passed what the stream held a moment after the tree's last write.
 	for e.queue.await(ctx) {
-		written := e.lastWrite()
+		written := e.queuedThrough.Load()
 		_ = retry.Pause(ctx, announceLag)
 		e.config.AwaitIntake(ctx)
-		e.send(sending, e.takeFinished(written))
+		e.sendFinished(sending, written)
 	}
-	e.send(sending, e.takeFinished(e.lastWrite()))
-	if left := e.queue.len(); left > 0 {
-		e.config.Logger.Warn().Int("traces", left).Msg("stopped with traces that were not sent")
-	}
+	e.sendFinished(sending, e.queuedThrough.Load())
 	return nil
 }
 
-func (e *Exporter) lastWrite() (order uint64) {
-	_ = e.config.Log.View(func(s *runlog.Snapshot) error {
-		order = s.LastOrder()
-		return nil
-	})
-	return order
+// sendFinished sends the trees that are finished as of a write, and moves the position past that.
+func (e *Exporter) sendFinished(ctx context.Context, written uint64) {
+	roots, err := e.finishedRoots(written)
+	if err != nil {
+		// The roots stay queued, and the store reports why it cannot be read.
+		return
+	}
+	e.send(ctx, roots)
+	if ctx.Err() == nil {
+		e.savePosition(written + 1)
+	}
 }
 
-// takeFinished returns the queued roots whose trees have no run still going, and no write after this one.
-func (e *Exporter) takeFinished(written uint64) (finished []string) {
-	// If the log cannot be read, the roots stay queued, and the store reports why.
-	_ = e.config.Log.View(func(s *runlog.Snapshot) error {
+// finishedRoots returns the queued roots whose trees have no run still going, and no write after this one.
+func (e *Exporter) finishedRoots(written uint64) (finished []string, err error) {
+	err = e.config.Log.View(func(s *runlog.Snapshot) error {
 		for _, id := range e.queue.roots() {
 			run := s.Run([]byte(id))
 			tree := s.StoredTree(run)
@@ -175,20 +190,19 @@ func (e *Exporter) takeFinished(written uint64) (finished []string) {
 		}
 		return nil
 	})
-	return finished
+	return finished, err
 }
 
 func (e *Exporter) send(ctx context.Context, roots []string) {
 	b := newBatch(func(b *batch) error { return e.upload(ctx, b) })
 	for _, id := range roots {
-		if ctx.Err() != nil {
-			break
-		}
 		e.queue.remove(id)
 		err := e.config.Source.Trace(ctx, id, analysis.Tracing{
 			Now: time.Now(), Payloads: e.config.Payloads, JoinCaller: true, Begin: b.begin, Span: b.add,
 		})
 		switch {
+		case ctx.Err() != nil:
+			return
 		case err == nil:
 			b.traces++
 		case errors.Is(err, errNotTaken):
@@ -206,6 +220,10 @@ var errNotTaken = errors.New("the collector did not take the spans")
 
 func (e *Exporter) upload(ctx context.Context, b *batch) error {
 	err := e.config.Client.UploadTraces(ctx, b.resources)
+	if err != nil && ctx.Err() != nil {
+		e.config.Logger.Warn().Msg("stopped while the OTLP collector does not take traces; they are sent after the next start")
+		return err
+	}
 	if err != nil {
 		// The error holds the collector's whole answer.
 		e.sending.Report(errors.New(wire.Clip(strings.ToValidUTF8(err.Error(), ""), 500)))
