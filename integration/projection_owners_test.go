@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/rp-dag/rp-dag/bus"
 	"github.com/rp-dag/rp-dag/integration/rig"
 	"github.com/rp-dag/rp-dag/internal/testenv"
 )
@@ -125,6 +126,50 @@ func TestProjectionOfACopyBesideItsOriginalIsASecondDeployment(t *testing.T) {
 	require.NotEmpty(t, p.Read("colours:en:blue"))
 }
 
+func TestProjectionOfARestoredStoreTakesASilentOriginalsKeysOnlyInItsPlace(t *testing.T) {
+	t.Parallel()
+	p, archive := rig.DictRig{Rig: rig.Start(t)}, filepath.Join(t.TempDir(), "backup.tar.zst")
+	p.Define(projColours)
+	p.Apply("colours", rig.DictPut("red", `{}`))
+	p.Stop()
+	p.MustCLI("backup", archive, "--data", p.Data)
+	p.Start()
+	p.Apply("colours", rig.DictPut("blue", `{}`))
+	p.Define(projCraft)
+	p.Apply("craft", rig.DictPut("ISS", `{}`))
+	p.Stop()
+	restore := func(flags ...string) rig.DictRig {
+		restored := besideOnOneValkey(p)
+		restored.MustCLI("restore", archive, "--data", restored.Data)
+		restored.Start(flags...)
+		return restored
+	}
+
+	written := p.ValkeyContents("dict:*")
+	copied := restore()
+	require.Contains(t, awaitProblem(copied.Rig, "dictionary_foreign").Cause, p.Data)
+	copied.Stop()
+	require.Equal(t, written, p.ValkeyContents("dict:*"))
+
+	// A backup can be restored twice, and an original that comes back after all does not fight its successor.
+	first := restore("--adopt")
+	first.Apply("colours", rig.DictPut("blue", `{}`))
+	first.Stop()
+	successor := restore("--adopt")
+	awaitNoKeys(successor, "dict:*blue")
+	p.Start()
+	require.Contains(t, awaitProblem(p.Rig, "dictionary_foreign").Cause, successor.Data)
+	successor.Settle()
+	successor.RequireClean("colours", 1)
+
+	// A worker that only loses its NATS keeps its keys unasked.
+	successor.Stop()
+	require.NoError(t, os.RemoveAll(bus.EmbeddedDir(successor.Data)))
+	successor.Start()
+	successor.Apply("colours", rig.DictPut("green", `{}`))
+	successor.RequireClean("colours", 2)
+}
+
 func TestProjectionAfterRestoringABackupOfTheFirstReleaseIsTheSameDeployment(t *testing.T) {
 	t.Parallel()
 	p := rig.DictRig{Rig: rig.New(t)}
@@ -133,7 +178,8 @@ func TestProjectionAfterRestoringABackupOfTheFirstReleaseIsTheSameDeployment(t *
 	}
 	archive := filepath.Join(t.TempDir(), "backup.tar.zst")
 	p.MustCLI("backup", archive, "--data", p.Data)
-	p.Start()
+	// The fixture lacks its streams, so this is a recovery too.
+	p.Start("--adopt")
 	p.Settle()
 	require.NotEmpty(t, p.List("KEYS", "rpdag:projection:owner:*"))
 	p.Stop()

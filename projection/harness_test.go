@@ -35,10 +35,10 @@ var ctx = context.Background()
 // A fixedDeployment has an id that never changes, and is also its location.
 type fixedDeployment string
 
-func (d fixedDeployment) Deployment() (string, bool) { return string(d), false }
-func (d fixedDeployment) Location() string           { return string(d) }
-func (fixedDeployment) KeepDeployment()              {}
-func (fixedDeployment) RenameDeployment()            {}
+func (d fixedDeployment) Deployment() (id, former string) { return string(d), "" }
+func (d fixedDeployment) Location() string                { return string(d) }
+func (fixedDeployment) ForgetFormer()                     {}
+func (fixedDeployment) Adopts() bool                      { return false }
 
 func newHarness(t require.TestingT, db *store.DB, kv valkey.Client) *harness {
 	h := &harness{t: t, kv: kv, now: time.Date(2026, 8, 29, 12, 0, 0, 0, time.UTC)}

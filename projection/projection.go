@@ -41,11 +41,12 @@ type Config struct {
 
 // A Deployment is in whose name the Engine owns keys in Valkey.
 type Deployment interface {
-	// Deployment returns the id, and whether it came with a store that may be a copy from a deployment
-	// which still runs. The writer finds out, and then keeps the id or has it renamed.
-	Deployment() (id string, inherited bool)
-	KeepDeployment()
-	RenameDeployment()
+	// Deployment returns the id, and that of the deployment from which the store was copied or restored. The
+	// writer settles who has that one's keys, and then calls ForgetFormer.
+	Deployment() (id, former string)
+	ForgetFormer()
+	// Adopts reports whether the operator has said that this deployment takes the former one's place.
+	Adopts() bool
 	// Location tells people where the worker is.
 	Location() string
 }

@@ -150,7 +150,7 @@ func (w *writer) look(ctx context.Context) (hasJobs bool, err error) {
 		return false, err
 	}
 	if !w.leftoversFound {
-		err := w.callRoll(ctx)
+		err := w.settleFormer(ctx)
 		if err == nil {
 			err = w.findLeftovers(ctx)
 		}
@@ -179,7 +179,7 @@ func (w *writer) look(ctx context.Context) (hasJobs bool, err error) {
 
 // check compares the write counters, and looks for evictions.
 func (w *writer) check(ctx context.Context) error {
-	if err := w.callRoll(ctx); err != nil {
+	if err := w.settleFormer(ctx); err != nil {
 		return err
 	}
 	seen, err := w.readShardCounters(ctx)

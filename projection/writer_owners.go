@@ -87,9 +87,13 @@ func (w *writer) isOurs(c claim) bool {
 	return c.held != "" && decodeMark(c.held).Deployment == w.deployment()
 }
 
+func (w *writer) newMark() mark {
+	return mark{w.deployment(), w.config.Deployment.Location(), time.Now().UnixMilli()}
+}
+
 // wantedMark returns what a claim's mark should be, and false if it is not ours to set.
 func (w *writer) wantedMark(c claim) (mark, bool) {
-	wanted := mark{w.deployment(), w.config.Deployment.Location(), time.Now().UnixMilli()}
+	wanted := w.newMark()
 	switch {
 	case w.isOurs(c):
 		wanted.Since = decodeMark(c.held).Since
@@ -120,17 +124,10 @@ func (w *writer) claim(ctx context.Context, claims []claim) error {
 			swaps = append(swaps, swap{markKey(c.id), c.held, wanted.encode()})
 		}
 	}
-	// The list comes first, so that no crash leaves a mark that cannot be found.
-	listed, err := valkeyconn.CallEach(ctx, w.config.Valkey, names, func(b valkey.Builder, name string) valkey.Completed {
-		return b.Eval().Script(listScript).Numkeys(1).Key(claimsKey(w.deployment())).Arg(name).Build()
-	})
-	if err := errors.Join(err, valkeyconn.FirstError(listed)); err != nil {
+	if err := w.moveMarks(ctx, names, swaps); err != nil {
 		return err
 	}
 	if len(swaps) > 0 {
-		if err := w.swapAll(ctx, swaps...); err != nil {
-			return err
-		}
 		if err := w.readMarks(ctx, claims); err != nil {
 			return err
 		}
@@ -139,6 +136,17 @@ func (w *writer) claim(ctx context.Context, claims []claim) error {
 		return err
 	}
 	return w.recordOwners(claims)
+}
+
+// moveMarks lists dictionaries as ours and then swaps marks. In that order no crash leaves a mark that cannot be found.
+func (w *writer) moveMarks(ctx context.Context, names []string, swaps []swap) error {
+	listed, err := valkeyconn.CallEach(ctx, w.config.Valkey, names, func(b valkey.Builder, name string) valkey.Completed {
+		return b.Eval().Script(listScript).Numkeys(1).Key(claimsKey(w.deployment())).Arg(name).Build()
+	})
+	if err := errors.Join(err, valkeyconn.FirstError(listed)); err != nil {
+		return err
+	}
+	return w.swapAll(ctx, swaps...)
 }
 
 // alertFormerOwners removes their write counters, upon which they read their marks again.

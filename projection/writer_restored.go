@@ -19,30 +19,85 @@ const (
 	rollCallTime     = 6 * checkEvery
 )
 
-// callRoll finds out whether a store that came with its deployment's id is that deployment's successor
-// or a copy beside it, such as a test system made from a backup. A copy takes a new id.
-func (w *writer) callRoll(ctx context.Context) error {
-	id, inherited := w.config.Deployment.Deployment()
-	if !inherited {
+// settleFormer decides whether a store that came from another deployment makes this its successor, which gets
+// its keys, or a copy beside it, such as a test system made from a backup. Silence does not show that the other is
+// gone for good. So a successor must also have been started to adopt, or in the other's own folder.
+func (w *writer) settleFormer(ctx context.Context) error {
+	id, former := w.config.Deployment.Deployment()
+	if former == "" {
 		return nil
 	}
-	listed, err := w.listedClaims(ctx)
+	owner, claims, err := w.findOwner(ctx, former)
+	if err == nil && owner != id {
+		err = w.succeedIfEntitled(ctx, owner, claims)
+	}
+	if err == nil {
+		w.config.Deployment.ForgetFormer()
+	}
+	return err
+}
+
+// findOwner returns a deployment and its marks or, if it has none, those of its last successor. So a backup can be
+// restored twice.
+func (w *writer) findOwner(ctx context.Context, deployment string) (owner string, claims []claim, err error) {
+	for next := []string{deployment}; err == nil && len(claims) == 0 && next[0] != ""; {
+		owner = next[0]
+		claims, err = w.listedClaims(ctx, owner)
+		if err == nil {
+			err = w.readMarks(ctx, claims)
+		}
+		claims = slices.DeleteFunc(claims, func(c claim) bool { return decodeMark(c.held).Deployment != owner })
+		if err == nil {
+			next, err = w.getAll(ctx, successorKey(owner))
+		}
+	}
+	return owner, claims, err
+}
+
+func (w *writer) succeedIfEntitled(ctx context.Context, former string, claims []claim) error {
+	adopts := w.config.Deployment.Adopts()
+	if len(claims) == 0 {
+		if adopts {
+			return w.noteSuccession(ctx, former)
+		}
+		return nil
+	}
+	if !adopts && decodeMark(claims[0].held).Location != w.config.Deployment.Location() {
+		w.config.Log.Warn().Msg("dict.db comes from another deployment on this Valkey; without --adopt that one keeps its keys")
+		return nil
+	}
+	answered, err := w.askForOriginal(ctx, rollCallKey(former))
 	if err != nil {
 		return err
 	}
-	answered := false
-	if len(listed) > 0 {
-		if answered, err = w.askForOriginal(ctx, rollCallKey(id)); err != nil {
-			return err
-		}
-	}
 	if answered {
-		w.config.Log.Warn().Msg("dict.db is a copy of that of a deployment which runs on the same Valkey; this is now another")
-		w.config.Deployment.RenameDeployment()
-	} else {
-		w.config.Deployment.KeepDeployment()
+		w.config.Log.Warn().Msg("dict.db comes from a deployment that still runs on this Valkey, and so keeps its keys")
+		return nil
 	}
-	return nil
+	if err := w.noteSuccession(ctx, former); err != nil {
+		return err
+	}
+	names, swaps := make([]string, len(claims)), make([]swap, len(claims))
+	for i, c := range claims {
+		names[i], swaps[i] = claimName(c.id), swap{markKey(c.id), c.held, w.newMark().encode()}
+	}
+	if err := w.moveMarks(ctx, names, swaps); err != nil {
+		return err
+	}
+	if _, err := w.removeOnEachShard(ctx, counterKey(former)); err != nil {
+		return err
+	}
+	_, err = w.call(ctx, func(b valkey.Builder) valkey.Completed { return b.Del().Key(claimsKey(former)).Build() })
+	return err
+}
+
+func (w *writer) noteSuccession(ctx context.Context, former string) error {
+	key := successorKey(former)
+	held, err := w.getAll(ctx, key)
+	if err != nil {
+		return err
+	}
+	return w.swapAll(ctx, swap{key, held[0], w.deployment()})
 }
 
 func (w *writer) askForOriginal(ctx context.Context, key string) (answered bool, err error) {
@@ -71,12 +126,12 @@ func (w *writer) answerRollCall(ctx context.Context) error {
 	return w.swapAll(ctx, swap{key, rollCallAsked, rollCallAnswered})
 }
 
-// listedClaims returns the dictionaries that Valkey lists as marked by this deployment.
-func (w *writer) listedClaims(ctx context.Context) (claims []claim, err error) {
+// listedClaims returns the dictionaries that Valkey lists as marked by a deployment.
+func (w *writer) listedClaims(ctx context.Context, deployment string) (claims []claim, err error) {
 	var page valkey.ScanEntry
 	for more := true; more; more = page.Cursor != 0 {
 		result, err := w.call(ctx, func(b valkey.Builder) valkey.Completed {
-			return b.Sscan().Key(claimsKey(w.deployment())).Cursor(page.Cursor).Count(scanKeys).Build()
+			return b.Sscan().Key(claimsKey(deployment)).Cursor(page.Cursor).Count(scanKeys).Build()
 		})
 		if err == nil {
 			page, err = result.AsScanEntry()
@@ -96,7 +151,7 @@ func (w *writer) listedClaims(ctx context.Context) (claims []claim, err error) {
 // findLeftovers starts a repair of each dictionary that Valkey has as ours and the store does not project.
 // It was made after the store's backup, or dropped after Valkey's.
 func (w *writer) findLeftovers(ctx context.Context) error {
-	claims, err := w.listedClaims(ctx)
+	claims, err := w.listedClaims(ctx, w.deployment())
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,9 @@ func claimsKey(deployment string) string { return ownKeys + "claims:" + deployme
 // rollCallKey is where a worker asks whether another of its deployment is running.
 func rollCallKey(deployment string) string { return ownKeys + "roll-call:" + deployment }
 
+// successorKey holds the id of the deployment that was restored in this one's place.
+func successorKey(deployment string) string { return ownKeys + "successor:" + deployment }
+
 // markKey holds the mark of the deployment that owns a dictionary's keys.
 func markKey(id wire.DictionaryID) string { return ownKeys + "owner:" + claimName(id) }
 

@@ -12,25 +12,26 @@ import (
 // loss of either.
 type deployment struct {
 	ID string `json:"id"`
-	// Inherited means that the id came with a used dict.db to streams that did not know it. That is
-	// a recovery, unless the deployment that the file was copied from still runs.
-	Inherited bool `json:"inherited,omitempty"`
+	// Former is the id that a used dict.db brought to streams that did not know it, until it is settled whether
+	// this deployment succeeds that one or is a copy beside it. Either way it has an id of its own, so the two
+	// never write the same keys.
+	Former string `json:"former,omitempty"`
 }
 
-// Deployment returns the id of the deployment, and whether it may be that of another which still runs.
-// The id is empty until the lease is won, and on every partition but the first.
-func (l *Lease) Deployment() (id string, inherited bool) {
+// Deployment returns the id of the deployment, and that of the one which dict.db came from, until ForgetFormer.
+// Both are empty until the lease is won, and on every partition but the first.
+func (l *Lease) Deployment() (id, former string) {
 	if d := l.deployment.Load(); d != nil {
-		return d.ID, d.Inherited
+		return d.ID, d.Former
 	}
-	return "", false
+	return "", ""
 }
 
-// KeepDeployment records that an inherited id is this deployment's alone.
-func (l *Lease) KeepDeployment() { l.deployment.Store(&deployment{ID: l.deployment.Load().ID}) }
+// ForgetFormer records that the former deployment's keys have been taken over, or left to it.
+func (l *Lease) ForgetFormer() { l.deployment.Store(&deployment{ID: l.deployment.Load().ID}) }
 
-// RenameDeployment gives up an inherited id for a new one.
-func (l *Lease) RenameDeployment() { l.deployment.Store(&deployment{ID: rand.Text()}) }
+// Adopts reports whether the worker was started to take another's place.
+func (l *Lease) Adopts() bool { return l.config.Adopt }
 
 // Location is the worker's host and data folder.
 func (l *Lease) Location() string { return l.location }
@@ -49,8 +50,8 @@ func (l *Lease) findDeployment(current Record) error {
 	}
 	stored := db.Deployment()
 	switch {
-	case former.Applied == 0 && position.Applied > 0:
-		found = &deployment{ID: stored, Inherited: true}
+	case former.Applied == 0 && position.Applied > 0 && (found == nil || found.ID != stored):
+		found = &deployment{ID: rand.Text(), Former: stored}
 	case found == nil:
 		// The first release recorded only the store's id, which is what that store takes for its deployment's.
 		found = &deployment{ID: cmp.Or(former.ID, stored)}
@@ -59,11 +60,11 @@ func (l *Lease) findDeployment(current Record) error {
 	return nil
 }
 
-// saveDeployment copies the id into the next record, and into dict.db if that has another.
+// saveDeployment copies the id into the next record, and into dict.db if that has another which is no longer needed.
 func (l *Lease) saveDeployment() error {
 	l.self.Deployment = l.deployment.Load()
 	db := l.config.Stores[wire.StreamDict]
-	if l.self.Deployment == nil || db == nil || db.Err() != nil || db.Deployment() == l.self.Deployment.ID {
+	if l.self.Deployment == nil || l.self.Deployment.Former != "" || db == nil || db.Err() != nil || db.Deployment() == l.self.Deployment.ID {
 		return nil
 	}
 	return db.SetDeployment(l.self.Deployment.ID)

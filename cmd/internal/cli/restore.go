@@ -23,7 +23,8 @@ func newRestoreCommand(a *app) *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Put the stores of a backup in a data folder",
 		Long: `Put the stores of a backup in a data folder, all of them or none.
-Then start the worker with --adopt: it catches up from the streams.`,
+Then start the worker with --adopt: it catches up from the streams.
+For a test copy on a NATS of its own, leave --adopt out: the original then keeps its keys in Valkey.`,
 		Example: `  rp-dag restore nightly.tar.zst --data /var/lib/rp-dag
   rp-dag serve --data /var/lib/rp-dag --adopt`,
 		Args: cobra.ExactArgs(1),
@@ -41,7 +42,8 @@ Then start the worker with --adopt: it catches up from the streams.`,
 		for _, format := range restored {
 			result.Files = append(result.Files, format.Path(""))
 		}
-		return a.showLine(cmd, result, "Restored %s. Start the worker with your usual flags and --data %s --adopt",
+		return a.showLine(cmd, result, "Restored %s. Start the worker with your usual flags and --data %s --adopt "+
+			"(without --adopt if it is a test copy)",
 			strings.Join(result.Files, ", "), shellWord(*dir))
 	}
 	return cmd

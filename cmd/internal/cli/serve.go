@@ -80,7 +80,7 @@ func addWorkerFlags(flags *pflag.FlagSet, c *worker.Config) {
 	flags.Var((*durationFlag)(&c.Firings.AckWait), "firing-timeout", "silence of a runtime after which its firing goes to another")
 	flags.Var((*durationFlag)(&c.Firings.FirstPause), "firing-pause", "pause after a handler's first failure; each later one is three times as long")
 	flags.BoolVar(&c.KeepCache, "keep-cache", false, "leave entries in Valkey until they expire, so a replay can rebuild a lost store")
-	flags.BoolVar(&c.Adopt, "adopt", false, "take over streams that another store has consumed, and rebuild from them")
+	flags.BoolVar(&c.Adopt, "adopt", false, "take the place of another store: take over its streams and its keys in Valkey, and rebuild")
 	flags.BoolVar(&c.AcceptLoss, "accept-loss", false, "rebuild triggers and dictionaries even from a stream that lacks some of its messages")
 	flags.IntVar(&c.NATS.Replicas, "replicas", c.NATS.Replicas, "copies of each stream in a NATS cluster")
 	flags.IntVar(&c.Partitions, "partitions", c.Partitions, "number of log partitions")
