@@ -157,6 +157,36 @@ func TestTracesOutlastAKillAndAreNotRepeatedAfterAStop(t *testing.T) {
 	}
 }
 
+func TestTracesWaitOutAnOutageThatOutlastsTheRetries(t *testing.T) {
+	t.Parallel()
+	t.Run("http", func(t *testing.T) {
+		t.Parallel()
+		collector := rig.StartCollector(t)
+		collector.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return true
+		})
+		r := rig.Start(t, "--otlp-endpoint", collector.URL)
+		r.Commit(rig.DoneRun("a"))
+		awaitProblem(r, "otlp_failing")
+		collector.Intercept(nil)
+		collector.AwaitSpans(1)
+	})
+	t.Run("grpc", func(t *testing.T) {
+		t.Parallel()
+		collector, r := rig.StartCollector(t), rig.New(t)
+		link := testenv.StartLink(t, strings.TrimPrefix(collector.URL, "http://"))
+		link.Cut()
+		r.Env = []string{"OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_EXPORTER_OTLP_TIMEOUT=500"}
+		r.Start("--otlp-endpoint", "http://"+link.Addr)
+		r.Commit(rig.DoneRun("a"))
+		awaitProblem(r, "otlp_failing")
+		link.Mend()
+		awaitMetric(r, "rpdag_otlp_sent_traces_total", 1)
+	})
+}
+
 func TestACollectorInTroubleCostsOnlyTracesAndTheyAreCounted(t *testing.T) {
 	t.Parallel()
 	collector := rig.StartCollector(t)

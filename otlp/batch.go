@@ -35,8 +35,8 @@ type batch struct {
 	resources []*tracepb.ResourceSpans
 	byService map[string]*tracepb.ScopeSpans
 	bytes     int
-	// traces counts the trees whose last span is in this request.
-	traces int
+	// roots are those of the trees whose last span is in this request.
+	roots []string
 }
 
 func newBatch(upload func(*batch) error) *batch {
@@ -86,7 +86,7 @@ func (b *batch) flush() error {
 	}
 	err := b.upload(b)
 	clear(b.byService)
-	b.resources, b.bytes, b.traces = nil, 0, 0
+	b.resources, b.bytes, b.roots = nil, 0, nil
 	return err
 }
 

@@ -59,6 +59,13 @@ func NewClient(endpoint string, getenv func(string) string) (otlptrace.Client, e
 	return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, http/json or grpc, not %q", protocol)
 }
 
+// isOutage reports whether a request failed without the collector refusing it, so that it is worth sending again.
+// The library tells that it has run out of time for its own retries only in words.
+func isOutage(err error) bool {
+	_, unanswered := errors.AsType[*url.Error](err)
+	return unanswered || strings.Contains(err.Error(), "max retry time") || strings.Contains(err.Error(), "exporter export timeout")
+}
+
 func turnedOff(getenv func(string) string) bool {
 	exporters := strings.ToLower(getenv("OTEL_TRACES_EXPORTER"))
 	return strings.EqualFold(getenv("OTEL_SDK_DISABLED"), "true") || exporters != "" && !strings.Contains(exporters, "otlp")

@@ -1,7 +1,7 @@
 // Package otlp sends each finished tree to an OpenTelemetry collector as a trace.
 //
 // Intake only notes the id of the tree's root, in a bounded set. The tree is read later, through the
-// queries that everyone reads it with, so a collector that is down or slow costs traces and nothing else.
+// queries that everyone reads it with, so a collector that is down or slow holds up nothing but traces.
 // The set is in memory, and is worked out again after a restart from a position that the log's store keeps.
 package otlp
 
@@ -28,6 +28,8 @@ import (
 const (
 	// announceLag is how long a runtime is given to announce the rest of a tree whose close has been read.
 	announceLag = 500 * time.Millisecond
+	// outagePause is the wait before trees are read again that the collector was not there to take.
+	outagePause = 3 * time.Second
 	// stopGrace is how long a worker that stops goes on sending.
 	stopGrace = 3 * time.Second
 )
@@ -155,23 +157,25 @@ func (e *Exporter) Run(ctx context.Context) error {
 		written := e.queuedThrough.Load()
 		_ = retry.Pause(ctx, announceLag)
 		e.config.AwaitIntake(ctx)
-		e.sendFinished(sending, written)
+		if !e.sendFinished(sending, written) {
+			_ = retry.Pause(ctx, outagePause)
+		}
 	}
-	e.sendFinished(sending, e.queuedThrough.Load())
+	if !e.sendFinished(sending, e.queuedThrough.Load()) {
+		e.config.Logger.Warn().Int("traces", e.queue.len()).Msg("stopped with traces to send after the next start")
+	}
 	return nil
 }
 
-// sendFinished sends the trees that are finished as of a write, and moves the position past that.
-func (e *Exporter) sendFinished(ctx context.Context, written uint64) {
+// sendFinished sends the trees that are finished as of a write, and moves the position past that. It reports false
+// if some are left, because the collector is down or the log cannot be read.
+func (e *Exporter) sendFinished(ctx context.Context, written uint64) bool {
 	roots, err := e.finishedRoots(written)
-	if err != nil {
-		// The roots stay queued, and the store reports why it cannot be read.
-		return
+	if err != nil || !e.send(ctx, roots) {
+		return false
 	}
-	e.send(ctx, roots)
-	if ctx.Err() == nil {
-		e.savePosition(written + 1)
-	}
+	e.savePosition(written + 1)
+	return true
 }
 
 // finishedRoots returns the queued roots whose trees have no run still going, and no write after this one.
@@ -193,7 +197,8 @@ func (e *Exporter) finishedRoots(written uint64) (finished []string, err error) 
 	return finished, err
 }
 
-func (e *Exporter) send(ctx context.Context, roots []string) {
+// send reports false if it has left some of the trees in the queue.
+func (e *Exporter) send(ctx context.Context, roots []string) bool {
 	b := newBatch(func(b *batch) error { return e.upload(ctx, b) })
 	for _, id := range roots {
 		e.queue.remove(id)
@@ -201,10 +206,11 @@ func (e *Exporter) send(ctx context.Context, roots []string) {
 			Now: time.Now(), Payloads: e.config.Payloads, JoinCaller: true, Begin: b.begin, Span: b.add,
 		})
 		switch {
-		case ctx.Err() != nil:
-			return
+		case errors.Is(err, errOutage), ctx.Err() != nil:
+			e.drop(queueFull, e.queue.add(append(b.roots, id)))
+			return false
 		case err == nil:
-			b.traces++
+			b.roots = append(b.roots, id)
 		case errors.Is(err, errNotTaken):
 			e.drop(notTaken, 1)
 		case wire.HasCode(err, wire.NotFound):
@@ -213,24 +219,28 @@ func (e *Exporter) send(ctx context.Context, roots []string) {
 			e.drop(unreadable, 1)
 		}
 	}
-	_ = b.flush()
+	return !errors.Is(b.flush(), errOutage)
 }
 
-var errNotTaken = errors.New("the collector did not take the spans")
+var (
+	errNotTaken = errors.New("the collector refused the spans")
+	errOutage   = errors.New("the collector was not there to take the spans")
+)
 
+// upload keeps only ids through an outage, and no spans, so that a tree which is erased meanwhile is not sent.
 func (e *Exporter) upload(ctx context.Context, b *batch) error {
 	err := e.config.Client.UploadTraces(ctx, b.resources)
-	if err != nil && ctx.Err() != nil {
-		e.config.Logger.Warn().Msg("stopped while the OTLP collector does not take traces; they are sent after the next start")
-		return err
+	if err == nil {
+		e.sending.Report(nil)
+		e.sent.Add(float64(len(b.roots)))
+		return nil
 	}
-	if err != nil {
-		// The error holds the collector's whole answer.
-		e.sending.Report(errors.New(wire.Clip(strings.ToValidUTF8(err.Error(), ""), 500)))
-		e.drop(notTaken, b.traces)
-		return errNotTaken
+	// The error holds the collector's whole answer.
+	e.sending.Report(errors.New(wire.Clip(strings.ToValidUTF8(err.Error(), ""), 500)))
+	if ctx.Err() != nil || isOutage(err) {
+		e.drop(queueFull, e.queue.add(b.roots))
+		return errOutage
 	}
-	e.sending.Report(nil)
-	e.sent.Add(float64(b.traces))
-	return nil
+	e.drop(notTaken, len(b.roots))
+	return errNotTaken
 }
