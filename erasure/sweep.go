@@ -3,7 +3,6 @@ package erasure
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -98,8 +97,7 @@ func (e *Eraser) sweepPack(ctx context.Context, key string) error {
 		return err
 	}
 	pack, err := valkeyconn.Call(ctx, client, client.B().Get().Key(key).Build())[0].ToString()
-	refusal, refused := errors.AsType[*valkey.ValkeyError](err)
-	if refused && (refusal.IsNil() || strings.HasPrefix(refusal.Error(), "WRONGTYPE")) {
+	if valkey.IsValkeyNil(err) || valkeyconn.IsWrongType(err) {
 		return nil
 	}
 	if err != nil {
