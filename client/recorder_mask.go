@@ -14,7 +14,7 @@ func (r *Recorder) hide(field string, payload []byte) []byte {
 	if r.config.Mask.Hides(field) {
 		return wire.AppendJSONString(nil, mask.Text)
 	}
-	payload = r.config.Mask.JSON(payload)
+	payload = r.config.Mask.Fields(payload)
 	if r.config.Redact == nil {
 		return payload
 	}

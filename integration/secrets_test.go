@@ -38,10 +38,13 @@ func secretRun(id, status, value string) []rig.Entry {
 	}
 	entries := []rig.Entry{
 		rig.RunEntry(id, fmt.Sprintf(`{"workflow":"pay.js","status":%q,%s,"params":{"user":"ann","db":[{"pass_word":%q}]},`+
-			`"labels":{"order":"42","apiKey":%[3]q,"auth":{"token":%[3]q}},"result":{"cookie":%[3]q}}`, status, times, value)),
+			`"labels":{"order":"42","apiKey":%[3]q,"auth":{"token":%[3]q},"db":"pg://u:%[3]s@db"},"result":{"cookie":%[3]q}}`, status, times, value)),
 		node(1, fmt.Sprintf(`"input":{"passwor\u0064":%q},"clientSecret":%[1]q,"error":{"secret":%[1]q}`, value)),
 		node(2, `"input":`+padded(8<<10)+`,"error":`+padded(8<<10)),
 		node(3, `"result":`+padded(1<<20)+`,"error":`+padded(64<<10)),
+		node(4, fmt.Sprintf(`"input":"https://api?token=%s","result":%q`, value, padded(1))),
+		// A reply cuts this error between the name and the secret.
+		node(5, `"error":"password=`+strings.Repeat("x", 64<<10)+value+` is wrong"`),
 	}
 	entries[1].Value = wire.EntryMagic + entries[1].Value
 	return entries
@@ -89,12 +92,14 @@ func TestNoReaderSeesASecretInTheLog(t *testing.T) {
 		`"words":"hunter2"`, `"search":"HUNTER"`, `"search":"pass_word\":\"h"`, `"filter":{"labels.apiKey":{"eq":"hunter2"}}`,
 		`"filter":{"labels.apiKey":{"in":["hunter2"]}}`, `"filter":{"labels.apiKey":{"startsWith":"h"}}`,
 		`"filter":{"labels.auth":{"contains":"hunter"}}`, `"filter":{"labels.auth":{"eq":"{\"token\":\"hunter2\"}"}}`,
+		`"filter":{"labels.db":{"contains":"hunter"}}`, `"filter":{"labels.db":{"eq":"pg://u:hunter2@db"}}`,
 	} {
 		assert.Zero(t, count(guess), guess)
 	}
 	for _, selection := range []string{
 		`"filter":{"labels.apiKey":{"notEq":"hunter2"}}`, `"filter":{"labels.apiKey":{"eq":"[masked]"}}`,
 		`"filter":{"labels.order":{"eq":"42"}}`, `"search":"ann"`, `"words":"ann"`,
+		`"filter":{"labels.db":{"eq":"pg://u:[masked]@db"}}`,
 	} {
 		assert.Equal(t, 3, count(selection), selection)
 	}
@@ -254,4 +259,18 @@ func TestNoPageOrLogLineHasASecret(t *testing.T) {
 	for _, span := range collector.Spans() {
 		assert.NotContains(t, fmt.Sprint(span.Attributes().AsRaw(), span.Status().Message()), secret)
 	}
+}
+
+func TestASecretInATriggersURLIsMaskedAndOutlastsAnEdit(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t)
+	params := func(password, host string, n int) string {
+		return fmt.Sprintf(`{"db":"postgres://ann:%s@%s/shop","n":%d}`, password, host, n)
+	}
+	shown := r.MustCLI("triggers", "create", "--id", "t", "--name", "T", "--topic", "a", "--script", "w.js", "--json",
+		"--params", params(secret, "db", 1))
+	shown += r.MustCLI("triggers", "update", "t", "--params", params("[masked]", "db", 2), "--json")
+	cliFails(r, "give the whole text", "triggers", "update", "t", "--params", params("[masked]", "elsewhere", 2))
+	require.Equal(t, params(secret, "db", 2), string(rig.Ask(r, wire.ActiveTriggersFor, wire.ActiveRequest{}).Items[0].Params))
+	require.NotContains(t, shown+r.RawReply("listTriggers", `{}`)+r.RawReply("triggerHistory", `{}`), secret)
 }

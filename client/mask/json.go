@@ -8,36 +8,76 @@ import (
 
 const quotedText = `"` + Text + `"`
 
-// structure is the fields of a log entry that the worker builds trees, lists and failure groups from.
-var structure = []string{
-	"id", "workflow", "status", "startedAt", "endedAt", "error", "parentExecutionId", "parentNode", "parentSeq",
-	"labels", "wakeAt", "traceparent", "seq", "node", "kind", "state", "childExecutionId", "attempt",
-}
+// naming is the fields of a log entry by whose texts the worker finds runs and joins them.
+var naming = []string{"id", "workflow", "node", "parentExecutionId", "parentNode", "childExecutionId"}
 
-// JSON returns text with the value of each hidden field, of any type and at any depth, replaced by "[masked]".
+// structure is the fields of a log entry that the worker builds trees, lists and failure groups from.
+var structure = append([]string{
+	"status", "startedAt", "endedAt", "error", "parentSeq", "labels", "wakeAt", "traceparent", "seq", "kind", "state", "attempt",
+}, naming...)
+
+// Fields returns JSON with the value of each hidden field, of any type and at any depth, replaced by "[masked]".
 // All other bytes stay. It never changes text, and returns text itself if there is nothing to hide.
 //
 // The text need not be valid: a value that is cut short is hidden up to the end.
-func (m *Masker) JSON(text []byte) []byte {
+func (m *Masker) Fields(text []byte) []byte {
 	if m.IsOff() {
 		return text
 	}
 	return m.replace(text, nil)
 }
 
+// JSON is Fields, and InText for what each string says.
+func (m *Masker) JSON(text []byte) []byte {
+	if m.IsOff() {
+		return text
+	}
+	return m.inStrings(m.replace(text, nil), func(int) bool { return false })
+}
+
 // Entry is JSON for an entry of the log. It spares the entry's own id, state, times and the like, so that hiding a
-// payload's "id" or "state" leaves trees whole.
+// payload's "id" or "state" leaves trees whole. Of those, only the error and the labels are looked at as text.
 func (m *Masker) Entry(entry []byte) []byte {
-	if m.IsOff() || !m.hidesStructure {
-		return m.JSON(entry)
+	if m.IsOff() {
+		return entry
 	}
 	var spared []int
-	for _, field := range parts(entry) {
-		if slices.Contains(structure, field.name) {
-			spared = append(spared, field.start)
+	if m.hidesStructure {
+		spared = valueStarts(entry, structure)
+	}
+	masked := m.replace(entry, spared)
+	var names []int
+	listed := false
+	return m.inStrings(masked, func(start int) bool {
+		if !slices.Contains(naming, nameOfValue(masked, start)) {
+			return false
+		}
+		// A field of a payload may have the same name.
+		if !listed {
+			names, listed = valueStarts(masked, naming), true
+		}
+		_, isName := slices.BinarySearch(names, start)
+		return isName
+	})
+}
+
+// valueStarts returns the offsets of the values that an object itself has under these names.
+func valueStarts(object []byte, names []string) (starts []int) {
+	for _, field := range parts(object) {
+		if slices.Contains(names, field.name) {
+			starts = append(starts, field.start)
 		}
 	}
-	return m.replace(entry, spared)
+	return starts
+}
+
+// nameOfValue returns the name of the field whose value starts at an offset, or "".
+func nameOfValue(text []byte, start int) string {
+	before := bytes.TrimRight(text[:max(start, 0)], ": \t\r\n")
+	if !bytes.HasSuffix(before, []byte(`"`)) {
+		return ""
+	}
+	return string(nameBefore(text, len(before)-1))
 }
 
 // replace masks the hidden values, except those that start at the spared offsets, which ascend.
@@ -103,15 +143,35 @@ func nameBefore(text []byte, quote int) []byte {
 	if isEscaped(text, quote) {
 		return nil
 	}
-	opening := bytes.LastIndexByte(text[:quote], '"')
-	for opening >= 0 && isEscaped(text, opening) {
-		opening = bytes.LastIndexByte(text[:opening], '"')
-	}
+	opening := openingQuote(text, quote)
 	name := text[opening+1 : quote]
 	if opening < 0 || bytes.IndexByte(name, '\\') < 0 {
 		return name
 	}
 	return []byte(unquote(text[opening : quote+1]))
+}
+
+// openingQuote returns the offset of the last quote before this one that is not escaped, or -1.
+func openingQuote(text []byte, before int) int {
+	quote := bytes.LastIndexByte(text[:before], '"')
+	for quote >= 0 && isEscaped(text, quote) {
+		quote = bytes.LastIndexByte(text[:quote], '"')
+	}
+	return quote
+}
+
+// closingQuote returns the offset of the next such quote that is not escaped, or the end of the text.
+func closingQuote(text []byte, from int, quote byte) int {
+	for at := from; ; at++ {
+		found := bytes.IndexByte(text[at:], quote)
+		if found < 0 {
+			return len(text)
+		}
+		at += found
+		if !isEscaped(text, at) {
+			return at
+		}
+	}
 }
 
 // isEscaped reports whether an odd number of backslashes stands before an offset.
@@ -162,18 +222,7 @@ func valueEnd(text []byte, start int) int {
 }
 
 // stringEnd returns where the string that begins at start ends, or the end of the text.
-func stringEnd(text []byte, start int) int {
-	for at := start + 1; ; at++ {
-		found := bytes.IndexByte(text[at:], '"')
-		if found < 0 {
-			return len(text)
-		}
-		at += found
-		if !isEscaped(text, at) {
-			return at + 1
-		}
-	}
-}
+func stringEnd(text []byte, start int) int { return min(closingQuote(text, start+1, '"')+1, len(text)) }
 
 // A part is one field of an object or, without a name, one element of an array. The offsets are those of its value.
 type part struct {

@@ -1,5 +1,6 @@
-// Package mask hides the values of fields whose names mark them as secrets. The worker uses it on what it
-// serves, and the Recorder on what it writes, so both hide the same.
+// Package mask hides the values of fields whose names mark them as secrets, and the secrets that text gives
+// away by its form. The worker hides both in what it serves. The Recorder hides only fields, since what it hides
+// cannot be revealed.
 package mask
 
 import (

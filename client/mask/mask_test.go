@@ -44,7 +44,7 @@ func TestOwnNames(t *testing.T) {
 	}
 }
 
-func TestJSON(t *testing.T) {
+func TestFields(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"token":"a","b":[{"secret":{"c":["}"]}}],"d":1e3}`: `{"token":"[masked]","b":[{"secret":"[masked]"}],"d":1e3}`,
 		`{ "token" : 12 , "cookie" :null }`:                  `{ "token" : "[masked]" , "cookie" :"[masked]" }`,
@@ -54,7 +54,7 @@ func TestJSON(t *testing.T) {
 		`{"a":1,"password":"cut sho`:                         `{"a":1,"password":"[masked]"`,
 		`not JSON: {"password":"a"} {"token":[1,`:            `not JSON: {"password":"[masked]"} {"token":"[masked]"`,
 	} {
-		assert.Equal(t, want, string(mask.Default().JSON([]byte(text))))
+		assert.Equal(t, want, string(mask.Default().Fields([]byte(text))))
 	}
 }
 
@@ -102,17 +102,21 @@ func maskDecoded(value any) any {
 	return value
 }
 
-func TestJSONAgreesWithADecoder(t *testing.T) {
+func seedProperties(t *testing.T) {
 	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
 		require.NoError(t, seed.Value.Set("1"))
 	}
+}
+
+func TestFieldsAgreesWithADecoder(t *testing.T) {
+	seedProperties(t)
 	rapid.Check(t, func(t *rapid.T) {
 		value := document(4).Draw(t, "document")
 		text, err := json.MarshalIndent(value, "", rapid.SampledFrom([]string{"", " "}).Draw(t, "indent"))
 		require.NoError(t, err)
 		want, err := json.Marshal(maskDecoded(value))
 		require.NoError(t, err)
-		require.JSONEq(t, string(want), string(mask.Default().JSON(text)))
+		require.JSONEq(t, string(want), string(mask.Default().Fields(text)))
 		cut := text[:rapid.IntRange(0, len(text)).Draw(t, "cut")]
 		require.NotPanics(t, func() { masker(t, "id", "token").Entry(cut) })
 	})

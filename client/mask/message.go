@@ -13,8 +13,8 @@ var aboutField = regexp.MustCompile(`field "([^"]*)": `)
 func (m *Masker) Message(text string) string {
 	for _, at := range aboutField.FindAllStringSubmatchIndex(text, -1) {
 		if slices.ContainsFunc(strings.Split(text[at[2]:at[3]], "."), m.Hides) {
-			return string(m.JSON([]byte(text[:at[0]]))) + text[at[0]:at[1]] + Text + " is refused"
+			return string(m.InText(m.Fields([]byte(text[:at[0]])))) + text[at[0]:at[1]] + Text + " is refused"
 		}
 	}
-	return string(m.JSON([]byte(text)))
+	return string(m.InText(m.Fields([]byte(text))))
 }

@@ -14,8 +14,9 @@ import (
 )
 
 // Restore undoes masking in JSON that someone has read, edited and sent back: each field that still reads
-// "[masked]" gets its value from stored. Both must be valid JSON, but stored may be empty. The error is a
-// bad_request that names a field for which stored has no value.
+// "[masked]" gets its value from stored, as does a string with a masked part if the rest of it is unchanged. Both
+// must be valid JSON, but stored may be empty. The error is a bad_request that names a field for which stored
+// has no value.
 //
 // It takes no Masker, so that its result does not depend on which names were hidden at the time of reading.
 func Restore(edited, stored []byte) ([]byte, error) {
@@ -47,11 +48,18 @@ func restore(out, edited, stored []byte, path string, depth int) ([]byte, error)
 		out, copied = append(out, edited[copied:p.start]...), p.end
 		var err error
 		switch {
+		case maskedPart.MatchString(p.name):
+			err = noStoredValue(below)
+		case hasMaskedPart(value):
+			if was == nil || !textReadsAs(unquote(value), unquote(was)) {
+				err = wire.Errorf(wire.BadRequest, "%s holds %q, but the rest of its text is not what is stored; give the whole text",
+					wire.Clip(strings.TrimPrefix(below, "."), 200), Text)
+			}
+			out = append(out, was...)
 		case isArray || !isText(value):
 			out, err = restore(out, value, was, below, depth+1)
 		case was == nil:
-			err = wire.Errorf(wire.BadRequest, "%s is %q, but there is no stored value that it can stand for; give the real value",
-				wire.Clip(strings.TrimPrefix(below, "."), 200), Text)
+			err = noStoredValue(below)
 		default:
 			out = append(out, was...)
 		}
@@ -62,12 +70,43 @@ func restore(out, edited, stored []byte, path string, depth int) ([]byte, error)
 	return append(out, edited[copied:]...), nil
 }
 
-// mayHoldText is false only if no string in the JSON reads Text, however it is escaped.
+func noStoredValue(path string) error {
+	return wire.Errorf(wire.BadRequest, "%s is %q, but there is no stored value that it can stand for; give the real value",
+		wire.Clip(strings.TrimPrefix(path, "."), 200), Text)
+}
+
+// maskedPart finds what InText leaves of a URL's password, or of a value with its name.
+var maskedPart = regexp.MustCompile(
+	`:\[masked\]@|(?:\\+u[0-9a-fA-F]{4}|\\+[nrt])?([\w-]+)[\\"' ]*[=:][\\"'\s]*(?:\[?(?:Bearer|Basic) )?\[masked\](@?)`)
+
+func hasMaskedPart(value []byte) bool {
+	return value[0] == '"' && maskedPart.MatchString(unquote(value))
+}
+
+// textReadsAs reports whether InText could have made read out of stored, with the names that read shows as hidden.
+func textReadsAs(read, stored string) bool {
+	before, _, isMasked := strings.Cut(read, Text)
+	if read == stored || !isMasked || !strings.HasPrefix(stored, before) {
+		return read == stored
+	}
+	// A Masker without a name would not hide a URL's password either. No text has this one before a value.
+	names := []string{"."}
+	for _, found := range maskedPart.FindAllStringSubmatch(read, -1) {
+		if name, isUser := found[1], found[2] != ""; !isUser {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	m, err := New(slices.Compact(names)...)
+	return err == nil && string(m.InText([]byte(stored))) == read
+}
+
+// mayHoldText is false only if no string in the JSON holds Text, however it is escaped.
 func mayHoldText(text []byte) bool {
-	if bytes.Contains(text, []byte(quotedText)) {
+	if bytes.Contains(text, []byte(Text)) {
 		return true
 	}
-	return bytes.Contains(text, []byte(`\u00`)) && bytes.Contains(unescapeASCII(text), []byte(quotedText))
+	return bytes.Contains(text, []byte(`\u00`)) && bytes.Contains(unescapeASCII(text), []byte(Text))
 }
 
 var asciiEscape = regexp.MustCompile(`\\u00[0-7][0-9a-fA-F]`)
@@ -152,6 +191,9 @@ func readsAs(read, stored any) bool {
 	case []any:
 		s, ok := stored.([]any)
 		return ok && slices.EqualFunc(r, s, readsAs)
+	case string:
+		s, ok := stored.(string)
+		return ok && textReadsAs(r, s)
 	}
 	return read == stored
 }

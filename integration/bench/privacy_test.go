@@ -18,12 +18,13 @@ import (
 func BenchmarkMasking(b *testing.B) {
 	masking, plain := rig.Start(b), rig.Start(b, "--mask", "")
 	w := newTreeWorkload()
-	for _, kind := range []string{"clean", "secret"} {
+	for _, kind := range []string{"clean", "secret", "url"} {
 		first := len(w.entries)
 		w.run(kind+"-20", "", 20, nil)
 		w.run(kind+"-1000", "", 1000, nil)
-		for i := first; i < len(w.entries) && kind == "secret"; i++ {
-			w.entries[i].Value = strings.Replace(w.entries[i].Value, `"input":{`, `"input":{"apiKey":"sk-1234567",`, 1)
+		field := map[string]string{"secret": `"apiKey":"sk-1234567",`, "url": `"url":"https://api/v1?token=sk-1234567",`}[kind]
+		for i := first; i < len(w.entries); i++ {
+			w.entries[i].Value = strings.Replace(w.entries[i].Value, `"input":{`, `"input":{`+field, 1)
 		}
 	}
 	masking.Commit(w.entries...)
@@ -34,7 +35,7 @@ func BenchmarkMasking(b *testing.B) {
 	require.Equal(b, 1000, strings.Count(masking.RawReply("executionTree", `{"id":"secret-1000"}`), "[masked]"))
 	require.NotContains(b, masking.RawReply("executionTree", `{"id":"clean-1000"}`), "[masked]")
 
-	for _, id := range []string{"clean-20", "secret-20", "clean-1000", "secret-1000"} {
+	for _, id := range []string{"clean-20", "secret-20", "clean-1000", "secret-1000", "url-1000"} {
 		body := fmt.Sprintf(`{"id":%q}`, id)
 		for _, way := range []struct {
 			name string

@@ -3,8 +3,6 @@ package runlog
 import (
 	"bytes"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/rp-dag/rp-dag/client/mask"
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/jsonvalid"
@@ -15,25 +13,16 @@ import (
 // which do not.
 
 // Abridged returns the entry as a JSON object without its fields over MaxField, and with its secrets masked.
-// It is cheap for an entry of any size.
+// It is cheap for an entry of any size, unless its error is long.
 func (e Entry) Abridged() Abridged {
 	abridged := e.storedAbridged()
 	hider := e.snapshot.mask
-	if !hider.IsOff() && abridged.hasCutJSONError() && e.Intact() {
+	// Cutting an error may have parted a secret from what gives it away.
+	if !hider.IsOff() && abridged.Omitted["error"] > 0 && e.Intact() {
 		return abridge(string(entryObject(e.Masked())))
 	}
 	abridged.Object = hider.Entry(abridged.Object)
 	return abridged
-}
-
-// hasCutJSONError reports whether the error may have been an object or array. Cutting it has made text of it,
-// in which no field can be found.
-func (b *Abridged) hasCutJSONError() bool {
-	if b.Omitted["error"] == 0 {
-		return false
-	}
-	text := gjson.GetBytes(b.Object, "error").Str
-	return text != "" && (text[0] == '{' || text[0] == '[')
 }
 
 // Masked returns the whole entry as the runtime wrote it, but for its secrets.
@@ -68,7 +57,7 @@ func (s *Snapshot) maskLabel(name string, value []byte) []byte {
 	case s.mask.Hides(name):
 		return []byte(mask.Text)
 	case len(value) > 0 && (value[0] == '{' || value[0] == '['):
-		return s.mask.JSON(value)
+		value = s.mask.JSON(value)
 	}
-	return value
+	return s.mask.InText(value)
 }

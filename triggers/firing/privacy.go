@@ -14,9 +14,12 @@ func (e *Engine) maskedHeader(header nats.Header) (masked nats.Header) {
 		if masked == nil {
 			masked = nats.Header{}
 		}
-		masked[name] = values
 		if e.config.Mask.Hides(name) {
 			masked[name] = []string{mask.Text}
+			continue
+		}
+		for _, value := range values {
+			masked.Add(name, string(e.config.Mask.InText([]byte(value))))
 		}
 	}
 	return masked

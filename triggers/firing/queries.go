@@ -170,7 +170,7 @@ func (e *Engine) Get(ctx context.Context, req wire.FiringRequest) (detail wire.F
 	if len(r.body) == r.size && json.Valid(shown) && utf8.Valid(shown) {
 		detail.Data = shown
 	} else {
-		detail.Bytes = shown
+		detail.Bytes = e.config.Mask.InText(shown)
 	}
 	return detail, err
 }

@@ -185,6 +185,6 @@ func wholeError(e runlog.Entry, short string, omitted map[string]int) string {
 	if omitted["error"] == 0 || !e.Intact() {
 		return short
 	}
-	entry := bytes.TrimPrefix(e.Bytes(0, e.Size), []byte(wire.EntryMagic))
+	entry := bytes.TrimPrefix(e.Masked(), []byte(wire.EntryMagic))
 	return wire.ReadRow(wire.Key{}, entry).Error
 }
