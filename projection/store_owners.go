@@ -9,8 +9,8 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// A mark says in Valkey who owns a dictionary's keys.
-type mark struct {
+// An ownerMark says in Valkey who owns a dictionary's keys.
+type ownerMark struct {
 	Deployment string `json:"deployment"`
 	// Location is for people. It follows the deployment's worker.
 	Location string `json:"location"`
@@ -19,19 +19,19 @@ type mark struct {
 }
 
 // decodeMark takes a value that is no mark for that of an unknown owner.
-func decodeMark(value string) (m mark) {
+func decodeMark(value string) (m ownerMark) {
 	if json.Unmarshal([]byte(value), &m) != nil || m.Deployment == "" {
-		return mark{Deployment: "unknown", Location: "an unknown place"}
+		return ownerMark{Deployment: "unknown", Location: "an unknown place"}
 	}
 	return m
 }
 
-func (m mark) encode() string {
+func (m ownerMark) encode() string {
 	encoded, _ := json.Marshal(m)
 	return string(encoded)
 }
 
-func (m mark) sameClaim(other mark) bool {
+func (m ownerMark) sameClaim(other ownerMark) bool {
 	return m.Deployment == other.Deployment && m.Since == other.Since
 }
 
@@ -39,7 +39,7 @@ func (m mark) sameClaim(other mark) bool {
 // It stays foreign when the mark goes: after a flush the owner must not lose a race for its own keys.
 type foreign struct {
 	ID    wire.DictionaryID
-	Owner mark
+	Owner ownerMark
 	// TakeOver is an order to take the keys. It holds against this claim only, so that a replay of the
 	// command cannot take them from an owner who has taken them back.
 	TakeOver bool

@@ -87,12 +87,12 @@ func (w *writer) isOurs(c claim) bool {
 	return c.held != "" && decodeMark(c.held).Deployment == w.deployment()
 }
 
-func (w *writer) newMark() mark {
-	return mark{w.deployment(), w.config.Deployment.Location(), time.Now().UnixMilli()}
+func (w *writer) newMark() ownerMark {
+	return ownerMark{w.deployment(), w.config.Deployment.Location(), time.Now().UnixMilli()}
 }
 
 // wantedMark returns what a claim's mark should be, and false if it is not ours to set.
-func (w *writer) wantedMark(c claim) (mark, bool) {
+func (w *writer) wantedMark(c claim) (ownerMark, bool) {
 	wanted := w.newMark()
 	switch {
 	case w.isOurs(c):

@@ -283,7 +283,7 @@ func TestATakeOverHoldsOnlyAgainstTheClaimThatItNamed(t *testing.T) {
 	second.fill("shared", 1)
 	second.settle()
 	id := wire.DictionaryID{Bundle: "b", Dictionary: "shared"}
-	first.do("SET", markKey(id), mark{first.deployment(), "elsewhere", 1}.encode())
+	first.do("SET", markKey(id), ownerMark{first.deployment(), "elsewhere", 1}.encode())
 	command(second, (*edit).backfill, wire.BackfillRequest{Bundle: "b", Dictionary: "shared", TakeOver: true})
 	second.settle()
 	require.Equal(t, "elsewhere", second.status().Parked[0].Owner)

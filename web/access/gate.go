@@ -47,7 +47,7 @@ func (g *Gate) Check(r *http.Request, token string) (Role, error) {
 	if token == "" || role != Stranger && len(strings.TrimSpace(token)) >= unguessableLength {
 		return role, nil
 	}
-	wait, ok := g.guesses.turn(r.RemoteAddr, role == Stranger, time.Now())
+	wait, ok := g.guesses.delay(r.RemoteAddr, role == Stranger, time.Now())
 	if !ok {
 		return Stranger, wire.Errorf(TooManyTries, "too many wrong tokens came from this address; try again in a few seconds")
 	}

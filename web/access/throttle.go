@@ -11,13 +11,13 @@ const (
 	// An address may present freeGuesses wrong tokens at once, and then one in each guessInterval.
 	freeGuesses   = 5
 	guessInterval = 250 * time.Millisecond
-	// A request whose turn is further off than longestWait is refused.
+	// A request that would wait longer than longestWait is refused.
 	longestWait = 3 * time.Second
 	// Past maxAddresses, the further ones share one allowance.
 	maxAddresses = 10_000
 )
 
-// A throttle gives the tokens that an address presents their turns. Only wrong ones use the allowance up.
+// A throttle spaces out the checks of the tokens from one address. Only wrong ones use its allowance up.
 type throttle struct {
 	mu sync.Mutex
 	// clearAt is when each address will have its whole allowance again.
@@ -25,9 +25,9 @@ type throttle struct {
 	prunedAt time.Time
 }
 
-// turn says how long to hold the answer back, or false if none may be given. Neither depends on whether the
+// delay says how long to hold the answer back, or false if none may be given. Neither depends on whether the
 // token is wrong, or a guesser would not need to wait for the answer.
-func (t *throttle) turn(remoteAddr string, wrong bool, now time.Time) (wait time.Duration, ok bool) {
+func (t *throttle) delay(remoteAddr string, wrong bool, now time.Time) (wait time.Duration, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if now.Sub(t.prunedAt) > longestWait {
