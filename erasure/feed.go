@@ -70,22 +70,22 @@ func (f *feed) apply(tx *consumer.Tx) error {
 
 func (e *Eraser) erase(tx *bolt.Tx, req wire.EraseRequest, m *consumer.Message) (wire.EraseOutcome, error) {
 	outcome := wire.EraseOutcome{Result: wire.Accepted}
-	var took findings
+	var found findings
 	err := e.config.Log.Write(tx, func(w *runlog.Writer) {
 		trees := w.WholeTrees(req.IDs)
-		took = examine(w.Snapshot, trees, req.IDs)
-		outcome.Erased, outcome.Damaged = w.Erase(trees, m.Time.Add(wire.ErasedFor)), took.damaged
+		found = examine(w.Snapshot, trees, req.IDs)
+		outcome.Erased, outcome.Damaged = w.Erase(trees, m.Time.Add(wire.ErasedFor)), found.damaged
 		w.WantSweep()
 	})
 	if err == nil {
-		err = e.addFollowUps(tx, req.Attribution, took)
+		err = e.addFollowUps(tx, req.Attribution, found)
 	}
 	if err == nil && (!req.FollowUp || outcome.Erased > 0) {
 		err = record(tx, req, wire.Erasure{Time: m.Time.UTC(), Partition: e.config.Partition, Erased: outcome.Erased})
 	}
 	tx.OnCommit(func() {
 		e.runs.Add(float64(outcome.Erased))
-		e.config.Erased(took.stored)
+		e.config.Erased(found.stored)
 		e.followUps.wake()
 		e.sweeps.wake()
 	})

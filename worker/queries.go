@@ -17,11 +17,10 @@ func (w *Worker) wirePartitions() {
 }
 
 // wireQueries serves the finished table over NATS.
-func (w *Worker) wireQueries() error {
+func (w *Worker) wireQueries() {
 	w.startAsOwner(func(ctx context.Context) error {
 		return w.partitions.Run(ctx, func() error { return w.serveQueries(ctx) })
 	})
-	return nil
 }
 
 func (w *Worker) serveQueries(ctx context.Context) error {

@@ -120,11 +120,12 @@ func (w *Worker) wire() error {
 	w.addOwnProblems()
 	w.wirePartitions()
 	w.wireLog(w.logStore)
-	for _, wire := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus, w.wireQueries} {
-		if err := wire(); err != nil {
+	for _, wirePart := range []func() error{w.wireTriggers, w.wireDictionaries, w.wireStatus} {
+		if err := wirePart(); err != nil {
 			return err
 		}
 	}
+	w.wireQueries()
 	w.completeStreams()
 	w.startAtOnce(w.createStreams)
 	w.startAtOnce(w.bus.Watch)

@@ -59,12 +59,13 @@ type Keeper struct {
 	saving *health.Monitor
 	latest atomic.Pointer[object]
 
-	// trimAt follows from the last result of Config.DataBytes, which reads all the data.
+	// trimAt is the size of the applied messages at which a checkpoint is due. It is kept for a while, since
+	// Config.DataBytes reads all the data.
 	trimAt     int64
 	measuredAt time.Time
-	// damage is why the checkpoint with the id damaged could not be loaded.
-	damaged string
-	damage  error
+	// damagedID names a checkpoint that could not be loaded, and damage says why.
+	damagedID string
+	damage    error
 }
 
 // New returns a Keeper that takes no checkpoint until Run.

@@ -65,12 +65,12 @@ func (k *Keeper) Restore(ctx context.Context) error {
 	if err != nil || position.Applied >= latest.position.Applied || position.Time > latest.position.Time {
 		return err
 	}
-	if latest.NUID == k.damaged {
+	if latest.NUID == k.damagedID {
 		return k.damage
 	}
 	err = k.config.Store.Replace(ctx, newDownload(ctx, bucket, latest))
 	if errors.Is(err, errDamaged) || store.IsDamage(err) {
-		k.damaged = latest.NUID
+		k.damagedID = latest.NUID
 		k.damage = fmt.Errorf("%s.db needs the checkpoint in %s, which cannot be loaded: %w; restore a later backup, "+
 			"or delete that stream and accept the loss", k.config.Store.Name(), Stream.Name, err)
 		return k.damage

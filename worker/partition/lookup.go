@@ -19,9 +19,9 @@ func (g *Group) FindTree(ctx context.Context, req wire.TreeRequest) (any, error)
 	found := lookUp(ctx, g, wire.ExecutionTree, req)
 	if req.At != nil && wire.HasCode(found.err, wire.NotFound) {
 		// It may be the row that is absent and not the run. Only the run's partition can say so.
-		holder := lookUp(ctx, g, wire.ExecutionTree, wire.TreeRequest{ID: req.ID, Limit: 1})
-		if holder.err == nil {
-			_, err := ask(ctx, g, holder.partition, wire.ExecutionTree, req)
+		ofRun := lookUp(ctx, g, wire.ExecutionTree, wire.TreeRequest{ID: req.ID, Limit: 1})
+		if ofRun.err == nil {
+			_, err := ask(ctx, g, ofRun.partition, wire.ExecutionTree, req)
 			return nil, cmp.Or(err, found.err)
 		}
 	}

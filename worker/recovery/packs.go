@@ -18,7 +18,7 @@ import (
 
 // A foundPack is a pack in Valkey. It is announced whole or not at all, and to one partition.
 type foundPack struct {
-	cached
+	cachedKey
 	entries int
 	runs    []string
 	// needed is set if the pack is to be announced.
@@ -46,7 +46,7 @@ func (r *recovery) choosePacks(ctx context.Context) ([]*foundPack, error) {
 		if err != nil {
 			return nil, err
 		}
-		var lasting []cached
+		var lasting []cachedKey
 		for _, e := range slices.Backward(entries) {
 			hash, closed := maphash.String(seed, e.name), e.Flags&runlog.Closed != 0
 			later, rewritten := last[hash]
@@ -74,7 +74,7 @@ func (r *recovery) choosePacks(ctx context.Context) ([]*foundPack, error) {
 }
 
 // readPack returns the usable entries of a pack, and counts the others.
-func (r *recovery) readPack(ctx context.Context, p *foundPack) (entries []cached, err error) {
+func (r *recovery) readPack(ctx context.Context, p *foundPack) (entries []cachedKey, err error) {
 	raw, err := valkeyconn.Call(ctx, r.valkey, r.valkey.B().Get().Key(p.name).Build())[0].ToString()
 	if valkey.IsValkeyNil(err) {
 		return nil, nil // a worker has stored it meanwhile
@@ -85,7 +85,7 @@ func (r *recovery) readPack(ctx context.Context, p *foundPack) (entries []cached
 	runs := map[string]bool{}
 	for line := range wire.PackLines(raw) {
 		key, valid := wire.ParseKey(line.Key)
-		e := cached{Value: runlog.Value{Key: key, Raw: line.Entry}, name: line.Key}
+		e := cachedKey{Value: runlog.Value{Key: key, Raw: line.Entry}, name: line.Key}
 		if !valid || !e.Parse() {
 			r.result.Unusable++
 			continue
@@ -102,8 +102,8 @@ func (r *recovery) readPack(ctx context.Context, p *foundPack) (entries []cached
 
 // isNeeded reports whether no store has one of these entries of a pack. One that stayed in Valkey for a refused
 // line has taken effect, whatever has become of its entries since.
-func (r *recovery) isNeeded(ctx context.Context, p *foundPack, entries []cached) (bool, error) {
-	kept, err := r.storedAmong(ctx, []cached{{name: p.name}})
+func (r *recovery) isNeeded(ctx context.Context, p *foundPack, entries []cachedKey) (bool, error) {
+	kept, err := r.storedAmong(ctx, []cachedKey{{name: p.name}})
 	if err != nil || len(kept) > 0 {
 		return false, err
 	}

@@ -52,7 +52,7 @@ func Recover(ctx context.Context, config Config, client valkey.Client) (Recovere
 	}
 	r := &recovery{job: j, valkey: client, runs: map[string]*foundRun{}, packs: map[string]*foundPack{}, trees: forest{}}
 	var seen int
-	err = r.scan(ctx, func(keys []cached) error {
+	err = r.scan(ctx, func(keys []cachedKey) error {
 		seen += len(keys)
 		r.Progress("Scanning Valkey", seen, -1)
 		return r.keepUnstored(ctx, keys)
@@ -64,7 +64,7 @@ func Recover(ctx context.Context, config Config, client valkey.Client) (Recovere
 	return r.result, err
 }
 
-func (r *recovery) keepUnstored(ctx context.Context, keys []cached) error {
+func (r *recovery) keepUnstored(ctx context.Context, keys []cachedKey) error {
 	stored, err := r.storedAmong(ctx, keys)
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (r *recovery) keepUnstored(ctx context.Context, keys []cached) error {
 }
 
 // storedAmong returns the positions of the entries that some partition has.
-func (r *recovery) storedAmong(ctx context.Context, keys []cached) (map[int]bool, error) {
+func (r *recovery) storedAmong(ctx context.Context, keys []cachedKey) (map[int]bool, error) {
 	request := inventoryRequest{Entries: make([]fingerprint, len(keys))}
 	for i, key := range keys {
 		request.Entries[i] = fingerprint{key.name, len(key.Raw), crc32.ChecksumIEEE([]byte(key.Raw)), key.Flags&runlog.Closed == 0}
@@ -98,15 +98,16 @@ func (r *recovery) storedAmong(ctx context.Context, keys []cached) (map[int]bool
 	return stored, nil
 }
 
-func (r *recovery) found(id string) *foundRun {
+// noteRun returns the run with this id among those to announce, and adds it if it is new.
+func (r *recovery) noteRun(id string) *foundRun {
 	if r.runs[id] == nil {
 		r.runs[id] = &foundRun{id: id}
 	}
 	return r.runs[id]
 }
 
-func (r *recovery) keep(key cached) {
-	run := r.found(key.Key.ExecutionID)
+func (r *recovery) keep(key cachedKey) {
+	run := r.noteRun(key.Key.ExecutionID)
 	run.seqs = append(run.seqs, int32(key.Key.Seq))
 	if key.written.After(run.written) {
 		run.written = key.written
@@ -114,7 +115,7 @@ func (r *recovery) keep(key cached) {
 }
 
 // link joins an entry's run to the parent or child that the entry names.
-func (r *recovery) link(key cached) {
+func (r *recovery) link(key cachedKey) {
 	if r.partitions == 1 {
 		return
 	}
@@ -151,7 +152,7 @@ func (r *recovery) announce(ctx context.Context) error {
 	}
 	for _, p := range packs {
 		for _, id := range p.runs {
-			r.found(id)
+			r.noteRun(id)
 		}
 	}
 	partitionOf, err := r.assignPartitions(ctx)

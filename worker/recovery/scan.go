@@ -21,8 +21,8 @@ const (
 	entryLifetime = 24 * time.Hour
 )
 
-// A cached is a log key in Valkey.
-type cached struct {
+// A cachedKey is a log key in Valkey.
+type cachedKey struct {
 	runlog.Value
 	name    string
 	size    int
@@ -31,15 +31,15 @@ type cached struct {
 
 // scan gives the single keys that have usable values, a few at a time and perhaps twice, and counts the others.
 // It notes the packs, to be read later.
-func (r *recovery) scan(ctx context.Context, each func([]cached) error) error {
+func (r *recovery) scan(ctx context.Context, each func([]cachedKey) error) error {
 	return valkeyconn.Scan(ctx, r.valkey, wire.LogKeyPrefix+"*", func(names []string) error { return r.readPage(ctx, names, each) })
 }
 
-func (r *recovery) readPage(ctx context.Context, names []string, each func([]cached) error) error {
+func (r *recovery) readPage(ctx context.Context, names []string, each func([]cachedKey) error) error {
 	keys, err := r.measure(ctx, names)
 	for err == nil && len(keys) > 0 {
 		n := r.fitRequest(keys)
-		var usable []cached
+		var usable []cachedKey
 		usable, err = r.read(ctx, keys[:n])
 		if err == nil && len(usable) > 0 {
 			err = each(usable)
@@ -50,7 +50,7 @@ func (r *recovery) readPage(ctx context.Context, names []string, each func([]cac
 }
 
 // fitRequest returns how many of the first keys can be held in memory, and asked about in one message.
-func (r *recovery) fitRequest(keys []cached) (n int) {
+func (r *recovery) fitRequest(keys []cachedKey) (n int) {
 	for values, text := 0, 0; n < len(keys) && values < readBytes && text < r.messageBytes()/2; n++ {
 		values, text = values+keys[n].size, text+len(keys[n].name)
 	}
@@ -58,12 +58,12 @@ func (r *recovery) fitRequest(keys []cached) (n int) {
 }
 
 // measure learns sizes and ages. It asks nothing about a key that is neither an entry's nor a pack's.
-func (r *recovery) measure(ctx context.Context, names []string) (measured []cached, err error) {
-	var keys []cached
+func (r *recovery) measure(ctx context.Context, names []string) (measured []cachedKey, err error) {
+	var keys []cachedKey
 	var commands valkey.Commands
 	for _, name := range names {
 		if key, valid := wire.ParseKey(name); valid || wire.IsPackKey(name) {
-			keys = append(keys, cached{Value: runlog.Value{Key: key}, name: name})
+			keys = append(keys, cachedKey{Value: runlog.Value{Key: key}, name: name})
 			commands = append(commands, r.valkey.B().Strlen().Key(name).Build(), r.valkey.B().Pttl().Key(name).Build())
 		}
 	}
@@ -82,7 +82,7 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 			return nil, fmt.Errorf("read from valkey: %w", err)
 		case key.written.Before(r.Since):
 		case wire.IsPackKey(key.name):
-			r.packs[key.name] = &foundPack{cached: key}
+			r.packs[key.name] = &foundPack{cachedKey: key}
 		default:
 			measured = append(measured, key)
 		}
@@ -90,7 +90,7 @@ func (r *recovery) measure(ctx context.Context, names []string) (measured []cach
 	return measured, nil
 }
 
-func (r *recovery) read(ctx context.Context, keys []cached) (usable []cached, err error) {
+func (r *recovery) read(ctx context.Context, keys []cachedKey) (usable []cachedKey, err error) {
 	commands := make(valkey.Commands, len(keys))
 	for i, key := range keys {
 		commands[i] = r.valkey.B().Get().Key(key.name).Build()

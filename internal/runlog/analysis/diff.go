@@ -16,8 +16,8 @@ const (
 	Gone    = "gone"
 )
 
-// What can differ between two paired nodes, besides the fields of a runtime's own. Duration counts when one took at least half as long
-// again as the other, and at least 100 ms more.
+// What can differ between two paired nodes, besides the fields of a runtime's own. Duration counts when one took at least
+// half as long again as the other, and at least 100 ms more.
 const (
 	FieldState    = "state"
 	FieldError    = "error"
@@ -209,7 +209,7 @@ func (p *pairing) pairBelow(a, b int) {
 	}
 }
 
-// match gives each of news its place in olds, or none, and tells which of olds were taken.
+// match gives each of news the index of its partner in olds, or none, and tells which of olds were taken.
 func (p *pairing) match(olds, news []int) (partners []int, taken []bool) {
 	partners, taken = make([]int, len(news)), make([]bool, len(olds))
 	for j := range partners {

@@ -18,7 +18,7 @@ import (
 type Position struct {
 	// Key is a SortKey. The runs with a greater one lie behind the position.
 	Key []byte `json:"key,omitempty"`
-	// Seq is the first entry of the run with that key which does not, so that a search can stop inside a run.
+	// Seq is the first entry that lies ahead in the run with that key, so that a search can stop inside a run.
 	Seq int `json:"seq,omitempty"`
 }
 
@@ -55,7 +55,7 @@ func (p Position) isBehind(run *runlog.Summary) bool {
 	return order > 0 || order == 0 && p.Seq == pastRun
 }
 
-// isBehindStart reports whether every run with this start time does.
+// isBehindStart reports whether every run with this start time lies behind the position.
 func (p Position) isBehindStart(startedAt int64) bool {
 	if p.Key == nil {
 		return false

@@ -20,8 +20,8 @@ const (
 	maxDescribedWorkflows = 10_000
 )
 
-// count is one run as counts.
-func count(s *runlog.Snapshot, run *runlog.Summary) wire.RunCounts {
+// countsOf returns what one run adds to the counts.
+func countsOf(s *runlog.Snapshot, run *runlog.Summary) wire.RunCounts {
 	one := wire.RunCounts{Total: 1}
 	switch string(run.Status) {
 	case wire.Running:
@@ -158,7 +158,7 @@ func (d *describer) describe(s *runlog.Snapshot, runs iter.Seq[*runlog.Summary])
 			}
 			stat = d.start(string(run.Workflow))
 		}
-		stat.Add(count(s, run))
+		stat.Add(countsOf(s, run))
 		if ms, known := run.Duration(); known && !run.Open() {
 			stat.Durations.Observe(ms)
 		}

@@ -137,7 +137,7 @@ func (v *view) indexOf(b *branch, seq int) int {
 func (v *view) rowAt(index int) (b *branch, seq int) {
 	for b = v.root; ; {
 		run := v.run(b)
-		last, _ := v.snapshot.Last(run, wire.MaxSeq+1, runlog.Any)
+		last, _ := v.snapshot.Last(run, pastRun, runlog.Any)
 		unused := last.Seq + 1 - run.Nodes
 		seq = sort.Search(last.Seq, func(seq int) bool {
 			// The store is asked only where the unused numbers could tip the answer.
