@@ -49,7 +49,8 @@ func (m *Masker) Entry(entry []byte) []byte {
 	var names []int
 	listed := false
 	return m.inStrings(masked, func(start int) bool {
-		if !slices.Contains(naming, nameOfValue(masked, start)) {
+		name := nameOfValue(masked, start)
+		if !slices.ContainsFunc(naming, func(other string) bool { return string(name) == other }) {
 			return false
 		}
 		// A field of a payload may have the same name.
@@ -71,13 +72,16 @@ func valueStarts(object []byte, names []string) (starts []int) {
 	return starts
 }
 
-// nameOfValue returns the name of the field whose value starts at an offset, or "".
-func nameOfValue(text []byte, start int) string {
-	before := bytes.TrimRight(text[:max(start, 0)], ": \t\r\n")
-	if !bytes.HasSuffix(before, []byte(`"`)) {
-		return ""
+// nameOfValue returns the name of the field whose value starts at an offset, or nil.
+func nameOfValue(text []byte, start int) []byte {
+	quote := start - 1
+	for quote > 0 && (text[quote] <= ' ' || text[quote] == ':') {
+		quote--
 	}
-	return string(nameBefore(text, len(before)-1))
+	if quote <= 0 || text[quote] != '"' {
+		return nil
+	}
+	return nameBefore(text, quote)
 }
 
 // replace masks the hidden values, except those that start at the spared offsets, which ascend.

@@ -7,28 +7,34 @@ import (
 
 // inStrings applies InText to the strings of JSON, but for those that are spared, by the offset of their quote.
 func (m *Masker) inStrings(text []byte, isSpared func(start int) bool) []byte {
-	var secrets []span
+	// These have room for a usual entry, and so stay on the stack.
+	clues, secrets := make([]int, 0, 8), make([]span, 0, 4)
 	end := 0
-	for _, clue := range m.clues(text) {
+	for _, clue := range m.appendClues(clues, text) {
 		if clue < end {
 			continue
 		}
 		start := openingQuote(text, clue) + 1
 		end = closingQuote(text, clue, '"')
-		found := m.secretsInEscaped(text[start:end], maxEncodings)
-		if len(found) == 0 || isSpared(start-1) {
-			continue
+		inside, earlier := text[start:end], len(secrets)
+		if bytes.IndexByte(inside, '\\') < 0 {
+			secrets = m.appendSecrets(secrets, inside)
+		} else {
+			secrets = append(secrets, m.secretsInEscaped(inside, maxEncodings)...)
 		}
-		for _, s := range found {
-			secrets = append(secrets, span{start + s.start, start + s.end})
+		if len(secrets) > earlier && isSpared(start-1) {
+			secrets = secrets[:earlier]
+		}
+		for i, s := range secrets[earlier:] {
+			secrets[earlier+i] = span{start + s.start, start + s.end}
 		}
 	}
 	return replaceSpans(text, secrets)
 }
 
-// clues returns rising offsets, of which every JSON string that holds a secret has one, however it is escaped. Each form of
+// appendClues appends rising offsets, of which every JSON string that holds a secret has one, however it is escaped. Each form of
 // secret has a byte that is rare in JSON, so most entries cost five searches for a byte and no more.
-func (m *Masker) clues(text []byte) (offsets []int) {
+func (m *Masker) appendClues(offsets []int, text []byte) []int {
 	for _, rare := range []byte(`@='\B`) {
 		for at := 0; ; at++ {
 			found := bytes.IndexByte(text[at:], rare)

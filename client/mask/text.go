@@ -49,13 +49,24 @@ func replaceSpans(text []byte, secrets []span) []byte {
 }
 
 // secretsIn looks at text as it stands, and again with its escapes undone up to so many times.
-func (m *Masker) secretsIn(text []byte, encodings int) (secrets []span) {
+func (m *Masker) secretsIn(text []byte, encodings int) []span {
+	secrets := m.appendSecrets(nil, text)
+	if encodings > 0 && bytes.IndexByte(text, '\\') >= 0 {
+		secrets = append(secrets, m.secretsInEscaped(text, encodings-1)...)
+	}
+	return secrets
+}
+
+// appendSecrets looks at text only as it stands.
+func (m *Masker) appendSecrets(secrets []span, text []byte) []span {
 	for at := 0; at < len(text); at++ {
+		if text[at] != '=' && text[at] != ':' {
+			continue
+		}
 		var s span
 		switch {
 		case text[at] == '=':
 			s = m.afterEquals(text, at)
-		case text[at] != ':':
 		case bytes.HasPrefix(text[at:], []byte("://")):
 			s = urlPassword(text, at+len("://"))
 		default:
@@ -65,17 +76,11 @@ func (m *Masker) secretsIn(text []byte, encodings int) (secrets []span) {
 			secrets, at = append(secrets, s), s.end-1
 		}
 	}
-	if encodings > 0 && bytes.IndexByte(text, '\\') >= 0 {
-		secrets = append(secrets, m.secretsInEscaped(text, encodings-1)...)
-	}
 	return secrets
 }
 
-// secretsInEscaped is secretsIn for the inside of a JSON string. No span cuts an escape.
+// secretsInEscaped finds the secrets inside a JSON string. No span cuts an escape.
 func (m *Masker) secretsInEscaped(escaped []byte, encodings int) []span {
-	if bytes.IndexByte(escaped, '\\') < 0 {
-		return m.secretsIn(escaped, 0)
-	}
 	text := make([]byte, 0, len(escaped))
 	for at := 0; at < len(escaped); {
 		c, size := unescapeOne(escaped[at:])
@@ -160,12 +165,15 @@ func (m *Masker) afterEquals(text []byte, equals int) span {
 		return s
 	}
 	s := bareValue(text, start)
-	// A parameter of SQL only stands for a value.
-	value := string(text[s.start:s.end])
-	if strings.TrimRight(value, ",)") == "?" || strings.TrimRight(value, "0123456789,)") == "$" {
+	if isSQLParameter(text[s.start:s.end]) {
 		return span{}
 	}
 	return s
+}
+
+// isSQLParameter reports whether a value is such as $1 or ?, which only stand for one.
+func isSQLParameter(value []byte) bool {
+	return len(value) > 0 && (value[0] == '$' || value[0] == '?') && len(bytes.TrimRight(value[1:], "0123456789,)")) == 0
 }
 
 func (m *Masker) afterColon(text []byte, colon int) span {
@@ -218,7 +226,7 @@ func quotedValue(text []byte, quote int) span {
 // bareValue ends where a query's parameter, a connection string's or a word does.
 func bareValue(text []byte, start int) span {
 	end := start
-	for end < len(text) && text[end] > ' ' && strings.IndexByte("&;\"'`", text[end]) < 0 {
+	for end < len(text) && !endsValue(text[end]) {
 		end++
 	}
 	if end < len(text) && isQuote(text[end]) {
@@ -226,6 +234,8 @@ func bareValue(text []byte, start int) span {
 	}
 	return span{start, end}
 }
+
+func endsValue(c byte) bool { return c <= ' ' || c == '&' || c == ';' || c == '`' || isQuote(c) }
 
 // credentials is what follows Bearer or Basic, unless that is a word, as in "Bearer token expired".
 func credentials(text []byte, at int) span {
