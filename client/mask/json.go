@@ -24,7 +24,7 @@ func (m *Masker) Fields(text []byte) []byte {
 	if m.IsOff() {
 		return text
 	}
-	return m.replace(text, nil)
+	return m.replace(new([]byte), text, nil)
 }
 
 // JSON is Fields, and InText for what each string says.
@@ -32,12 +32,18 @@ func (m *Masker) JSON(text []byte) []byte {
 	if m.IsOff() {
 		return text
 	}
-	return m.inStrings(m.replace(text, nil), func(int) bool { return false })
+	return m.inStrings(new([]byte), m.replace(new([]byte), text, nil), func(int) bool { return false })
 }
 
 // Entry is JSON for an entry of the log. It spares the entry's own id, state, times and the like, so that hiding a
 // payload's "id" or "state" leaves trees whole. Of those, only the error and the labels are looked at as text.
-func (m *Masker) Entry(entry []byte) []byte {
+func (m *Masker) Entry(entry []byte) []byte { return m.EntryUsing(new(Buffer), entry) }
+
+// A Buffer is memory that one call of EntryUsing after another reuses.
+type Buffer struct{ fields, strings []byte }
+
+// EntryUsing is Entry with a result that lasts only until the Buffer's next use.
+func (m *Masker) EntryUsing(buffer *Buffer, entry []byte) []byte {
 	if m.IsOff() {
 		return entry
 	}
@@ -45,10 +51,10 @@ func (m *Masker) Entry(entry []byte) []byte {
 	if m.hidesStructure {
 		spared = valueStarts(entry, structure)
 	}
-	masked := m.replace(entry, spared)
+	masked := m.replace(&buffer.fields, entry, spared)
 	var names []int
 	listed := false
-	return m.inStrings(masked, func(start int) bool {
+	return m.inStrings(&buffer.strings, masked, func(start int) bool {
 		name := nameOfValue(masked, start)
 		if !slices.ContainsFunc(naming, func(other string) bool { return string(name) == other }) {
 			return false
@@ -84,8 +90,9 @@ func nameOfValue(text []byte, start int) []byte {
 	return nameBefore(text, quote)
 }
 
-// replace masks the hidden values, except those that start at the spared offsets, which ascend.
-func (m *Masker) replace(text []byte, spared []int) []byte {
+// replace masks the hidden values, except those that start at the spared offsets, which ascend. If there are
+// any, the result lies in room.
+func (m *Masker) replace(room *[]byte, text []byte, spared []int) []byte {
 	var masked []byte
 	copied, hasEscapes := 0, bytes.IndexByte(text, '\\') >= 0
 	for from := 0; ; {
@@ -102,7 +109,7 @@ func (m *Masker) replace(text []byte, spared []int) []byte {
 			continue
 		}
 		if masked == nil {
-			masked = make([]byte, 0, len(text)-(from-start)+2*len(quotedText))
+			masked = slices.Grow((*room)[:0], len(text)-(from-start)+2*len(quotedText))
 		}
 		masked = append(append(masked, text[copied:start]...), quotedText...)
 		copied = from
@@ -110,7 +117,8 @@ func (m *Masker) replace(text []byte, spared []int) []byte {
 	if masked == nil {
 		return text
 	}
-	return append(masked, text[copied:]...)
+	*room = append(masked, text[copied:]...)
+	return *room
 }
 
 // nextHidden returns where the value of the next hidden field starts, or -1.

@@ -6,7 +6,7 @@ import (
 )
 
 // inStrings applies InText to the strings of JSON, but for those that are spared, by the offset of their quote.
-func (m *Masker) inStrings(text []byte, isSpared func(start int) bool) []byte {
+func (m *Masker) inStrings(room *[]byte, text []byte, isSpared func(start int) bool) []byte {
 	// These have room for a usual entry, and so stay on the stack.
 	clues, secrets := make([]int, 0, 8), make([]span, 0, 4)
 	end := 0
@@ -29,7 +29,7 @@ func (m *Masker) inStrings(text []byte, isSpared func(start int) bool) []byte {
 			secrets[earlier+i] = span{start + s.start, start + s.end}
 		}
 	}
-	return replaceSpans(text, secrets)
+	return replaceSpans(room, text, secrets)
 }
 
 // appendClues appends rising offsets, of which every JSON string that holds a secret has one, however it is escaped. Each form of

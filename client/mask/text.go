@@ -23,7 +23,7 @@ func (m *Masker) InText(text []byte) []byte {
 	if m.IsOff() {
 		return text
 	}
-	return replaceSpans(text, m.secretsIn(text, maxEncodings))
+	return replaceSpans(new([]byte), text, m.secretsIn(text, maxEncodings))
 }
 
 // maxEncodings is how many times text may have been put in a JSON string, and still be looked at.
@@ -32,20 +32,21 @@ const maxEncodings = 2
 // A span is the offsets at which a secret starts and ends. An empty one stands for no secret.
 type span struct{ start, end int }
 
-// replaceSpans takes spans in any order. Those that overlap read as one.
-func replaceSpans(text []byte, secrets []span) []byte {
+// replaceSpans takes spans in any order. Those that overlap read as one. If there are any, the result lies in room.
+func replaceSpans(room *[]byte, text []byte, secrets []span) []byte {
 	if len(secrets) == 0 {
 		return text
 	}
 	slices.SortFunc(secrets, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	masked, copied := make([]byte, 0, len(text)+len(Text)), 0
+	masked, copied := slices.Grow((*room)[:0], len(text)+len(Text)), 0
 	for _, s := range secrets {
 		if s.start >= copied {
 			masked = append(append(masked, text[copied:s.start]...), Text...)
 		}
 		copied = max(copied, s.end)
 	}
-	return append(masked, text[copied:]...)
+	*room = append(masked, text[copied:]...)
+	return *room
 }
 
 // secretsIn looks at text as it stands, and again with its escapes undone up to so many times.

@@ -13,7 +13,7 @@ import (
 // which do not.
 
 // Abridged returns the entry as a JSON object without its fields over MaxField, and with its secrets masked.
-// It is cheap for an entry of any size, unless its error is long.
+// It is cheap for an entry of any size, unless its error is long. The Object lasts until the Snapshot's next Abridged.
 func (e Entry) Abridged() Abridged {
 	abridged := e.storedAbridged()
 	hider := e.snapshot.mask
@@ -21,7 +21,7 @@ func (e Entry) Abridged() Abridged {
 	if !hider.IsOff() && abridged.Omitted["error"] > 0 && e.Intact() {
 		return abridge(string(entryObject(e.Masked())))
 	}
-	abridged.Object = hider.Entry(abridged.Object)
+	abridged.Object = hider.EntryUsing(&e.snapshot.maskBuffer, abridged.Object)
 	return abridged
 }
 

@@ -88,6 +88,7 @@ type Snapshot struct {
 	tx         *bolt.Tx
 	stallAfter time.Duration
 	mask       *mask.Masker
+	maskBuffer mask.Buffer
 	err        error
 	// active remembers, by order, whether anything in or below a run was written lately or is waiting.
 	active map[uint64]bool
