@@ -117,8 +117,9 @@ func (m *Masker) replace(room *[]byte, text []byte, spared []int) []byte {
 	if masked == nil {
 		return text
 	}
-	*room = append(masked, text[copied:]...)
-	return *room
+	masked = append(masked, text[copied:]...)
+	*room = masked
+	return masked
 }
 
 // nextHidden returns where the value of the next hidden field starts, or -1.

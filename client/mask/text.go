@@ -45,8 +45,9 @@ func replaceSpans(room *[]byte, text []byte, secrets []span) []byte {
 		}
 		copied = max(copied, s.end)
 	}
-	*room = append(masked, text[copied:]...)
-	return *room
+	masked = append(masked, text[copied:]...)
+	*room = masked
+	return masked
 }
 
 // secretsIn looks at text as it stands, and again with its escapes undone up to so many times.
