@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -62,22 +63,32 @@ func announceLive(r *rig.Rig, w rig.Workload, interval time.Duration) []time.Dur
 	return latencies
 }
 
-// compareLatency sends the same traffic to both workers in turns, and reports the medians of three rounds.
+const latencyRounds = 5
+
+// compareLatency sends the same traffic to each worker in turns, and reports the medians of the rounds.
+// A build that RPDAG_BENCH_BASELINE names takes part too.
 func compareLatency(b *testing.B, w rig.Workload, interval time.Duration, flags ...string) (ours *rig.Rig) {
-	plain, ours := startPlainRig(b), rig.Start(b, flags...)
+	ours = rig.Start(b, flags...)
+	workers := map[string]*rig.Rig{"plain-": startPlainRig(b), "": ours}
+	if program := os.Getenv("RPDAG_BENCH_BASELINE"); program != "" {
+		baseline := rig.New(b, flags...)
+		baseline.Program = program
+		baseline.Start()
+		workers["baseline-"] = baseline
+	}
 	p50, p99 := map[*rig.Rig][]float64{}, map[*rig.Rig][]float64{}
-	for range 3 {
+	for range latencyRounds {
 		w.Seed++
-		for _, r := range []*rig.Rig{plain, ours} {
+		for _, r := range workers {
 			latencies := announceLive(r, w, interval)
 			p50[r] = append(p50[r], milliseconds(rig.Median(latencies)))
 			p99[r] = append(p99[r], milliseconds(rig.Percentile(latencies, 0.99)))
 		}
 	}
-	b.ReportMetric(rig.Median(p50[plain]), "plain-p50-ms")
-	b.ReportMetric(rig.Median(p99[plain]), "plain-p99-ms")
-	b.ReportMetric(rig.Median(p50[ours]), "p50-ms")
-	b.ReportMetric(rig.Median(p99[ours]), "p99-ms")
+	for prefix, r := range workers {
+		b.ReportMetric(rig.Median(p50[r]), prefix+"p50-ms")
+		b.ReportMetric(rig.Median(p99[r]), prefix+"p99-ms")
+	}
 	return ours
 }
 
@@ -101,5 +112,5 @@ func BenchmarkLiveTraffic(b *testing.B) {
 	w.Live = true
 	ours := compareLatency(b, w, time.Duration(float64(w.KeysPerMessage)/rate*float64(time.Second)), "--max-runs", "0")
 	b.ReportMetric(rate, "writes/s")
-	b.ReportMetric(float64(diskBytes(b, filepath.Join(ours.Data, "log.db")))/float64(3*w.Entries), "disk-B/entry")
+	b.ReportMetric(float64(diskBytes(b, filepath.Join(ours.Data, "log.db")))/float64(latencyRounds*w.Entries), "disk-B/entry")
 }

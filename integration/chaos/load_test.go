@@ -184,17 +184,24 @@ func (c *chaosRig) streamStatus(lane *chaosLane) wire.StreamStatus {
 	return wire.StreamStatus{}
 }
 
-// awaitStored waits until the worker has handled what the lanes have sent so far.
+// awaitStored waits until the worker has handled what the lanes have sent so far. On a busy machine a large
+// backlog may take long, so the patience is for each step of it.
 func (c *chaosRig) awaitStored(lanes ...*chaosLane) {
 	c.T.Helper()
 	for _, lane := range lanes {
 		goal := lane.sequence.Load()
-		testenv.Eventually(c.T, func() error {
-			if s := c.streamStatus(lane); s.Sequence < goal || s.Rewound < lane.want.Rewound || s.Recreated < lane.want.Recreated {
-				return fmt.Errorf("%s is not at %d: %+v", lane.stream, goal, s)
-			}
-			return nil
-		})
+		var furthest uint64
+		for done := false; !done; {
+			testenv.Eventually(c.T, func() error {
+				s := c.streamStatus(lane)
+				done = s.Sequence >= goal && s.Rewound >= lane.want.Rewound && s.Recreated >= lane.want.Recreated
+				if !done && s.Sequence < furthest+100 {
+					return fmt.Errorf("%s is not at %d: %+v", lane.stream, goal, s)
+				}
+				furthest = s.Sequence
+				return nil
+			})
+		}
 	}
 }
 

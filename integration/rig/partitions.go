@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"strconv"
 	"time"
 
@@ -76,14 +77,35 @@ func (f Fleet) AwaitIdle() {
 func (f Fleet) ExpectSame(single *Rig, name, body string) (reply string) {
 	t := single.T
 	t.Helper()
-	wantStatus, want := single.Answer(name, body)
+	wantStatus, want := single.wholeAnswer(name, body)
 	for n, r := range f {
-		status, got := r.Answer(name, body)
-		require.True(t, want == got, "%s %s on partition %d:\nwant %s\n got %s", name, body, n, wire.Clip(want, 1500), wire.Clip(got, 1500))
+		status, got := r.wholeAnswer(name, body)
+		require.True(t, want == got, "%s %s on partition %d:\nwant %s\n got %s", name, body, n, wire.ClipMiddle(want, 1500), wire.ClipMiddle(got, 1500))
 		require.Equal(t, wantStatus, status)
 	}
-	require.True(t, single.RawReply(name, body) == f[0].RawReply(name, body), "%s %s over NATS", name, body)
+	overNATS := func(r *Rig) string { return r.untilWhole(func() string { return r.RawReply(name, body) }) }
+	require.True(t, overNATS(single) == overNATS(f[0]), "%s %s over NATS", name, body)
 	return want
+}
+
+func (r *Rig) wholeAnswer(name, body string) (status int, reply string) {
+	r.untilWhole(func() string {
+		status, reply = r.Answer(name, body)
+		return reply
+	})
+	return status, reply
+}
+
+// untilWhole asks again while the reply is partial, as a search is when the machine stalls for its two seconds.
+func (r *Rig) untilWhole(ask func() string) (reply string) {
+	testenv.Eventually(r.T, func() error {
+		reply = ask()
+		if strings.Contains(reply, `"partial":true`) {
+			return fmt.Errorf("the reply is partial: %s", wire.ClipMiddle(reply, 500))
+		}
+		return nil
+	})
+	return reply
 }
 
 // ExpectSameLog compares each kind of query on a log of forest trees.
