@@ -19,21 +19,28 @@ import (
 //go:embed templates static
 var assets embed.FS
 
-// parseTemplates pairs each page with the layout and the shared parts.
-func parseTemplates() map[string]*template.Template {
-	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
+// pageTemplates pairs each page with the layout and the shared parts, when it is first asked for. All of them
+// together are over 100,000 objects, which every garbage collection would have to visit.
+func pageTemplates() map[string]func() *template.Template {
+	shared := sync.OnceValue(parseShared)
+	pages := map[string]func() *template.Template{}
+	files, _ := fs.Glob(assets, "templates/pages/*.html")
+	for _, file := range files {
+		pages[strings.TrimSuffix(path.Base(file), ".html")] = sync.OnceValue(func() *template.Template {
+			return template.Must(template.Must(shared().Clone()).ParseFS(assets, file))
+		})
+	}
+	return pages
+}
+
+func parseShared() *template.Template {
+	return template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"static": staticURL, "version": version.String, "link": link, "runURL": runURL, "dictionaryURL": dictionaryURL,
 		"icon": icon, "badge": badge, "ago": ago, "utc": utc, "json": formatJSON, "source": formatSource,
 		"foldError": foldError, "summary": summary, "exact": exact, "hasMask": hasMask, "moment": present.Moment,
 		"errorGist": errorGist, "sourceState": present.SourceState, "firingOf": wire.FiringOf,
 		"count": count, "plural": plural, "size": size, "duration": present.Duration, "millis": millis, "percent": percent,
 	}).ParseFS(assets, "templates/*.html"))
-	pages := map[string]*template.Template{}
-	files, _ := fs.Glob(assets, "templates/pages/*.html")
-	for _, file := range files {
-		pages[strings.TrimSuffix(path.Base(file), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(assets, file))
-	}
-	return pages
 }
 
 // staticVersion changes with any static file, so that browsers may keep them for good.

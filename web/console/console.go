@@ -40,7 +40,7 @@ type Console struct {
 	Config
 	*http.ServeMux
 	log       analysis.Source
-	templates map[string]*template.Template
+	templates map[string]func() *template.Template
 	live      liveViews
 	// wholeTrees bounds the requests that hold whole trees or entries in memory.
 	wholeTrees *semaphore.Weighted
@@ -55,7 +55,7 @@ type Console struct {
 func New(config Config) *Console {
 	c := &Console{
 		Config: config, ServeMux: http.NewServeMux(), log: api.LogSource(config.Table),
-		templates: parseTemplates(), live: liveViews{views: map[liveKey]*liveView{}}, wholeTrees: semaphore.NewWeighted(2),
+		templates: pageTemplates(), live: liveViews{views: map[liveKey]*liveView{}}, wholeTrees: semaphore.NewWeighted(2),
 		importing: semaphore.NewWeighted(1),
 	}
 	c.HandleFunc("GET /static/{file}", serveStatic)
@@ -231,7 +231,7 @@ func (c *Console) render(r *request, p page) rendering {
 		f.Failure, status = p.failure.Error(), api.StatusOf(p.failure)
 	}
 	body := bytes.NewBuffer(make([]byte, 0, 32<<10))
-	if err := c.templates[p.template].Execute(body, &f); err != nil {
+	if err := c.templates[p.template]().Execute(body, &f); err != nil {
 		return rendering{http.StatusInternalServerError, fmt.Appendf(nil, "<pre>%s</pre>", template.HTMLEscapeString(err.Error()))}
 	}
 	return rendering{status, body.Bytes()}

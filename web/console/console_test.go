@@ -133,3 +133,11 @@ func TestAMissInAnArrayOfKeysIsMarked(t *testing.T) {
 		require.Equal(t, want, newCell("to", gjson.Parse(`["JP","SU"]`), gjson.Parse(labels).Map(), references))
 	}
 }
+
+func TestEveryPageParses(t *testing.T) {
+	pages := pageTemplates()
+	require.Contains(t, pages, "run")
+	for name, parse := range pages {
+		require.NotPanics(t, func() { parse() }, name)
+	}
+}
