@@ -1,7 +1,9 @@
 package commit
 
 import (
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/runlog"
@@ -21,6 +23,15 @@ type pack struct {
 	result tally
 }
 
+// spareLines are empty slices. Made anew, the lines of packs would be an eighth of all garbage.
+var spareLines = sync.Pool{New: func() any { return new([]item) }}
+
+func (p *pack) releaseLines() {
+	clear(p.lines)
+	spareLines.Put(new(p.lines[:0]))
+	p.lines = nil
+}
+
 // unpack checks the lines of a pack as single values are checked. A line without a key fails under the pack's.
 func (it *item) unpack(raw string) {
 	if len(raw) > wire.MaxPackSize {
@@ -28,7 +39,7 @@ func (it *item) unpack(raw string) {
 		return
 	}
 	p := it.pack
-	p.lines = make([]item, 0, min(strings.Count(raw, "\n"), len(raw)/shortLineBytes)+1)
+	p.lines = slices.Grow(*spareLines.Get().(*[]item), min(strings.Count(raw, "\n"), len(raw)/shortLineBytes)+1)
 	badKeys, unreadable := 0, false
 	for read := range wire.PackLines(raw) {
 		key, valid := wire.ParseKey(read.Key)
@@ -103,7 +114,7 @@ func (b *batch) settlePacks(w *runlog.Writer) {
 			for j := range it.pack.lines {
 				it.pack.result.add(&it.pack.lines[j])
 			}
-			it.pack.lines = nil
+			it.pack.releaseLines()
 			switch result := &it.pack.result; {
 			case result.failedCount == 0:
 				whole = append(whole, runlog.StoredPack{Key: it.name, Entries: result.committed})

@@ -1,7 +1,6 @@
 package runlog
 
 import (
-	"bytes"
 	"cmp"
 	"iter"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // blockBytes is about how much a block holds before compression. Larger blocks compress little
@@ -217,10 +217,10 @@ func (p *packer) appendBlock(value []byte, pieces []piece) []byte {
 }
 
 // chunks encodes the parts of a large entry.
-func (p *packer) chunks(raw string) (chunks [][]byte) {
+func (p *packer) chunks(raw string) (chunks []store.Copy) {
 	for at := 0; at < len(raw); at += chunkBytes {
 		p.bodies = append(p.bodies[:0], raw[at:min(at+chunkBytes, len(raw))]...)
-		chunks = append(chunks, bytes.Clone(p.compress(p.bodies)))
+		chunks = append(chunks, store.CopyOf(p.compress(p.bodies)))
 	}
 	return chunks
 }

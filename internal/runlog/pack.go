@@ -104,7 +104,7 @@ func (w *Writer) admit(run *Summary, v *Value) piece {
 	if v.Flags&large != 0 {
 		p.text, p.data, p.length = "", v.large.abridged, len(v.large.abridged)
 		for i, chunk := range v.large.chunks {
-			w.ok(w.chunks.Put(chunkKey(w.ordinal(run), p.seq, i), chunk))
+			w.ok(w.chunks.PutCopy(chunkKey(w.ordinal(run), p.seq, i), chunk))
 		}
 	}
 	if v.run != nil {
@@ -194,7 +194,7 @@ func (w *Writer) putBlocks(run *Summary, pieces []piece) {
 	for i, part := range splitIntoBlocks(pieces) {
 		key := newBlockKey(w.ordinal(run), part)
 		if ready != nil {
-			w.ok(w.blocks.Put(key, ready[i]))
+			w.ok(w.blocks.PutCopy(key, ready[i]))
 			continue
 		}
 		w.value = w.appendBlock(w.value[:0], part)

@@ -1,11 +1,11 @@
 package runlog
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/rp-dag/rp-dag/client/wire"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Prepared values are ready for Writer.PutPrepared.
@@ -62,11 +62,11 @@ func groupByRun(values []*Value) []runValues {
 // guess at what the store holds costs nothing but time.
 type readyBlocks struct {
 	values  []*Value
-	encoded [][]byte
+	encoded []store.Copy
 }
 
 // blocksOf is nil unless the pieces are the values.
-func (b readyBlocks) blocksOf(pieces []piece) [][]byte {
+func (b readyBlocks) blocksOf(pieces []piece) []store.Copy {
 	same := func(v *Value, p piece) bool { return v.Key.Seq == p.seq && v.Flags == p.flags && v.Raw == p.text }
 	if !slices.EqualFunc(b.values, pieces, same) {
 		return nil
@@ -94,7 +94,7 @@ func (s *scratch) encodeAhead(values []*Value) (ready readyBlocks) {
 	ready.values = values
 	for _, part := range splitIntoBlocks(s.pieces) {
 		s.value = s.appendBlock(s.value[:0], part)
-		ready.encoded = append(ready.encoded, bytes.Clone(s.value))
+		ready.encoded = append(ready.encoded, store.CopyOf(s.value))
 	}
 	return ready
 }

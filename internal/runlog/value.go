@@ -8,6 +8,7 @@ import (
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/jsonvalid"
+	"github.com/rp-dag/rp-dag/internal/store"
 )
 
 // Flags say what can be known of an entry without unpacking it.
@@ -74,7 +75,7 @@ type Value struct {
 // largeParts are what is stored of a large entry.
 type largeParts struct {
 	abridged []byte
-	chunks   [][]byte
+	chunks   []store.Copy
 }
 
 // Parse fills in a value from its Key and Raw, and reports whether that is a JSON object.

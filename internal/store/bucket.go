@@ -76,11 +76,14 @@ func (b Bucket) verify(key, stored []byte) ([]byte, error) {
 }
 
 // Put stores a copy of the value.
-func (b Bucket) Put(key, value []byte) error {
+func (b Bucket) Put(key, value []byte) error { return b.PutCopy(key, CopyOf(value)) }
+
+// PutCopy stores a copy that was made beforehand, and uses it up.
+func (b Bucket) PutCopy(key []byte, c Copy) error {
 	if !b.checksummed {
-		return b.bolt.Put(key, append([]byte{}, value...))
+		return b.bolt.Put(key, c.value())
 	}
-	return b.bolt.Put(key, b.checksummer.wrap(key, value))
+	return b.bolt.Put(key, b.checksummer.wrap(key, c))
 }
 
 // PutJSON stores the value in the form that wire.Encode gives it.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/crc32"
 )
@@ -32,13 +33,23 @@ const (
 	damagedKey
 )
 
-// wrap returns what is stored for a value.
-func (c checksummer) wrap(key, value []byte) []byte {
+// A Copy is a value with room for its checksums. It can be made before the transaction that stores it.
+type Copy []byte
+
+// CopyOf copies a value for one Bucket.PutCopy.
+func CopyOf(value []byte) Copy {
+	var room [checksumBytes]byte
+	// Unlike make, Join does not fill the memory with zeros first.
+	return bytes.Join([][]byte{room[:], value}, nil)
+}
+
+func (c Copy) value() []byte { return c[checksumBytes:] }
+
+// wrap fills in the checksums, and returns what is stored.
+func (c checksummer) wrap(key []byte, stored Copy) []byte {
 	keySum := crc32.Update(uint32(c), castagnoli, key)
-	stored := make([]byte, checksumBytes+len(value))
-	binary.LittleEndian.PutUint32(stored, crc32.Update(keySum, castagnoli, value))
+	binary.LittleEndian.PutUint32(stored, crc32.Update(keySum, castagnoli, stored.value()))
 	binary.LittleEndian.PutUint16(stored[keySumAt:], uint16(keySum))
-	copy(stored[checksumBytes:], value)
 	return stored
 }
 
