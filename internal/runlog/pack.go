@@ -147,7 +147,7 @@ func (w *Writer) rewriteBlock(run *Summary, values []*Value) (rest []*Value) {
 // joinLastBlock puts a small last block in front of the pieces, so that entries which trickle in
 // after their run has closed do not get a block each.
 func (w *Writer) joinLastBlock(run *Summary, tail []piece) []piece {
-	if run.packedEnd == wire.RunSeq {
+	if run.packedEnd == wire.RunSeq || lengthOf(tail) >= blockBytes {
 		return tail
 	}
 	b := w.blockOf(run, run.packedEnd-1)
@@ -190,15 +190,13 @@ func (w *Writer) unpack(b *block, pieces []piece) []piece {
 
 func (w *Writer) putBlocks(run *Summary, pieces []piece) {
 	run.packedEnd = max(run.packedEnd, pieces[len(pieces)-1].seq+1)
-	ready := w.ready.blocksOf(pieces)
-	for i, part := range splitIntoBlocks(pieces) {
-		key := newBlockKey(w.ordinal(run), part)
-		if ready != nil {
-			w.ok(w.blocks.PutCopy(key, ready[i]))
-			continue
-		}
+	others, ready := w.ready.cut(pieces)
+	for _, part := range splitIntoBlocks(others) {
 		w.value = w.appendBlock(w.value[:0], part)
-		w.ok(w.blocks.Put(key, w.value))
+		w.ok(w.blocks.Put(newBlockKey(w.ordinal(run), part), w.value))
+	}
+	for i, part := range splitIntoBlocks(ready) {
+		w.ok(w.blocks.PutCopy(newBlockKey(w.ordinal(run), part), w.ready.encoded[i]))
 	}
 }
 

@@ -3,6 +3,7 @@ package runlog
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/rp-dag/rp-dag/client/wire"
 	"github.com/rp-dag/rp-dag/internal/store"
@@ -24,6 +25,7 @@ func Prepare(values []*Value) Prepared {
 }
 
 type runValues struct {
+	id        string
 	values    []*Value
 	count     int
 	lastOrder int
@@ -38,7 +40,7 @@ func groupByRun(values []*Value) []runValues {
 		r, known := index[v.Key.ExecutionID]
 		if !known {
 			r = int32(len(runs))
-			index[v.Key.ExecutionID], runs = r, append(runs, runValues{})
+			index[v.Key.ExecutionID], runs = r, append(runs, runValues{id: v.Key.ExecutionID})
 		}
 		runOf[i] = r
 		runs[r].count++
@@ -55,23 +57,48 @@ func groupByRun(values []*Value) []runValues {
 		slices.SortStableFunc(run.values, func(a, b *Value) int { return cmp.Compare(a.Key.Seq, b.Key.Seq) })
 	}
 	slices.SortFunc(runs, func(a, b runValues) int { return cmp.Compare(a.lastOrder, b.lastOrder) })
-	return runs
+	return inPageOrder(runs)
 }
 
-// readyBlocks were encoded from values alone. The Writer uses them only when it packs exactly those, so a wrong
+// manyRuns have more pages than a processor's cache holds.
+const manyRuns = 1000
+
+// inPageOrder puts the runs of which only nodes came in front and by id, if they are many. The look-ups of each then
+// meet the pages of the one before. Runs that start or end keep their order, which retention goes by.
+func inPageOrder(runs []runValues) []runValues {
+	if len(runs) < manyRuns {
+		return runs
+	}
+	var onlyNodes, others []runValues
+	for _, run := range runs {
+		if run.values[0].Key.Seq == wire.RunSeq {
+			others = append(others, run)
+		} else {
+			onlyNodes = append(onlyNodes, run)
+		}
+	}
+	if len(onlyNodes) < manyRuns {
+		return runs
+	}
+	slices.SortFunc(onlyNodes, func(a, b runValues) int { return strings.Compare(a.id, b.id) })
+	return append(onlyNodes, others...)
+}
+
+// readyBlocks were encoded from values alone. The Writer uses them only when what it packs ends with those, so a wrong
 // guess at what the store holds costs nothing but time.
 type readyBlocks struct {
 	values  []*Value
 	encoded []store.Copy
 }
 
-// blocksOf is nil unless the pieces are the values.
-func (b readyBlocks) blocksOf(pieces []piece) []store.Copy {
+// cut splits off the last pieces if they are the values. Otherwise ready is empty.
+func (b readyBlocks) cut(pieces []piece) (others, ready []piece) {
+	at := max(0, len(pieces)-len(b.values))
 	same := func(v *Value, p piece) bool { return v.Key.Seq == p.seq && v.Flags == p.flags && v.Raw == p.text }
-	if !slices.EqualFunc(b.values, pieces, same) {
-		return nil
+	if !slices.EqualFunc(b.values, pieces[at:], same) {
+		return pieces, nil
 	}
-	return b.encoded
+	return pieces[:at], pieces[at:]
 }
 
 // encodeAhead takes a run's values, sorted by seq. It encodes them if they are likely to be packed by themselves:
@@ -80,6 +107,12 @@ func (s *scratch) encodeAhead(values []*Value) (ready readyBlocks) {
 	if repeatsAKey(values) {
 		values, _ = lastOfEachKey(values)
 	}
+	hasOwnEntry := values[0].Key.Seq == wire.RunSeq
+	whole := hasOwnEntry && values[0].Flags&Closed != 0 && values[len(values)-1].Key.Seq < len(values)
+	if hasOwnEntry && !whole {
+		// It belongs in a block with the run's first nodes.
+		values = values[1:]
+	}
 	s.pieces = s.pieces[:0]
 	for _, v := range values {
 		if v.Flags&Closed == 0 || v.Flags&large != 0 {
@@ -87,7 +120,6 @@ func (s *scratch) encodeAhead(values []*Value) (ready readyBlocks) {
 		}
 		s.pieces = append(s.pieces, v.piece())
 	}
-	whole := values[0].Key.Seq == wire.RunSeq && values[len(values)-1].Key.Seq < len(values)
 	if !whole && lengthOf(s.pieces) < blockBytes {
 		return readyBlocks{}
 	}
