@@ -79,7 +79,7 @@ func TestABatchHoldsNoMoreThanItsBoundAndOneValue(t *testing.T) {
 		counts = append(counts, len(b.Values))
 		return nil
 	}))
-	require.Equal(t, []int{13, 13, 13, 11}, counts)
+	require.Equal(t, []int{20, 20, 10}, counts)
 }
 
 func TestAFailureFreesTheConnectionsThatWatchesLeftIdle(t *testing.T) {

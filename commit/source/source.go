@@ -11,7 +11,7 @@ import (
 
 const (
 	// batchBytes bounds the values of one Batch, but for its last.
-	batchBytes = 4 << 20
+	batchBytes = 6 << 20
 	// A batch of fullBytes is not worth another round trip.
 	fullBytes = batchBytes / 8 * 7
 )
