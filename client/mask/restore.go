@@ -48,7 +48,7 @@ func restore(out, edited, stored []byte, path string, depth int) ([]byte, error)
 		out, copied = append(out, edited[copied:p.start]...), p.end
 		var err error
 		switch {
-		case maskedPart.MatchString(p.name):
+		case maskedParts(p.name) != nil:
 			err = noStoredValue(below)
 		case hasMaskedPart(value):
 			if was == nil || !textReadsAs(unquote(value), unquote(was)) {
@@ -77,11 +77,14 @@ func noStoredValue(path string) error {
 
 // maskedPart finds what InText leaves of a URL's password, or of a value with its name.
 var maskedPart = regexp.MustCompile(
-	`:\[masked\]@|(?:\\+u[0-9a-fA-F]{4}|\\+[nrt])?([\w-]+)[\\"' ]*[=:][\\"'\s]*(?:\[?(?:Bearer|Basic) )?\[masked\](@?)`)
+	`:\[masked\]@|(?:\\+u[0-9a-fA-F]{4}|\\+[nrt])?([\w-]+)[\\"' ]*[=:](?:[\\"'\s]|\\[nrt])*(?:\[?(?:Bearer|Basic) )?\[masked\](@?)`)
 
-func hasMaskedPart(value []byte) bool {
-	return value[0] == '"' && maskedPart.MatchString(unquote(value))
+// maskedParts looks through escapes as InText does. A part that it missed would be stored in place of its secret.
+func maskedParts(text string) [][]string {
+	return maskedPart.FindAllStringSubmatch(string(unescapeASCII([]byte(text))), -1)
 }
+
+func hasMaskedPart(value []byte) bool { return value[0] == '"' && maskedParts(unquote(value)) != nil }
 
 // textReadsAs reports whether InText could have made read out of stored, with the names that read shows as hidden.
 func textReadsAs(read, stored string) bool {
@@ -91,7 +94,7 @@ func textReadsAs(read, stored string) bool {
 	}
 	// A Masker without a name would not hide a URL's password either. No text has this one before a value.
 	names := []string{"."}
-	for _, found := range maskedPart.FindAllStringSubmatch(read, -1) {
+	for _, found := range maskedParts(read) {
 		if name, isUser := found[1], found[2] != ""; !isUser {
 			names = append(names, name)
 		}

@@ -137,6 +137,10 @@ func urlPassword(text []byte, start int) span {
 	if colon < 0 || colon > at {
 		return span{}
 	}
+	// A comma ends a URL in a row of values, and docker://alpine:3.18@sha256:… has a tag and a digest.
+	if bytes.IndexByte(text[start:start+colon], ',') >= 0 || bytes.HasPrefix(text[start+at:], []byte("@sha256:")) {
+		return span{}
+	}
 	// In sqlserver://db:1433;user=ann@corp, the colon is a port's.
 	password := text[start+colon+1 : start+at]
 	rest := bytes.TrimLeft(password, "0123456789")

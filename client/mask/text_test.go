@@ -21,6 +21,7 @@ var secretTexts = []string{
 	`400: {"user":"ann","password": "‹a \"b\"›","n":1}`, `{"token":‹{"a":["}"]}›,"secret":‹12›}`, `{'apiKey': '‹a b›', 'n': 1}`,
 	`{"body":"{\"token\":\"‹a›\",\"url\":\"\/x?token=‹b›\"}"}`, `{"password":"‹cut sho›`,
 	`-H 'Authorization: Bearer ‹eyJ.a-b›' -v`, `map[Authorization:[Basic ‹YTpi›] Host:[api]]`, `Authorization=Bearer ‹abc1›`,
+	`{"url":"/x?a\u003d1\u0026token\u003d‹b›"}`, `{\u0022token\u0022:\u0022‹a›\u0022}`, `{\"token\":\n\t\"‹a›\"}`,
 }
 
 var harmlessTexts = []string{
@@ -29,6 +30,7 @@ var harmlessTexts = []string{
 	`?pageToken=abc&tokens=2`, `https://ann@host:8080/a:b@c`, `http://host:8080 ann@example.com`, `http://host:8080,ann@example.com`,
 	`https://registry/@scope/name@1.2`, `git@host:org/repo`, `authorization: Bearer token expired`, `Basic Plan2`, `{"token":null}`,
 	`C:\users\token\new`, `dG9rZW4=`, `ends in token=`, `the word [masked]`, `@`, `=`, `'`, `\`,
+	`docker://alpine:3.18@sha256:9f86d0`, `https://example.com,2027-01-04T10:00:00Z,ann@example.com`,
 }
 
 func spell(text string) string {
@@ -93,6 +95,12 @@ func TestAStringReadsTheSameInJSONAsAlone(t *testing.T) {
 			var read []string
 			require.NoError(t, json.Unmarshal(mask.Default().Entry([]byte(`["a",`+spelled+`,"b"]`)), &read))
 			require.Equal(t, []string{"a", string(mask.Default().InText([]byte(text))), "b"}, read)
+
+			// Sent back unchanged, it is restored or refused, and never takes the place of the secret.
+			stored := `{"a":` + spelled + `}`
+			if restored, err := mask.Restore(mask.Default().JSON([]byte(stored)), []byte(stored)); err == nil {
+				require.Equal(t, stored, string(restored))
+			}
 		}
 		require.NotPanics(t, func() { mask.Default().Entry([]byte(text)) })
 	})
