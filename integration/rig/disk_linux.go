@@ -21,17 +21,17 @@ const SmallDiskBytes = 64 << 20
 func NewOnSmallDisk(t *testing.T) *Rig {
 	r := New(t)
 	script := fmt.Sprintf(`mount -t tmpfs -o size=%d tmpfs "$0" && echo mounted && exec sleep 3600`, SmallDiskBytes)
-	holder := testenv.Start(t, exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", script, r.Data))
+	namespace := testenv.Start(t, exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", script, r.Data))
 	testenv.Eventually(t, func() error {
-		if holder.Exited() {
-			t.Skipf("this system lets no user mount a tmpfs, so only the limit on file size is tested: %s", holder.Output())
+		if namespace.Exited() {
+			t.Skipf("this system lets no user mount a tmpfs, so only the limit on file size is tested: %s", namespace.Output())
 		}
-		if !strings.Contains(holder.Output(), "mounted") {
+		if !strings.Contains(namespace.Output(), "mounted") {
 			return os.ErrNotExist
 		}
 		return nil
 	})
-	r.Data = fmt.Sprintf("/proc/%d/root%s", holder.PID(), r.Data)
+	r.Data = fmt.Sprintf("/proc/%d/root%s", namespace.PID(), r.Data)
 	return r
 }
 

@@ -78,15 +78,15 @@ type blockHead struct {
 	ref slabRef
 }
 
-// sealedMark follows the count in a sealed block. Others have zero there, and version 1 had flags below this.
-const sealedMark = 64
+// sealedKind follows the count in a sealed block. Others have zero there, and version 1 had flags below this.
+const sealedKind = 64
 
 // decodeBlockHead returns a head without an index on an error.
 func decodeBlockHead(value []byte) blockHead {
 	d := decoder{rest: value}
-	count, mark := d.int(), d.uint()
+	count, kind := d.int(), d.uint()
 	h := blockHead{count: count, index: d.bytes()}
-	if mark == sealedMark {
+	if kind == sealedKind {
 		h.ref = slabRef{d.uint(), d.span(), d.span()}
 	} else {
 		h.plain = d.bytes()
@@ -99,7 +99,7 @@ func decodeBlockHead(value []byte) blockHead {
 }
 
 func (h *blockHead) appendSealed(value []byte) []byte {
-	value = appendBytes(append(appendInt(value, h.count), sealedMark), h.index)
+	value = appendBytes(append(appendInt(value, h.count), sealedKind), h.index)
 	return h.ref.bodies.appendTo(h.ref.plain.appendTo(appendInt(value, h.ref.slab)))
 }
 

@@ -35,10 +35,10 @@ func readSheet(book *excelize.File, name string) ([]tableRow, error) {
 	if err != nil {
 		return nil, err
 	}
-	var marks sheetMarks
+	var details sheetDetails
 	var beside errgroup.Group
 	beside.Go(func() (err error) {
-		marks, err = readMarks(sheet)
+		details, err = readDetails(sheet)
 		return err
 	})
 	rows, err := textRows(book, name)
@@ -51,8 +51,8 @@ func readSheet(book *excelize.File, name string) ([]tableRow, error) {
 	}
 	s := &sheetReader{book: book, rows: rows, styles: map[int]numberStyle{}}
 	s.from1904 = properties.Date1904 != nil && *properties.Date1904
-	s.applyMarks(marks)
-	for _, area := range marks.merged {
+	s.applyDetails(details)
+	for _, area := range details.merged {
 		fillDown(rows, area)
 	}
 	return slices.DeleteFunc(rows, tableRow.isEmpty), nil
@@ -106,9 +106,9 @@ func fillDown(rows []tableRow, area string) {
 	}
 }
 
-// applyMarks gives numbers, dates and booleans their values, and fails the rows of those that have none.
-func (s *sheetReader) applyMarks(marks sheetMarks) {
-	for _, c := range marks.typed {
+// applyDetails gives numbers, dates and booleans their values, and fails the rows of those that have none.
+func (s *sheetReader) applyDetails(details sheetDetails) {
+	for _, c := range details.typed {
 		s.revise(c.cellPosition, func(text string) (cell, error) {
 			if c.typ == cellBoolean {
 				return cell{strconv.FormatBool(text != "0"), cellBoolean}, nil
@@ -116,7 +116,7 @@ func (s *sheetReader) applyMarks(marks sheetMarks) {
 			return s.readNumber(text, int(c.style))
 		})
 	}
-	for _, c := range marks.uncomputed {
+	for _, c := range details.uncomputed {
 		s.revise(c.cellPosition, func(string) (cell, error) {
 			return cell{}, fmt.Errorf("the formula =%s was never computed; open the workbook in a spreadsheet and save it",
 				wire.Clip(c.formula, 80))

@@ -58,11 +58,11 @@ func printFailures(out io.Writer, list wire.Failures) error {
 	t.Row()
 	t.Header("GROUP", "RUNS", "", "TREND", "FIRST", "LAST", "WORKFLOW")
 	for _, g := range list.Items {
-		var mark string
+		var newLabel string
 		if g.New {
-			mark = "new"
+			newLabel = "new"
 		}
-		t.Row(g.ID, countText(g.Count), term.Bold.Of(mark), sparkline(g.Trend),
+		t.Row(g.ID, countText(g.Count), term.Bold.Of(newLabel), sparkline(g.Trend),
 			momentText(time.UnixMilli(g.FirstAt)), momentText(time.UnixMilli(g.LastAt)), cmp.Or(g.Workflow, "-"))
 		printFailureExample(t, g)
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/xuri/excelize/v2"
 )
 
-// sheetMarks are what excelize's stream of rows leaves out. The library gives them only from a tree of the
+// sheetDetails are what excelize's stream of rows leaves out. The library gives them only from a tree of the
 // whole sheet, which takes about a kilobyte of memory for each cell.
-type sheetMarks struct {
+type sheetDetails struct {
 	// typed are the cells that hold a number or a boolean.
 	typed []typedCell
 	// uncomputed holds the formulas that were saved without a result.
@@ -39,18 +39,18 @@ type formulaCell struct {
 	formula string
 }
 
-// A markScanner follows the elements of a sheet: ECMA-376, part 1, 18.3.1.
-type markScanner struct {
-	sheetMarks
+// A detailScanner follows the elements of a sheet: ECMA-376, part 1, 18.3.1.
+type detailScanner struct {
+	sheetDetails
 	// cell is the one being read. Its element "v" holds the value, and "f" the formula.
 	cell                 typedCell
 	element, formula     string
 	hasValue, hasFormula bool
 }
 
-// readMarks also refuses broken XML, which the stream of rows takes for the end of the sheet.
-func readMarks(sheet *xml.Decoder) (sheetMarks, error) {
-	var s markScanner
+// readDetails also refuses broken XML, which the stream of rows takes for the end of the sheet.
+func readDetails(sheet *xml.Decoder) (sheetDetails, error) {
+	var s detailScanner
 	for {
 		token, err := sheet.Token()
 		switch token := token.(type) {
@@ -65,16 +65,16 @@ func readMarks(sheet *xml.Decoder) (sheetMarks, error) {
 			s.close(token.Name.Local)
 		}
 		if errors.Is(err, io.EOF) {
-			return s.sheetMarks, nil
+			return s.sheetDetails, nil
 		}
 		if err != nil {
-			return sheetMarks{}, err
+			return sheetDetails{}, err
 		}
 	}
 }
 
 // open takes a row or cell without an address for the one after the last.
-func (s *markScanner) open(element xml.StartElement) error {
+func (s *detailScanner) open(element xml.StartElement) error {
 	s.element = element.Name.Local
 	switch s.element {
 	case "row":
@@ -92,7 +92,7 @@ func (s *markScanner) open(element xml.StartElement) error {
 
 var cellTypes = map[string]cellType{"": cellNumber, "n": cellNumber, "b": cellBoolean}
 
-func (s *markScanner) openCell(element xml.StartElement) error {
+func (s *detailScanner) openCell(element xml.StartElement) error {
 	style, _ := strconv.ParseInt(attribute(element, "s"), 10, 32)
 	s.cell.style, s.cell.typ = int32(style), cellTypes[attribute(element, "t")]
 	s.formula, s.hasValue, s.hasFormula = "", false, false
@@ -106,7 +106,7 @@ func (s *markScanner) openCell(element xml.StartElement) error {
 	return err
 }
 
-func (s *markScanner) close(element string) {
+func (s *detailScanner) close(element string) {
 	s.element = ""
 	switch {
 	case element != "c" || s.cell.typ == cellText:
