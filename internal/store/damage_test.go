@@ -331,3 +331,46 @@ func TestRepairMigratesAVersion1FileWhosePageHeadersAreDamaged(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, id, requireStore(t, dir, format, 1000, "ab"))
 }
+
+// Which pages lie one bit apart differs from file to file, so this makes files until it has met a few such pairs.
+func TestAPointerToAnOutdatedCopyOfAPageCostsNoRow(t *testing.T) {
+	t.Parallel()
+	dice := rand.New(rand.NewPCG(5, 6))
+	for met := 0; met < 3; {
+		db, dir := openTemporary(t)
+		want := churn(t, db, dice, 40)
+		require.NoError(t, db.Update(func(*bolt.Tx) error { return nil }))
+		file := readFile(t, damageFormat().Path(dir))[:db.Size()]
+		found := pointAtAnOutdatedCopy(t, db, file)
+		require.NoError(t, db.Close())
+		if found {
+			require.NoError(t, os.WriteFile(damageFormat().Path(dir), file, 0o600))
+			requireRepair(t, lock(t, dir), want, "a pointer to an outdated copy")
+			met++
+		}
+	}
+}
+
+func pointAtAnOutdatedCopy(t *testing.T, db *DB, file []byte) (found bool) {
+	require.NoError(t, db.View(func(tx *bolt.Tx) error {
+		s, _, err := db.surveySnapshot(tx)
+		for page := uint64(2); page < s.pages && !found; page++ {
+			parent := node(file[s.offset(page):])
+			if !s.used[page] || parent.id() != page || parent.kind() != branchPage {
+				continue
+			}
+			for i := 0; i < parent.count() && !found; i++ {
+				e := parent.element(i, branchPage)
+				for bit := uint64(1); bit < s.pages && !found; bit <<= 1 {
+					other, err := s.readNode(nil, e.child^bit)
+					found = err == nil && s.free[e.child^bit] && bytes.Equal(other.firstKey(), parent.key(e))
+					if found {
+						native.PutUint64(parent[pageHeaderBytes+i*elementBytes+8:], e.child^bit)
+					}
+				}
+			}
+		}
+		return err
+	}))
+	return found
+}

@@ -111,8 +111,7 @@ func unusedPages(db *DB) ([]bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	earlier := &pageFile{file: db.file, meta: latest.earlier}
-	unused, _, err := earlier.readFreelist()
+	unused, _, err := latest.asOfEarlier().readFreelist()
 	free, _, latestErr := latest.readFreelist()
 	if err := cmp.Or(err, latestErr); err != nil {
 		return nil, err

@@ -98,6 +98,9 @@ func openPages(file *os.File) (*pageFile, error) {
 	return f, nil
 }
 
+// asOfEarlier is the file as of the transaction before. Without a meta page for that, it holds no pages.
+func (f *pageFile) asOfEarlier() *pageFile { return &pageFile{file: f.file, meta: f.earlier} }
+
 // read appends n bytes of the file to buffer.
 func (f *pageFile) read(buffer []byte, at, n int64) ([]byte, error) {
 	start := len(buffer)

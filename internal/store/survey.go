@@ -164,19 +164,6 @@ func (s *survey) walk(b *surveyedBucket, id uint64, firstKey []byte, depth int) 
 	return nil
 }
 
-// belongs reports whether a sound node is the one that was pointed at.
-func (s *survey) belongs(b *surveyedBucket, n node, firstKey []byte) bool {
-	if n.count() == 0 {
-		// Any other empty bucket lies inside the root's leaf.
-		return b.isRoot() && firstKey == nil
-	}
-	if firstKey != nil {
-		return bytes.Equal(n.key(n.element(0, n.kind())), firstKey)
-	}
-	// No key vouches for the root of a bucket, so a free page is taken for an outdated one.
-	return b.isRoot() || s.free == nil || !s.free[n.id()]
-}
-
 func (s *survey) walkLeaf(b *surveyedBucket, n node, offset int64, depth int) error {
 	faults := len(s.faults)
 	for i := range n.count() {
@@ -248,7 +235,8 @@ func (s *survey) walkBucket(n node, e element, offset int64, depth int) error {
 		return s.walk(b, root, nil, depth+1)
 	}
 	if root != 0 || !isInlineLeaf(leaf) {
-		s.unread = append(s.unread, leafAt)
+		// If a length is damaged, the leaf lies elsewhere in the root's page.
+		s.unread = append(s.unread, leafAt, offset)
 		return damaged
 	}
 	return s.walkLeaf(b, leaf, leafAt, depth)
