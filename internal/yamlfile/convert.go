@@ -65,7 +65,7 @@ func (c *converter) object(node *yaml.Node, depth int) error {
 	c.out = append(c.out, '{')
 	for i, f := range fields {
 		c.separate(i)
-		c.out = wire.AppendJSONString(c.out, f.name)
+		c.text(f.name)
 		c.out = append(c.out, ':')
 		if err := c.value(f.value, depth+1); err != nil {
 			return err
@@ -135,8 +135,15 @@ func (c *converter) scalar(node *yaml.Node) {
 	case (node.Style == 0 || tag == "!!int" || tag == "!!float") && IsNumber(node.Value):
 		c.out = append(c.out, node.Value...)
 	default:
-		c.out = wire.AppendJSONString(c.out, node.Value)
+		c.text(node.Value)
 	}
+}
+
+// text spells a string as the clients do, so that an export reads back byte for byte.
+func (c *converter) text(s string) {
+	// A string always encodes.
+	quoted, _ := wire.Encode(s)
+	c.out = append(c.out, quoted...)
 }
 
 // IsNumber reports whether s is a number as JSON spells them.
