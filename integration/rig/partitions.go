@@ -83,24 +83,24 @@ func (f Fleet) ExpectSame(single *Rig, name, body string) (reply string) {
 		require.True(t, want == got, "%s %s on partition %d:\nwant %s\n got %s", name, body, n, wire.ClipMiddle(want, 1500), wire.ClipMiddle(got, 1500))
 		require.Equal(t, wantStatus, status)
 	}
-	overNATS := func(r *Rig) string { return r.untilWhole(func() string { return r.RawReply(name, body) }) }
+	overNATS := func(r *Rig) string { return r.untilWhole(body, func() string { return r.RawReply(name, body) }) }
 	require.True(t, overNATS(single) == overNATS(f[0]), "%s %s over NATS", name, body)
 	return want
 }
 
 func (r *Rig) wholeAnswer(name, body string) (status int, reply string) {
-	r.untilWhole(func() string {
+	r.untilWhole(body, func() string {
 		status, reply = r.Answer(name, body)
 		return reply
 	})
 	return status, reply
 }
 
-// untilWhole asks again while the reply is partial, as a search is when the machine stalls for its two seconds.
-func (r *Rig) untilWhole(ask func() string) (reply string) {
+// untilWhole asks again while a search is partial, as it is when the machine stalls for its two seconds.
+func (r *Rig) untilWhole(body string, ask func() string) (reply string) {
 	testenv.Eventually(r.T, func() error {
 		reply = ask()
-		if strings.Contains(reply, `"partial":true`) {
+		if strings.Contains(body, `"search"`) && strings.Contains(reply, `"partial":true`) {
 			return fmt.Errorf("the reply is partial: %s", wire.ClipMiddle(reply, 500))
 		}
 		return nil
