@@ -63,7 +63,7 @@ func announceLive(r *rig.Rig, w rig.Workload, interval time.Duration) []time.Dur
 	return latencies
 }
 
-const latencyRounds = 5
+const latencyRounds = 3
 
 // compareLatency sends the same traffic to each worker in turns, and reports the medians of the rounds.
 // A build that RPDAG_BENCH_BASELINE names takes part too.
@@ -77,12 +77,14 @@ func compareLatency(b *testing.B, w rig.Workload, interval time.Duration, flags 
 		workers["baseline-"] = baseline
 	}
 	p50, p99 := map[*rig.Rig][]float64{}, map[*rig.Rig][]float64{}
-	for range latencyRounds {
+	for round := 1; round <= latencyRounds; round++ {
 		w.Seed++
 		for _, r := range workers {
 			latencies := announceLive(r, w, interval)
 			p50[r] = append(p50[r], milliseconds(rig.Median(latencies)))
 			p99[r] = append(p99[r], milliseconds(rig.Percentile(latencies, 0.99)))
+			// What is left to seal would slow the next worker.
+			awaitSealed(ours, round*w.RunsAtOnce)
 		}
 	}
 	for prefix, r := range workers {
@@ -90,6 +92,12 @@ func compareLatency(b *testing.B, w rig.Workload, interval time.Duration, flags 
 		b.ReportMetric(rig.Median(p99[r]), prefix+"p99-ms")
 	}
 	return ours
+}
+
+func awaitSealed(r *rig.Rig, openRuns int) {
+	r.Poll(200*time.Millisecond, func() bool {
+		return r.Metric("rpdag_log_sealed_runs") >= r.Metric("rpdag_log_runs")-float64(openRuns)
+	})
 }
 
 // BenchmarkIdleMessage is one message on a worker that has nothing else to do.
@@ -108,7 +116,7 @@ func BenchmarkLiveTraffic(b *testing.B) {
 	var plain drainFigures
 	plain.add(b, rig.UsualWorkload(100_000), launchPlain)
 	rate := plain.rate[0] / 2
-	w := rig.UsualWorkload(42_000)
+	w := rig.UsualWorkload(126_000)
 	w.Live = true
 	ours := compareLatency(b, w, time.Duration(float64(w.KeysPerMessage)/rate*float64(time.Second)), "--max-runs", "0")
 	b.ReportMetric(rate, "writes/s")

@@ -46,10 +46,7 @@ func BenchmarkMigration(b *testing.B) {
 			b.ReportMetric(migrating.Seconds(), "migrate-s")
 			b.ReportMetric(perEntry(), "room-B/entry")
 			r.AwaitReady()
-			open := float64(rig.UsualWorkload(entries).RunsAtOnce)
-			sealing := rig.Timed(func() {
-				r.Poll(200*time.Millisecond, func() bool { return r.Metric("rpdag_log_sealed_runs") >= r.Metric("rpdag_log_runs")-open })
-			})
+			sealing := rig.Timed(func() { awaitSealed(r, rig.UsualWorkload(entries).RunsAtOnce) })
 			b.ReportMetric(sealing.Seconds(), "seal-s")
 		})
 	}
