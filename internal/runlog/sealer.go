@@ -64,8 +64,9 @@ func (s *Sealer) age() time.Duration {
 func (s *Sealer) Run(ctx context.Context) error {
 	overwritten := time.Now()
 	for retry.Pause(ctx, sealEvery) == nil {
-		age := s.age()
-		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(age) })
+		age, began := s.age(), time.Now()
+		// The runs that come of age meanwhile wait for the next round. Each few would cost a segment and its merges.
+		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(age + time.Since(began)) })
 		if err == nil && time.Since(overwritten) >= overwriteEvery {
 			err, overwritten = s.repeat(ctx, s.Log.overwriteSteps()), time.Now()
 		}
