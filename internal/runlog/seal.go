@@ -8,10 +8,12 @@ import (
 	"github.com/rp-dag/rp-dag/internal/store"
 )
 
-// One batch ends at this many runs or bytes of entries, which keeps its transaction to some milliseconds.
+// One batch ends at this many runs, or at one of these sizes of entries. Intake waits less for a small one to be
+// stored, but small ones leave more to merge.
 const (
-	sealBatchRuns  = 512
-	sealBatchBytes = 2 << 20
+	sealBatchRuns   = 512
+	smallBatchBytes = 256 << 10
+	largeBatchBytes = 2 << 20
 )
 
 // A sealBatch is the next runs to seal. It is prepared on a snapshot, so that intake waits only for its rows to be
@@ -40,13 +42,13 @@ type sealedBlock struct {
 }
 
 // prepareSeal returns nil if no write is older than after.
-func (s *Snapshot) prepareSeal(through uint64, after time.Duration) *sealBatch {
+func (s *Snapshot) prepareSeal(through uint64, after time.Duration, batchBytes int64) *sealBatch {
 	b, size, passed := &sealBatch{}, int64(0), 0
 	var terms termCollector
 	for run := s.WrittenAfter(through); run != nil; run = s.WrittenAfter(run.Order) {
 		// A write that lies in the future is one that the clock has been set back from.
 		age := s.Now.Sub(time.UnixMilli(run.WrittenAt))
-		if 0 <= age && age < after || size >= sealBatchBytes || passed == sealBatchRuns {
+		if 0 <= age && age < after || size >= batchBytes || passed == sealBatchRuns {
 			break
 		}
 		b.segment.through, passed = run.Order, passed+1

@@ -61,7 +61,7 @@ func TestOnlyRunsThatAreClosedAndLeftAloneAreSealed(t *testing.T) {
 	l.put(map[wire.Key]string{wire.RunKey("open"): `{"status":"waiting"}`})
 	l.now = l.now.Add(SealAfter)
 	l.put(closedRuns("young"))
-	step := sealStep(func() (bool, error) { return l.sealStep(SealAfter) })
+	step := sealStep(func() (bool, error) { return l.sealStep(SealAfter, smallBatchBytes) })
 	require.NoError(t, step.untilDone())
 	require.Equal(t, 1, l.sealedRuns())
 	l.now = l.now.Add(-time.Hour)
@@ -110,7 +110,7 @@ func TestRunsMayChangeWhileAStepIsPrepared(t *testing.T) {
 	l, model := newTestLog(t), closedRuns("a", "b", "c", "d", "e")
 	stepAround := func(rewritten, removed string) {
 		var put func(*Writer)
-		l.view(func(s *Snapshot) { put = s.prepareStep(0) })
+		l.view(func(s *Snapshot) { put = s.prepareStep(0, largeBatchBytes) })
 		model[nodeKey(rewritten, 1)] = `{"state":"failed"}`
 		l.put(map[wire.Key]string{nodeKey(rewritten, 1): model[nodeKey(rewritten, 1)]})
 		l.write(func(w *Writer) { w.Delete(w.Run([]byte(removed))) })
@@ -124,7 +124,7 @@ func TestRunsMayChangeWhileAStepIsPrepared(t *testing.T) {
 	require.Equal(t, 3, l.sealedRuns())
 	l.put(closedRuns("f", "g", "h"))
 	maps.Copy(model, closedRuns("f", "g", "h"))
-	_, err := l.sealStep(0)
+	_, err := l.sealStep(0, largeBatchBytes)
 	require.NoError(t, err)
 	stepAround("c", "g")
 	l.view(func(s *Snapshot) { require.Len(t, s.Index().Segments, 1, "that step was a merge") })

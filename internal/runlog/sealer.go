@@ -25,6 +25,9 @@ const (
 	sealEvery = time.Second
 	// overwriteEvery lets holes gather, since retention takes a slab's runs one by one.
 	overwriteEvery = time.Minute
+	// A round takes small steps, and pauses as long as each took, so that live traffic hardly notices it. One
+	// that is not done after hurryAfter has a backlog, and goes on in large steps without pauses.
+	hurryAfter = 2 * time.Second
 	// busyPause is how many times longer than a step took the Sealer pauses while intake is behind.
 	busyPause = 49
 )
@@ -64,9 +67,8 @@ func (s *Sealer) age() time.Duration {
 func (s *Sealer) Run(ctx context.Context) error {
 	overwritten := time.Now()
 	for retry.Pause(ctx, sealEvery) == nil {
-		age, began := s.age(), time.Now()
-		// The runs that come of age meanwhile wait for the next round. Each few would cost a segment and its merges.
-		err := s.repeat(ctx, func() (bool, error) { return s.Log.sealStep(age + time.Since(began)) })
+		age := s.age()
+		err := s.repeat(ctx, s.round(ctx, age))
 		if err == nil && time.Since(overwritten) >= overwriteEvery {
 			err, overwritten = s.repeat(ctx, s.Log.overwriteSteps()), time.Now()
 		}
@@ -83,6 +85,24 @@ func (s *Sealer) Run(ctx context.Context) error {
 
 // A sealStep is one transaction's worth of work. It reports whether it found any.
 type sealStep func() (worked bool, err error)
+
+// round seals the runs that are older than age now. Those that come of age meanwhile wait for the next round,
+// since each few would cost a segment and its merges.
+func (s *Sealer) round(ctx context.Context, age time.Duration) sealStep {
+	began := time.Now()
+	return func() (worked bool, err error) {
+		elapsed := time.Since(began)
+		if elapsed > hurryAfter {
+			return s.Log.sealStep(age+elapsed, largeBatchBytes)
+		}
+		worked, err = s.Log.sealStep(age+elapsed, smallBatchBytes)
+		if worked {
+			took := time.Since(began) - elapsed
+			_ = retry.Pause(ctx, took)
+		}
+		return worked, err
+	}
+}
 
 func (s *Sealer) repeat(ctx context.Context, step sealStep) error {
 	for ctx.Err() == nil && !s.Paused() {
@@ -118,7 +138,7 @@ func (step sealStep) untilDone() error {
 
 // SealAll seals every closed run now, however young. It is for a log that has no Sealer.
 func (l *Log) SealAll() error {
-	return sealStep(func() (bool, error) { return l.sealStep(0) }).untilDone()
+	return sealStep(func() (bool, error) { return l.sealStep(0, largeBatchBytes) }).untilDone()
 }
 
 func (l *Log) overwriteSteps() sealStep {
@@ -131,11 +151,11 @@ func (l *Log) overwriteSteps() sealStep {
 
 // sealStep does the slow part of its work on a snapshot, so that intake waits only while the result is stored.
 // That is dropped if an erasure or a purge has come between.
-func (l *Log) sealStep(after time.Duration) (worked bool, err error) {
+func (l *Log) sealStep(after time.Duration, batchBytes int64) (worked bool, err error) {
 	var put func(*Writer)
 	var version uint64
 	err = l.View(func(s *Snapshot) error {
-		put, version = s.prepareStep(after), s.bucket(sealingBucket).Sequence()
+		put, version = s.prepareStep(after, batchBytes), s.bucket(sealingBucket).Sequence()
 		return nil
 	})
 	if l.indexDamaged.Swap(false) {
@@ -153,7 +173,7 @@ func (l *Log) sealStep(after time.Duration) (worked bool, err error) {
 
 // prepareStep returns what drops an index of another mask, or merges segments, or seals a batch of runs. It is
 // nil if there is nothing to do.
-func (s *Snapshot) prepareStep(after time.Duration) func(*Writer) {
+func (s *Snapshot) prepareStep(after time.Duration, batchBytes int64) func(*Writer) {
 	index := s.storedIndex()
 	if index.through != 0 && index.mask != s.mask.String() {
 		return (*Writer).dropIndex
@@ -161,7 +181,7 @@ func (s *Snapshot) prepareStep(after time.Duration) func(*Writer) {
 	if due := index.dueForMerge(); due != nil {
 		return prepareMerge(due)
 	}
-	if batch := s.prepareSeal(index.through, after); batch != nil {
+	if batch := s.prepareSeal(index.through, after, batchBytes); batch != nil {
 		return func(w *Writer) { w.putBatch(batch) }
 	}
 	return nil
