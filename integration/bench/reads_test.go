@@ -47,8 +47,8 @@ func reportQuery(b *testing.B, r *rig.Rig, metric string, repeats int, query, bo
 	return took
 }
 
-// BenchmarkReads times each query on runs of 20 nodes. The baseline is a round trip that reads
-// nothing: an empty page.
+// BenchmarkReads times each query on sealed runs of 20 nodes, which started in another order than they were
+// stored. The baseline is a round trip that reads nothing: an empty page.
 func BenchmarkReads(b *testing.B) {
 	for _, runs := range []int{5000, 50_000} {
 		b.Run(fmt.Sprint(runs, "-runs"), func(b *testing.B) {
@@ -59,6 +59,7 @@ func BenchmarkReads(b *testing.B) {
 					w.entries = nil
 				}
 			}
+			awaitSealed(r, 0)
 			baseline := reportQuery(b, r, "round-trip", 300, "listExecutions", `{"limit":0}`)
 			tree := reportQuery(b, r, "tree", 300, "executionTree", `{"id":"exec-77"}`)
 			b.ReportMetric(float64(tree)/float64(baseline), "tree/round-trip")

@@ -126,3 +126,39 @@ func (b *block) useSlab(s *slab) {
 		c.flags, c.length = c.flags&^large|lost, 0
 	}
 }
+
+// SealedWith yields the other runs that begin in the same slab as this one, up to about a slab's size of entries.
+// It may leave some out. While the slab is unpacked, they cost far less to read than later.
+func (s *Snapshot) SealedWith(run *Summary) iter.Seq[*Summary] {
+	return func(yield func(*Summary) bool) {
+		slab := s.firstSlabOf(run)
+		if slab == 0 {
+			return
+		}
+		// Runs are sealed in the order of their last writes.
+		room := int64(2 * slabBytes)
+		for _, step := range []func(*store.Cursor) (key, value []byte){(*store.Cursor).Prev, (*store.Cursor).Next} {
+			c := s.index(writtenIndex).KeyCursor()
+			c.Seek(store.Uint64Key(run.Order))
+			for key, _ := step(c); key != nil; key, _ = step(c) {
+				other := s.Run(key[numberBytes:])
+				if other == nil || other.Bytes > room || s.firstSlabOf(other) != slab {
+					break
+				}
+				room -= other.Bytes
+				if !yield(other) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// firstSlabOf is zero unless the run's first block is sealed.
+func (s *Snapshot) firstSlabOf(run *Summary) uint64 {
+	for key := range s.blockKeys(run, wire.RunSeq, (*store.Cursor).Next) {
+		value, _ := get(s.blocksCursor, key)
+		return decodeBlockHead(value).ref.slab
+	}
+	return 0
+}

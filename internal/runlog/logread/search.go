@@ -44,7 +44,7 @@ func (r *Reader) search(ctx context.Context, selected Selection, passes filter.P
 		return err
 	}
 	sc := &scan{needle: newNeedle(selected.Search), words: words, passes: passes, listing: l, next: selected.From}
-	sc.endsWhenFull = selected.Counted
+	sc.endsWhenFull, sc.readAhead = selected.Counted, map[uint64]outcome{}
 	deadline := time.Now().Add(r.searchBudget)
 	for {
 		done, err := r.searchOneSlice(ctx, sc)
@@ -82,6 +82,8 @@ type scan struct {
 	buffer  []byte
 	// endsWhenFull is set if the matches beyond the page need not be counted.
 	endsWhenFull bool
+	// readAhead has the runs further on that have been read already, by their Order, which a write changes.
+	readAhead map[uint64]outcome
 	// next is where the scan goes on.
 	next Position
 	// unclocked is the bytes read since the clock was last looked at.
@@ -97,35 +99,74 @@ func (sc *scan) advance(s *runlog.Snapshot, until time.Time) (done bool) {
 		if sc.endsWhenFull && sc.listing.full {
 			break
 		}
-		if sc.stopsAt(run, from, until) {
+		stopsAt := func(seq int) bool { return sc.stopsAt(run, seq, until) }
+		if stopsAt(from) {
 			return false
 		}
 		sc.unclocked += summaryCost
 		if !sc.passes(candidate{run, s}) {
 			continue
 		}
-		if sc.words != nil {
-			sc.unclocked += int(run.Bytes)
-			if !sc.reader.Holds(s, run, sc.words) {
-				continue
-			}
+		result, wasRead := sc.readAhead[run.Order]
+		delete(sc.readAhead, run.Order)
+		if !wasRead {
+			result = sc.read(s, run, from, stopsAt)
 		}
-		if sc.needle.inText(run.ID) {
+		if result == outOfTime {
+			return false
+		}
+		if result == matches {
 			sc.listing.add(s, run)
-			continue
 		}
-		for e := range s.Entries(run, from, runlog.Any) {
-			if sc.stopsAt(run, e.Seq, until) {
-				return false
-			}
-			sc.unclocked += e.Size
-			if sc.holds(e) {
-				sc.listing.add(s, run)
-				break
-			}
+		if !wasRead {
+			sc.readSealedWith(s, run)
 		}
 	}
 	return true
+}
+
+// An outcome is what reading one run has shown.
+type outcome uint8
+
+const (
+	doesNotMatch outcome = iota
+	matches
+	outOfTime
+)
+
+// read searches a run from an entry on. It asks stopsAt before each entry.
+func (sc *scan) read(s *runlog.Snapshot, run *runlog.Summary, from int, stopsAt func(seq int) bool) outcome {
+	if sc.words != nil {
+		sc.unclocked += int(run.Bytes)
+		if !sc.reader.Holds(s, run, sc.words) {
+			return doesNotMatch
+		}
+	}
+	if sc.needle.inText(run.ID) {
+		return matches
+	}
+	for e := range s.Entries(run, from, runlog.Any) {
+		if stopsAt(e.Seq) {
+			return outOfTime
+		}
+		sc.unclocked += e.Size
+		if sc.holds(e) {
+			return matches
+		}
+	}
+	return doesNotMatch
+}
+
+// readSealedWith reads ahead in the slab that a run has just unpacked. The list is in the order in which runs started and
+// a slab in that in which they ended, so otherwise nearly every run would unpack a slab of its own.
+func (sc *scan) readSealedWith(s *runlog.Snapshot, run *runlog.Summary) {
+	here := Position{Key: appendSortKey(nil, run)}
+	for other := range s.SealedWith(run) {
+		_, wasRead := sc.readAhead[other.Order]
+		if !wasRead && !here.isBehind(other) && sc.passes(candidate{other, s}) {
+			sc.readAhead[other.Order] = sc.read(s, other, wire.RunSeq, func(int) bool { return false })
+		}
+	}
 }
 
 // stopsAt reports whether the time is up, and then notes this entry as the next to read.
