@@ -5,8 +5,6 @@ package chaos
 import (
 	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -93,25 +91,28 @@ func (c *chaosRig) randomOutages() []outage {
 
 func TestSoakSaturation(t *testing.T) {
 	const chunk, writers = 60_000, 3
+	// The id of a run that was removed while it was open is kept for longer than the soak lasts.
+	const abandonedRunBytes = 100
 	// Each chunk leaves runs open for good. They have to stall before retention may take them.
 	r := rig.Start(t, "--stall-after", "5s")
 	// NATS holds more buffers once a stream is at its bound, which the default would be only midway.
 	stream := bus.LogStream(0)
 	stream.MaxBytes, stream.Replicas = 128<<20, 1
 	rig.Surely(r.JS.UpdateStream(r.Ctx(), stream))
+	var sent, busy int
 	gauges := map[string]func() float64{
 		// The goal is twice the live heap, or the worker's floor.
 		"heap goal MB": func() float64 { return r.Metric("go_memstats_next_gc_bytes") / 1e6 },
 		"goroutines":   func() float64 { return r.Metric("go_goroutines") },
-		"log.db MB": func() float64 {
-			info, err := os.Stat(filepath.Join(r.Data, "log.db"))
-			require.NoError(t, err)
-			return float64(info.Size()) / 1e6
+		// The file's own size is the most that it has ever needed, so every burst raises it for good.
+		"log.db MB in use, less the ids of abandoned runs": func() float64 {
+			inUse := r.Metric(`rpdag_store_bytes{store="log"}`) - r.Metric(`rpdag_store_free_bytes{store="log"}`)
+			abandoned := sent / chunk * writers * rig.UsualWorkload(chunk).RunsAtOnce
+			return (inUse - float64(abandoned*abandonedRunBytes)) / 1e6
 		},
 	}
 	// thirds holds each gauge's samples by the third of the time in which they were taken.
 	thirds := [3]map[string][]float64{{}, {}, {}}
-	var sent, busy int
 	for start := time.Now(); time.Since(start) < *soakDuration; sent += chunk {
 		third, w := thirds[min(2, 3*time.Since(start) / *soakDuration)], rig.UsualWorkload(chunk)
 		w.Seed = uint64(sent / chunk)
@@ -134,6 +135,9 @@ func TestSoakSaturation(t *testing.T) {
 		t.Logf("%s: medians %.0f, %.0f, %.0f; peak in the last third %.0f", name, first, middle, last, slices.Max(thirds[2][name]))
 		require.Less(t, last, 1.25*first, "%s does not level off", name)
 	}
+	fileSize := r.Metric(`rpdag_store_bytes{store="log"}`)
+	t.Logf("log.db has %.0f MB, of which %.0f are free", fileSize/1e6, r.Metric(`rpdag_store_free_bytes{store="log"}`)/1e6)
+	require.Less(t, fileSize, 256e6, "free pages are not reused")
 	r.Stop()
 	r.MustCLI("check", "--data", r.Data)
 }
