@@ -127,7 +127,7 @@ func (b *block) useSlab(s *slab) {
 	}
 }
 
-// SealedWith yields the other runs that begin in the same slab as this one, up to about a slab's size of entries.
+// SealedWith yields the other runs that begin in the same slab as this one, up to twice a slab's size of entries.
 // It may leave some out. While the slab is unpacked, they cost far less to read than later.
 func (s *Snapshot) SealedWith(run *Summary) iter.Seq[*Summary] {
 	return func(yield func(*Summary) bool) {
